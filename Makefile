@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: run test test-container lint clean
+
+# Serves the site in FLOWDROP_DATABASE_URL, or else the demo. ARGS go to the command.
+run: $(VENV)/.runtime
+	@exec $(BIN)/flowdrop-sidecar $(if $(value FLOWDROP_DATABASE_URL),serve,demo) $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest $(ARGS)
+
+# The suite against MySQL in Docker.
+test-container: $(VENV)/.dev
+	docker compose -f tests/compose.yaml up --wait
+	FLOWDROP_TEST_DATABASE_URL=mysql://root:test@127.0.0.1:33306/mysql $(BIN)/pytest $(ARGS); \
+	status=$$?; docker compose -f tests/compose.yaml down --volumes; exit $$status
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+clean:
+	rm -rf $(VENV) .cache build dist *.egg-info
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed; name one with PYTHON=")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runtime: setup.cfg | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(VENV)/.dev: setup.cfg | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ $(VENV)/.runtime
