@@ -1,0 +1,83 @@
+"""Keeps the site's layout and config at hand, and at most a few seconds old."""
+
+import threading
+import time
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import ClauseElement
+
+from db.config import SiteConfig, read_config
+from db.engine import POOL_WAIT_SECONDS, Database, Query, Row, Unavailable
+from db.layout import Layout, Overrides, read_layout
+
+MAX_AGE_SECONDS = 4.0
+
+
+class Store:
+    """A database with its layout, and the statements compiled for the pair."""
+
+    def __init__(self, database: Database, layout: Layout) -> None:
+        self.database = database
+        self.layout = layout
+        self.outdated = False
+        self._queries: dict[Hashable, Query] = {}
+
+    def run(
+        self, build: Callable[..., ClauseElement], *shape: Hashable, **values: object
+    ) -> Sequence[Row]:
+        """Runs `build(layout, *shape)`, which is built and compiled only once."""
+        query = self._queries.get((build, shape))
+        if query is None:
+            query = self._queries[build, shape] = self.database.prepare(build(self.layout, *shape))
+        return self.rows(query, **values)
+
+    def rows(self, statement: Query | ClauseElement, **values: object) -> Sequence[Row]:
+        try:
+            return self.database.rows(statement, **values)
+        except Unavailable as error:
+            self.outdated |= error.schema_changed
+            raise
+
+
+class Snapshot(NamedTuple):
+    store: Store
+    config: SiteConfig
+
+
+class Site:
+    def __init__(self, database: Database, prefix: str, overrides: Overrides) -> None:
+        self.database = database
+        self._prefix = prefix
+        self._overrides = overrides
+        self._snapshot: Snapshot | None = None
+        self._expires = 0.0
+        self._refreshing = threading.Lock()
+
+    def current(self) -> Snapshot:
+        """Never serves an expired snapshot: without the database, access cannot be known."""
+        return self._fresh() or self._refresh()
+
+    def _fresh(self) -> Snapshot | None:
+        snapshot = self._snapshot
+        if snapshot and not snapshot.store.outdated and time.monotonic() < self._expires:
+            return snapshot
+        return None
+
+    def _refresh(self) -> Snapshot:
+        if not self._refreshing.acquire(timeout=POOL_WAIT_SECONDS):
+            raise Unavailable("reading the site's config takes too long")
+        try:
+            return self._fresh() or self._read()
+        finally:
+            self._refreshing.release()
+
+    def _read(self) -> Snapshot:
+        started = time.monotonic()
+        layout = read_layout(self.database, self._prefix, self._overrides)
+        store = self._snapshot.store if self._snapshot else None
+        if store is None or store.outdated or store.layout != layout:
+            store = Store(self.database, layout)
+        self._snapshot = Snapshot(store, read_config(self.database, self._prefix))
+        self._expires = started + MAX_AGE_SECONDS
+        return self._snapshot
