@@ -1,0 +1,1 @@
+"""Queries in, rows out. Knows no SQL."""

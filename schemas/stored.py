@@ -1,0 +1,90 @@
+"""Turns stored bytes into values that are safe to publish. Damage gives an empty value."""
+
+import json
+import re
+from datetime import datetime, tzinfo
+from typing import Any, Protocol
+
+import orjson
+
+MAX_DEPTH = 250
+
+_LONG_INTEGER = re.compile(rb"[0-9]{19}")
+_LAST_SECOND = 253_402_200_000  # Still in the year 9999 in every zone.
+
+
+class StoredMessage(Protocol):
+    """What the schemas need of a row."""
+
+    @property
+    def sequence_number(self) -> int | None: ...
+    @property
+    def timestamp(self) -> int | None: ...
+    @property
+    def uuid(self) -> bytes: ...
+    @property
+    def role(self) -> bytes | None: ...
+    @property
+    def status(self) -> bytes | None: ...
+    @property
+    def node_id(self) -> bytes | None: ...
+    @property
+    def execution_id(self) -> bytes | None: ...
+    @property
+    def display(self) -> bytes | None: ...
+    @property
+    def origin(self) -> bytes | None: ...
+    @property
+    def content(self) -> bytes | None: ...
+    @property
+    def metadata(self) -> bytes | None: ...
+    @property
+    def hierarchy(self) -> bytes | None: ...
+    @property
+    def tags(self) -> bytes | None: ...
+    @property
+    def tool_artifacts(self) -> bytes | None: ...
+    @property
+    def parent_uuid(self) -> bytes | None: ...
+    @property
+    def root_pipeline_id(self) -> bytes | None: ...
+    @property
+    def parent_pipeline_id(self) -> bytes | None: ...
+
+
+def text(raw: bytes | None) -> str | None:
+    return None if raw is None else raw.decode(errors="replace")
+
+
+def moment(seconds: int | None, zone: tzinfo) -> datetime:
+    return datetime.fromtimestamp(min(max(seconds or 0, -(2**31)), _LAST_SECOND), zone)
+
+
+def decode_json(raw: bytes) -> Any:
+    """Raises ValueError for what is not JSON, or is nested deeper than MAX_DEPTH."""
+    value = orjson.loads(raw)
+    if raw.count(b"[") + raw.count(b"{") > MAX_DEPTH:
+        try:
+            orjson.dumps([[[[value]]]])  # orjson writes 254 levels; a row needs a few of them.
+        except orjson.JSONEncodeError:
+            raise ValueError("nested too deeply") from None
+    if _LONG_INTEGER.search(raw):  # orjson rounds integers past 64 bits.
+        return json.loads(raw, parse_int=_exact_integer)
+    return value
+
+
+def json_value(raw: bytes | None) -> Any:
+    try:
+        return decode_json(raw) if raw else None
+    except ValueError:
+        return None
+
+
+def json_object(raw: bytes | None) -> dict[str, Any]:
+    value = json_value(raw)
+    return value if isinstance(value, dict) else {}
+
+
+def _exact_integer(digits: str) -> int | orjson.Fragment:
+    number = int(digits)
+    return number if -(2**63) <= number < 2**64 else orjson.Fragment(digits)
