@@ -1,0 +1,80 @@
+"""The `flowdrop-sidecar` command."""
+
+import os
+import re
+import secrets
+
+import click
+
+from app import __version__, server
+from app.commands.demo import run_demo
+from app.factory import open_site
+from app.keys import ApiKey, key_entry
+from app.logs import log
+from app.settings import Settings, SettingsError, load_settings
+from db.engine import Unavailable
+from db.layout import LayoutError
+
+
+def _check_bind(_context: click.Context, _option: click.Parameter, value: str) -> str:
+    address = re.fullmatch(r"(?:[\w.-]+|\[[\w:]+\]):([0-9]{1,5})", value.strip())
+    if not address or not 0 < int(address[1]) < 65536:
+        raise click.BadParameter("write HOST:PORT, such as 127.0.0.1:8000")
+    return address[0]
+
+
+_bind_option = click.option(
+    "--bind", default="127.0.0.1:8000", show_default=True, metavar="HOST:PORT", callback=_check_bind
+)
+
+
+def _settings() -> Settings:
+    try:
+        return load_settings(os.environ)
+    except SettingsError as error:
+        raise click.ClickException(str(error)) from None
+
+
+@click.group()
+@click.version_option(__version__)
+def main() -> None:
+    """Answers FlowDrop's message poll straight from Drupal's database."""
+
+
+@main.command()
+@_bind_option
+@click.option("--workers", type=click.IntRange(1, 256), default=2, show_default=True)
+def serve(bind: str, workers: int) -> None:
+    """Serve the site in FLOWDROP_DATABASE_URL."""
+    site = open_site(_settings())
+    try:
+        site.current()
+    except Unavailable as error:
+        # A server that is not up yet will come. Wrong settings will not mend themselves.
+        if error.login_refused:
+            raise click.ClickException(f"Check FLOWDROP_DATABASE_URL: {error}") from None
+        if isinstance(error, LayoutError):
+            raise click.ClickException(str(error)) from None
+        log.warning("database_unavailable", reason=str(error))
+    site.database.close()
+    command = server.command(bind, workers)
+    os.execv(command[0], command)
+
+
+@main.command()
+@_bind_option
+def demo(bind: str) -> None:
+    """Serve a throw-away SQLite site with a made-up conversation."""
+    raise SystemExit(run_demo(bind))
+
+
+@main.command()
+@click.argument("uid", type=click.IntRange(1, 2**32 - 1))
+@click.option("--delete", is_flag=True, help="Let the key delete what the user may delete.")
+def key(uid: int, delete: bool) -> None:
+    """Make an API key that acts as the Drupal user UID."""
+    secret = f"fds_{secrets.token_urlsafe(32)}"
+    click.echo("The key, shown only once. Clients send it as a bearer token:")
+    click.echo(f"  {secret}")
+    click.echo("Add this entry to FLOWDROP_API_KEYS (comma-separated), then restart:")
+    click.echo(f"  {key_entry(secret, ApiKey(uid, delete))}")

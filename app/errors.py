@@ -1,0 +1,56 @@
+"""Turns exceptions into responses."""
+
+from typing import NamedTuple
+
+from flask import Flask, Response, g
+from werkzeug.exceptions import HTTPException, MethodNotAllowed
+
+from app.logs import describe, log
+from app.refusals import InternalError, Oversized, Refusal, ServiceUnavailable
+from db.engine import Unavailable
+from db.pages import PageTooLarge
+from schemas.envelopes import encode_error
+
+RETRY_AFTER_SECONDS = 3
+
+
+class Problem(NamedTuple):
+    status: int
+    code: str
+    text: str
+
+
+def install(app: Flask) -> None:
+    app.register_error_handler(Exception, respond)
+
+
+def diagnose(error: Exception, request_id: str | None) -> Problem:
+    """What the caller may be told. The rest goes to the log."""
+    if isinstance(error, HTTPException):
+        return Problem(error.code or 500, error.name.upper().replace(" ", "_"), f"{error.name}.")
+    if isinstance(error, Refusal):
+        refusal = error
+    elif isinstance(error, PageTooLarge):
+        refusal = Oversized(f"The page is too large. Ask again with limit={error.fitting}.")
+    elif isinstance(error, Unavailable):
+        log.warning("database_unavailable", request_id=request_id, reason=str(error))
+        refusal = ServiceUnavailable()
+    else:
+        log.error("internal_error", request_id=request_id, **describe(error))
+        refusal = InternalError()
+    return Problem(refusal.status, refusal.code, str(refusal))
+
+
+def respond(error: Exception) -> Response:
+    problem = diagnose(error, g.get("request_id"))
+    body = encode_error(problem.code, problem.text)
+    response = Response(body, problem.status, content_type="application/json")
+    response.headers["Cache-Control"] = "no-store"
+    if problem.status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    elif problem.status in (429, 503):
+        response.headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
+    elif problem.status == 405:
+        allowed = error.valid_methods if isinstance(error, MethodNotAllowed) else None
+        response.headers["Allow"] = ", ".join(sorted(allowed or ("GET", "HEAD")))
+    return response

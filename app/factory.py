@@ -1,0 +1,55 @@
+"""Puts the app together. Nothing here touches the database, which may not be up yet."""
+
+import os
+import sys
+
+from flask import Flask
+from werkzeug.middleware.proxy_fix import ProxyFix
+
+from app import errors, operations, poll, requests
+from app.credentials import Credentials
+from app.gate import Gate
+from app.reader import Reader
+from app.settings import Settings, SettingsError, load_settings
+from db.engine import Database
+from db.site import Site
+
+# With the waits for the pool and the config, a stalled database gives 503 within 5 s.
+POLL_TIMEOUT_SECONDS = 2.0
+
+# On any other exit status, gunicorn would start the worker again and again.
+_GUNICORN_APP_LOAD_ERROR = 4
+
+
+def open_site(settings: Settings, timeout: float = POLL_TIMEOUT_SECONDS) -> Site:
+    database = Database(settings.database_url, pool_size=settings.pool_size, timeout=timeout)
+    return Site(database, settings.table_prefix, settings.columns)
+
+
+def create_app(settings: Settings) -> Flask:
+    app = Flask(__name__, static_folder=None)
+    app.config["PROVIDE_AUTOMATIC_OPTIONS"] = False
+    # Never redirect: behind the proxy, the target could be wrong.
+    app.url_map.merge_slashes = app.url_map.strict_slashes = False
+    hops = settings.proxy_hops
+    app.wsgi_app = ProxyFix(app.wsgi_app, hops, hops, hops)  # type: ignore[method-assign]
+    requests.install(app)
+    errors.install(app)
+
+    site = open_site(settings)
+    credentials = Credentials(settings)
+    gate = Gate(site, settings.super_user)
+    reader = Reader(gate, settings)
+    for family in poll.FAMILIES:
+        app.register_blueprint(poll.blueprint(family, credentials, reader))
+    app.register_blueprint(operations.blueprint(site))
+    app.extensions["databases"] = [site.database]
+    return app
+
+
+def app_from_environment() -> Flask:
+    try:
+        return create_app(load_settings(os.environ))
+    except SettingsError as error:
+        print(error, file=sys.stderr)
+        sys.exit(_GUNICORN_APP_LOAD_ERROR)

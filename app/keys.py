@@ -1,0 +1,76 @@
+"""API keys and the key files that verify tokens."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
+from cryptography.hazmat.primitives.serialization import load_pem_public_key
+
+JWT_ALGORITHMS = ("HS256", "HS384", "HS512", "RS256")
+
+
+class ApiKey(NamedTuple):
+    uid: int
+    may_delete: bool
+
+
+def key_digest(key: str) -> str:
+    # Keys are random and long, so a slow password hash would add nothing.
+    return hashlib.sha256(key.encode()).hexdigest()
+
+
+def key_entry(key: str, grant: ApiKey) -> str:
+    return f"{grant.uid}:{key_digest(key)}{':delete' * grant.may_delete}"
+
+
+def parse_api_keys(text: str) -> Mapping[str, ApiKey]:
+    """By digest. No error quotes an entry, which may be a key pasted by mistake."""
+    keys: dict[str, ApiKey] = {}
+    entries = filter(None, (part.strip() for part in re.split(r"[,\n]", text.lower())))
+    for position, entry in enumerate(entries, 1):
+        match = re.fullmatch(r"([1-9][0-9]{0,9}):([0-9a-f]{64})(:delete)?", entry)
+        if not match:
+            raise ValueError(
+                f"entry {position} is not UID:SHA256 or UID:SHA256:delete, as printed by"
+                " `flowdrop-sidecar key`"
+            )
+        grant = ApiKey(int(match[1]), bool(match[3]))
+        if keys.setdefault(match[2], grant) != grant:
+            raise ValueError(f"entry {position} repeats a digest with other rights")
+    return keys
+
+
+def read_key_file(path: str) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise ValueError(f"must be the path of a readable file: {error.strerror}") from None
+
+
+def public_key(pem: bytes) -> RSAPublicKey:
+    try:
+        key = load_pem_public_key(pem)
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, RSAPublicKey):
+        raise ValueError(
+            "holds no RSA public key; `openssl rsa -pubout -in PRIVATE_KEY` prints one"
+        )
+    return key
+
+
+def verifying_key(content: bytes, algorithm: str) -> RSAPublicKey | bytes:
+    if algorithm == "RS256":
+        return public_key(content)
+    # Anyone could sign with a public key that was taken for a shared secret.
+    if b"-----BEGIN" in content or content.startswith(b"ssh-"):
+        raise ValueError(f"holds a key pair's half, but FLOWDROP_JWT_ALGORITHM is {algorithm}")
+    secret = content.rstrip(b"\r\n")
+    least = int(algorithm[2:]) // 8
+    if len(secret) < least:
+        raise ValueError(f"holds a secret shorter than the {least} bytes that {algorithm} needs")
+    return secret

@@ -1,0 +1,27 @@
+"""Prometheus metrics. With PROMETHEUS_MULTIPROC_DIR set, as `serve` does, they span all workers."""
+
+import os
+from functools import cache
+
+from prometheus_client import REGISTRY, CollectorRegistry, Histogram, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
+
+_REQUESTS = Histogram(
+    "flowdrop_request_seconds",
+    "Time until the response's headers, by route and status.",
+    ("route", "status"),
+    buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5),
+)
+
+
+@cache
+def request_timer(route: str, status: int) -> Histogram:
+    return _REQUESTS.labels(route, status)
+
+
+def exposition() -> bytes:
+    if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
+        return generate_latest(REGISTRY)
+    registry = CollectorRegistry()
+    MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    return generate_latest(registry)

@@ -1,0 +1,62 @@
+"""Answers the poll's questions: authorise, select, serialize."""
+
+from datetime import tzinfo
+from typing import NamedTuple
+
+import orjson
+from marshmallow import Schema
+
+from app.credentials import Credential
+from app.gate import Gate
+from app.refusals import NotFound
+from app.settings import Settings
+from db.messages import Message, find_message
+from db.pages import Window, read_page
+from db.sessions import Session
+from schemas.envelopes import encode_one, encode_page
+from schemas.message import MessageSchema, message_values
+from schemas.query import parse_uuid
+
+_ROW = MessageSchema()
+
+
+class Answer(NamedTuple):
+    body: bytes
+    uid: int
+    session: Session
+    rows: int
+    last_number: int | None
+
+
+class Reader:
+    def __init__(self, gate: Gate, settings: Settings) -> None:
+        self._gate = gate
+        self._hidden = settings.hidden_metadata_keys
+        self._max_bytes = settings.max_page_mb * 2**20
+
+    def page(
+        self, credential: Credential, session_id: str, window: Window, max_bytes: int | None = None
+    ) -> Answer:
+        # The status is read before the rows, so a finished turn never lacks its reply.
+        store, caller, session = self._gate.enter(credential, session_id, window.is_tail)
+        messages, has_older = read_page(store, session, window, max_bytes or self._max_bytes)
+        rows = [_encode(_ROW, row, session.uuid, caller.zone, self._hidden) for row in messages]
+        body = encode_page(rows, len(rows) == window.limit, has_older, session.status)
+        last_number = (messages[-1].sequence_number or 0) if messages else None
+        return Answer(body, caller.uid, session, len(rows), last_number)
+
+    def one(
+        self, credential: Credential, session_id: str, message_id: str, schema: Schema
+    ) -> bytes:
+        store, caller, session = self._gate.enter(credential, session_id)
+        uuid = parse_uuid(message_id)
+        row = find_message(store, session.id, uuid) if uuid else None
+        if row is None:
+            raise NotFound("This session has no message with this id.")
+        return encode_one(_encode(schema, row, session.uuid, caller.zone, self._hidden))
+
+
+def _encode(
+    schema: Schema, row: Message, session_uuid: str, zone: tzinfo, hidden: frozenset[str]
+) -> bytes:
+    return orjson.dumps(schema.dump(message_values(row, session_uuid, zone, hidden)))

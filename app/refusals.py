@@ -1,0 +1,54 @@
+"""Every way in which a request is turned down. Codes are stable; each text gives a hint."""
+
+from typing import ClassVar
+
+
+class Refusal(Exception):
+    status: ClassVar[int]
+    code: ClassVar[str]
+    default_text: ClassVar[str] = ""
+
+    def __init__(self, text: str = "") -> None:
+        super().__init__(text or self.default_text)
+
+
+class Unauthorized(Refusal):
+    status, code = 401, "UNAUTHORIZED"
+    default_text = "The bearer token is invalid, expired or revoked."
+
+
+class AccessDenied(Refusal):
+    status, code = 403, "ACCESS_DENIED"
+    default_text = "Access denied. Log in as a user who may view this session."
+
+
+class NotFound(Refusal):
+    status, code = 404, "NOT_FOUND"
+
+
+class Conflict(Refusal):
+    status, code = 409, "CONFLICT"
+
+
+class RequestTooLarge(Refusal):
+    status, code = 413, "REQUEST_TOO_LARGE"
+    default_text = "The request's body is too large. No route here reads one."
+
+
+class InternalError(Refusal):
+    status, code = 500, "INTERNAL_ERROR"
+    default_text = "Internal error. The log has details under this response's X-Request-ID."
+
+
+class Oversized(Refusal):
+    status, code = 500, "PAGE_TOO_LARGE"
+
+
+class Maintenance(Refusal):
+    status, code = 503, "MAINTENANCE"
+    default_text = "The site is in maintenance mode. Try again later."
+
+
+class ServiceUnavailable(Refusal):
+    status, code = 503, "UNAVAILABLE"
+    default_text = "The database is unavailable. Try again shortly."
