@@ -1,0 +1,114 @@
+import os
+from contextlib import ExitStack, closing
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.client import Client
+from tests.support.drupal import OAUTH_KEY, Drupal
+from tests.support.mysqld import find_server, private_server
+from tests.support.processes import Sidecar, find_program
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+GIVEN_URL = os.environ.get("FLOWDROP_TEST_DATABASE_URL")
+NO_SERVER = "no MariaDB or MySQL: install one, or set FLOWDROP_TEST_DATABASE_URL"
+
+
+def pytest_report_header():
+    if GIVEN_URL:
+        return "database: a scratch one at FLOWDROP_TEST_DATABASE_URL"
+    return f"database: {find_server() or f'SQLite, so some tests are skipped ({NO_SERVER})'}"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("server") and not (GIVEN_URL or find_server()):
+        pytest.skip(NO_SERVER)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", report.longrepr[2]
+    return report
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Finds an installed program, or skips."""
+    return lambda *names: find_program(*names) or pytest.skip(f"{names[0]} is not installed")
+
+
+@pytest.fixture(scope="session")
+def own_server():
+    """A server that tests may stop and freeze."""
+    if not find_server():
+        pytest.skip("this test stops the server, so it needs mariadbd or mysqld installed")
+    with private_server(find_server()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def loaded_site(request, tmp_path_factory):
+    url = GIVEN_URL or f"sqlite:///{tmp_path_factory.mktemp('site')}/site.db"
+    if not GIVEN_URL and find_server():
+        url = request.getfixturevalue("own_server").url
+    with closing(Drupal(url)) as site:
+        site.reader_url = site.url if site.is_sqlite else site.account("SELECT ON *")
+        yield site
+
+
+@pytest.fixture
+def site(loaded_site):
+    loaded_site.reconnect()
+    loaded_site.reset()
+    return loaded_site
+
+
+@pytest.fixture
+def fragile_site(own_server):
+    with closing(Drupal(own_server.url)) as site:
+        yield site
+        if own_server.popen.poll() is not None:
+            own_server.start()
+        site.reconnect()
+
+
+@pytest.fixture
+def site_settings(site):
+    return {"database_url": site.reader_url, "oauth_public_key": OAUTH_KEY}
+
+
+@pytest.fixture
+def cleanup():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def make_client(site_settings, cleanup):
+    return lambda **changes: cleanup.enter_context(closing(Client(**site_settings | changes)))
+
+
+@pytest.fixture
+def client(make_client):
+    return make_client()
+
+
+@pytest.fixture
+def serve(site_settings, cleanup, tmp_path):
+    """Starts `flowdrop-sidecar serve`, or another command, on the site."""
+    return lambda **changes: cleanup.enter_context(Sidecar(tmp_path, **site_settings | changes))

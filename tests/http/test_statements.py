@@ -1,0 +1,53 @@
+"""What a poll costs the database, by the server's own counters."""
+
+import pytest
+
+from tests.support.drupal import message
+
+pytestmark = pytest.mark.server
+
+ROWS = 3000
+
+
+@pytest.fixture
+def cost(client, monkeypatch):
+    monkeypatch.setattr("db.site.MAX_AGE_SECONDS", 3600)
+
+    def cost(counter, session, query, caller="alice"):
+        client.page(session, query, caller)
+        first, second = client.server_counter(counter), client.server_counter(counter)
+        client.page(session, query, caller)
+        return client.server_counter(counter) - second - (second - first)
+
+    return cost
+
+
+@pytest.fixture
+def long_session(site):
+    site.add_messages([message(2, number) for number in range(1, ROWS + 1)])
+    site.sql("ANALYZE TABLE flowdrop_session_message")
+    return 2
+
+
+@pytest.mark.parametrize("caller", ["alice", "token alice chat:own"])
+def test_an_empty_poll_is_one_statement(cost, caller):
+    assert cost("Questions", 3, "since=120", caller) == 1
+
+
+@pytest.mark.parametrize("query", ["", "latest=true", "before=119", "since=1"])
+def test_statements_do_not_grow_with_the_page(cost, query):
+    counts = {cost("Questions", 3, f"{query}&limit={limit}") for limit in (1, 10, 100)}
+    assert len(counts) == 1
+    assert counts <= {2, 3}
+
+
+@pytest.mark.parametrize(
+    "query", ["", f"since={ROWS}", "since=1500", "latest=true", "before=1500", "since=9&before=12"]
+)
+def test_with_the_index_no_page_scans_the_session(site, long_session, cost, query):
+    site.add_index()
+    assert cost("Handler_read%", long_session, f"{query}&limit=5") < 100
+
+
+def test_without_the_index_an_empty_poll_scans_the_session_once(long_session, cost):
+    assert ROWS <= cost("Handler_read%", long_session, f"since={ROWS}") < ROWS + 100

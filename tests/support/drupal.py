@@ -1,0 +1,182 @@
+"""The recorded site, loaded into a scratch database, and ways to change it as Drupal would."""
+
+import json
+import re
+import secrets
+import uuid
+from pathlib import Path
+
+import phpserialize
+from sqlalchemy import NullPool, create_engine, inspect, text
+
+from db.url import connect_arguments, parse_url
+
+SITE = Path(__file__).parents[1] / "site"
+CALLERS = json.loads((SITE / "callers.json").read_text())
+ANSWERS = [json.loads(line) for line in (SITE / "answers.jsonl").read_text().splitlines()]
+OAUTH_KEY = SITE / "oauth-public.pem"
+ADMIN, ALICE, BOB, BLOCKED, BOSS, RITA = range(1, 7)
+
+_STATEMENTS = (SITE / "site.sql").read_text().split(";\n")
+_TABLES = [s for s in _STATEMENTS if s.startswith("CREATE")]
+_INSERTS = [s for s in _STATEMENTS if s.startswith("INSERT")]
+_NAMES = [s.split("`")[1] for s in _TABLES]
+
+
+def session_uuid(number):
+    return f"5e551000-0000-4000-8000-{number:012}"
+
+
+def messages_path(number, family="/playground"):
+    return f"/api/flowdrop{family}/sessions/{session_uuid(number)}/messages"
+
+
+def headers(caller):
+    return {"Host": "127.0.0.1", **CALLERS[caller]}
+
+
+def _for_sqlite(statement):
+    if statement.startswith("INSERT"):
+        escapes = {"n": "\n", "r": "\r", "'": "''"}
+        return re.sub(r"\\(.)", lambda match: escapes.get(match[1], match[1]), statement)
+    statement = re.sub(r",\n  (UNIQUE )?KEY .*[^,\n]| ENGINE=.*| AUTO_INCREMENT", "", statement)
+    statement = re.sub(r" CHARACTER SET \w+ COLLATE \w+", "", statement)
+    return re.sub(r"\w*int\(\d+\)( unsigned)?", "INTEGER", statement)
+
+
+def _engine(url):
+    arguments = {} if url.drivername == "sqlite" else connect_arguments(url)
+    return create_engine(
+        url.set(query={}), poolclass=NullPool, isolation_level="AUTOCOMMIT", connect_args=arguments
+    )
+
+
+class Drupal:
+    def __init__(self, server_url):
+        """Makes a database with a random name; it touches no other on the server."""
+        url = parse_url(server_url)
+        self.is_sqlite = url.drivername == "sqlite"
+        self.name = f"flowdroptest{secrets.token_hex(6)}"
+        self._users = []
+        self._altered = True
+        if not self.is_sqlite:
+            with _engine(url).connect() as connection:
+                connection.exec_driver_sql(f"CREATE DATABASE {self.name} CHARACTER SET utf8mb4")
+            url = url.set(database=self.name)
+        self._url = url
+        self.url = url.render_as_string(hide_password=False)
+        self.engine = _engine(url)
+        self._connection = self.engine.connect()
+        self.reset()
+
+    def reconnect(self):
+        self._connection.invalidate()
+        self._connection.close()
+        self._connection = self.engine.connect()
+
+    def reset(self):
+        run = self._connection.execution_options(no_parameters=True).exec_driver_sql
+        adapt = _for_sqlite if self.is_sqlite else str
+        run(
+            "PRAGMA synchronous = OFF"
+            if self.is_sqlite
+            else "SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO'"
+        )
+        if self._altered:
+            for table in inspect(self._connection).get_table_names():
+                run(f"DROP TABLE {table}")
+            for statement in _TABLES:
+                run(adapt(statement))
+        run("BEGIN")
+        for name in _NAMES:
+            run(f"DELETE FROM {name}")
+        for statement in _INSERTS:
+            run(adapt(statement))
+        run("COMMIT")
+        self._altered = False
+
+    def close(self):
+        if not self.is_sqlite:
+            for user in self._users:
+                self.sql(f"DROP USER {user}")
+            self.sql(f"DROP DATABASE {self.name}")
+        self._connection.close()
+
+    def sql(self, statement, *rows, **values):
+        self._altered |= statement.startswith(("ALTER", "CREATE T", "CREATE I", "DROP"))
+        result = self._connection.execute(text(statement), list(rows) or values)
+        return result.all() if result.returns_rows else None
+
+    def value(self, statement, **values):
+        return self.sql(statement, **values)[0][0]
+
+    def insert(self, table, *rows):
+        names = ", ".join(rows[0])
+        marks = ", ".join(f":{name}" for name in rows[0])
+        self.sql(f"INSERT INTO {table} ({names}) VALUES ({marks})", *rows)
+
+    def account(self, *grants, password="s3cret-pässword"):
+        """The URL of a new database account. Grants read like `SELECT ON *`."""
+        user = f"flowdrop{secrets.token_hex(6)}"
+        self.sql(f"CREATE USER {user} IDENTIFIED BY :password", password=password)
+        self._users.append(user)
+        for grant in grants:
+            self.sql(f"GRANT {grant} TO {user}")
+        return self._url.set(username=user, password=password).render_as_string(False)
+
+    def add_session(self, number, owner=ALICE, **columns):
+        row = {"id": number, "uuid": session_uuid(number), "uid": owner, "status": "completed"}
+        self.insert("flowdrop_session", row | {"workflow_id": "support_bot"} | columns)
+
+    def add_message(self, session, number, **columns):
+        return self.add_messages([message(session, number, **columns)])[0]
+
+    def add_messages(self, rows):
+        if rows:
+            self.insert("flowdrop_session_message", *rows)
+        return [row["uuid"] for row in rows]
+
+    def set_status(self, session, status):
+        self.sql("UPDATE flowdrop_session SET status = :s WHERE id = :id", s=status, id=session)
+
+    def set_config(self, name, data):
+        self.sql("DELETE FROM config WHERE name = :name", name=name)
+        self.insert("config", {"collection": "", "name": name, "data": phpserialize.dumps(data)})
+
+    def set_role(self, role, *permissions, **data):
+        self.set_config(f"user.role.{role}", {"permissions": list(permissions), **data})
+
+    def give_role(self, uid, role):
+        delta = self.value("SELECT COUNT(*) FROM user__roles WHERE entity_id = :uid", uid=uid)
+        row = {"entity_id": uid, "revision_id": uid, "delta": delta, "roles_target_id": role}
+        self.insert("user__roles", row)
+
+    def set_maintenance(self, value=b"b:1;"):
+        self.sql("UPDATE key_value SET value = :value WHERE collection = 'state'", value=value)
+
+    def block(self, uid):
+        self.sql("UPDATE users_field_data SET status = 0 WHERE uid = :uid", uid=uid)
+
+    def log_out(self, uid):
+        self.sql("DELETE FROM sessions WHERE uid = :uid", uid=uid)
+
+    def add_index(self):
+        self.sql("CREATE INDEX advised ON flowdrop_session_message (session_id, sequence_number)")
+
+    def add_prefix(self, prefix):
+        for table in inspect(self._connection).get_table_names():
+            self.sql(f"ALTER TABLE {table} RENAME TO {prefix}{table}")
+
+
+def message(session, number, metadata="[]", **columns):
+    return {
+        "uuid": str(uuid.uuid4()),
+        "session_id": session,
+        "sequence_number": number,
+        "role": "assistant",
+        "content": f"Row {number}",
+        "timestamp": 1_768_813_413,
+        "status": "completed",
+        "metadata": json.dumps(metadata) if isinstance(metadata, dict) else metadata,
+        **columns,
+    }

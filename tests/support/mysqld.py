@@ -1,0 +1,52 @@
+"""A private MariaDB or MySQL server."""
+
+import getpass
+import os
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pymysql
+
+from tests.support.processes import Process, find_program, free_port
+
+
+def find_server():
+    return os.environ.get("FLOWDROP_TEST_MYSQLD") or find_program("mariadbd", "mysqld")
+
+
+class DatabaseServer(Process):
+    def __init__(self, program, folder, *options):
+        port = free_port()
+        self.url = f"mysql://root@127.0.0.1:{port}/mysql"
+        self.socket = folder / "socket"
+        common = ["--no-defaults", f"--datadir={folder}/data", f"--user={getpass.getuser()}"]
+        self.version = subprocess.check_output([program, "--version"], text=True)
+        if "MariaDB" in self.version:
+            installer = find_program("mariadb-install-db", "mysql_install_db")
+            install = [installer, *common, "--auth-root-authentication-method=normal"]
+            install.append("--skip-test-db")
+        else:
+            install = [program, *common, "--initialize-insecure"]
+            options = ("--mysqlx=OFF", "--skip-log-bin", *options)
+        subprocess.run(install, check=True, capture_output=True)
+        command = [program, *common, "--bind-address=127.0.0.1", f"--port={port}"]
+        command += [f"--socket={self.socket}", "--innodb-flush-log-at-trx-commit=2", *options]
+        super().__init__(command, port, folder / "server.log")
+
+    def is_up(self):
+        try:
+            pymysql.connect(host="127.0.0.1", port=self.port, user="root").close()
+        except pymysql.Error:
+            return False
+        return True
+
+
+@contextmanager
+def private_server(program, *options):
+    with (
+        tempfile.TemporaryDirectory(prefix="flowdrop-db-") as folder,
+        DatabaseServer(program, Path(folder), *options) as server,
+    ):
+        yield server

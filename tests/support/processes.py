@@ -1,0 +1,142 @@
+"""Starts real programs on loopback, and ends them."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+COMMAND = str(BIN / "flowdrop-sidecar")
+
+
+def find_program(*names):
+    path = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/usr/local/sbin"])
+    return next(filter(None, (shutil.which(name, path=path) for name in names)), None)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def eventually(condition, seconds=30):
+    """Returns the condition's first true result."""
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(OSError):
+            if result := condition():
+                return result
+        assert time.monotonic() < deadline, f"not within {seconds} s"
+        time.sleep(0.05)
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def environment(**settings):
+    """This process's environment with only the given FLOWDROP_ settings."""
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("FLOWDROP_")}
+    return inherited | {f"FLOWDROP_{k.upper()}": str(v) for k, v in settings.items()}
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: object
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+def fetch(port, path, headers=None, method="GET", body=None):
+    connection = HTTPConnection("127.0.0.1", port, timeout=60)
+    try:
+        connection.request(method, path, body, headers or {})
+        response = connection.getresponse()
+        return Reply(response.status, response.headers, response.read())
+    finally:
+        connection.close()
+
+
+class Process:
+    """A server in a process group of its own."""
+
+    def __init__(self, command, port, log_path, **options):
+        self.command, self.port, self.log_path, self.options = command, port, log_path, options
+        self.popen = None
+
+    def start(self):
+        with self.log_path.open("ab") as log:
+            self.popen = subprocess.Popen(
+                self.command, stdout=log, stderr=log, start_new_session=True, **self.options
+            )
+        try:
+            eventually(lambda: self.popen.poll() is not None or self.is_up(), 90)
+            assert self.popen.poll() is None, self.log
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def is_up(self):
+        return is_listening(self.port)
+
+    def stop(self):
+        self.popen.terminate()
+        return self.popen.wait(60)
+
+    def kill(self):
+        if self.popen.poll() is None:
+            os.killpg(self.popen.pid, signal.SIGKILL)
+        self.popen.wait()
+
+    def fetch(self, *arguments, **options):
+        return fetch(self.port, *arguments, **options)
+
+    @property
+    def log(self):
+        return self.log_path.read_text(errors="replace")
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+class Sidecar(Process):
+    def __init__(self, folder, command=(COMMAND, "serve", "--workers=1"), **settings):
+        port = free_port()
+        env = environment(**settings) | {"TMPDIR": str(folder)}
+        command = [*command, f"--bind=127.0.0.1:{port}"]
+        super().__init__(command, port, folder / f"sidecar-{port}.log", env=env, cwd=folder)
+
+    def is_up(self):
+        return self.fetch("/healthz").status == 200
+
+    @property
+    def events(self):
+        return [json.loads(line) for line in self.log.splitlines()]
+
+    @property
+    def workers(self):
+        pid = self.popen.pid
+        return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
+
+def memory_mb(pid, measure="VmRSS"):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.split(f"{measure}:")[1].split()[0]) / 1024
