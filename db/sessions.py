@@ -43,8 +43,9 @@ def newest_number(layout: Layout, session: Fields) -> ColumnElement[Any]:
     message = Fields(layout.message, "n")
     number = func.coalesce(message["sequence_number"], ZERO)
     if layout.sequence_index:
-        # MAX() would scan: the servers do not optimise it in a correlated subquery.
-        newest = select(number).order_by(message["sequence_number"].desc()).limit(ONE)
+        # In a correlated subquery MAX() scans, and so does MySQL unless told the whole index order.
+        order = (message["session_id"].desc(), message["sequence_number"].desc())
+        newest = select(number).order_by(*order).limit(ONE)
     else:
         newest = select(func.max(number))
     newest = newest.where(message["session_id"] == session["id"]).correlate(session.table)
