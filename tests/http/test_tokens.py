@@ -1,0 +1,183 @@
+import hashlib
+import hmac
+import json
+import re
+import time
+
+import jwt
+import pytest
+from click.testing import CliRunner
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+from jwt.utils import base64url_encode
+
+from app.cli import main
+from tests.support.client import bearer
+from tests.support.drupal import ALICE, BLOCKED, BOB, CALLERS, RITA, messages_path
+from tests.support.processes import eventually
+
+SECRET = b"s" * 64
+KEY, OTHER_KEY = (rsa.generate_private_key(65537, 2048) for _ in range(2))
+PEM = KEY.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+JTI = "8fb0958ca223930c38c08ee4029138f1d556cd7b75e20670a54199390856a5bee787cd9a35c16ba6"
+
+
+def sign(claims, key, algorithm, lifetime=600):
+    claims = {k: v for k, v in ({"exp": time.time() + lifetime} | claims).items() if v is not None}
+    # Below PyJWT's own checks, which would refuse to make the wrongly typed tokens.
+    return bearer(jwt.PyJWS().encode(json.dumps(claims).encode(), key, algorithm))
+
+
+def oauth(key=KEY, algorithm="RS256", lifetime=600, **claims):
+    return sign({"jti": JTI} | claims, key, algorithm, lifetime)
+
+
+def module(user, key=SECRET, algorithm="HS256", lifetime=600, **claims):
+    return sign({"drupal": user} | claims, key, algorithm, lifetime)
+
+
+def signed_with_the_public_key(claims):
+    parts = ({"alg": "HS256"}, claims | {"exp": time.time() + 600})
+    text = b".".join(base64url_encode(json.dumps(part).encode()) for part in parts)
+    return bearer(b".".join([text, base64url_encode(hmac.digest(PEM, text, "sha256"))]).decode())
+
+
+@pytest.fixture
+def keys(tmp_path):
+    (tmp_path / "public").write_bytes(PEM)
+    (tmp_path / "secret").write_bytes(SECRET + b"\n")
+    return tmp_path
+
+
+@pytest.fixture
+def keyed(make_client, keys):
+    return make_client(oauth_public_key=keys / "public", jwt_key=keys / "secret")
+
+
+def test_only_the_row_says_who_an_oauth_token_is(keyed):
+    token = oauth(sub="1", scope=["chat:any"])
+    assert (keyed.status(1, token), keyed.status(4, token)) == (200, 403)
+
+
+BAD_TOKENS = {
+    "expired": lambda: oauth(lifetime=-1),
+    "not yet valid": lambda: oauth(nbf=time.time() + 60),
+    "no expiry": lambda: oauth(exp=None),
+    "expiry as text": lambda: oauth(exp="9999999999"),
+    "expiry as a list": lambda: oauth(exp=[1]),
+    "endless": lambda: oauth(exp=float("inf")),
+    "unsigned": lambda: oauth(None, "none"),
+    "wrong key": lambda: oauth(OTHER_KEY),
+    "other RSA algorithm": lambda: oauth(algorithm="RS512"),
+    "swapped algorithm": lambda: signed_with_the_public_key({"jti": JTI}),
+    "signed with the jwt secret": lambda: oauth(SECRET, "HS256"),
+    "no id": lambda: oauth(jti=None),
+    "numeric id": lambda: oauth(jti=8),
+    "unknown id": lambda: oauth(jti="é"),
+    "jwt expired": lambda: module({"uid": "2"}, lifetime=-301),
+    "jwt without expiry": lambda: module({"uid": "2"}, exp=None),
+    "jwt unsigned": lambda: module({"uid": "2"}, None, "none"),
+    "jwt wrong secret": lambda: module({"uid": "2"}, b"t" * 64),
+    "jwt other algorithm": lambda: module({"uid": "2"}, algorithm="HS512"),
+    "jwt signed with the OAuth key": lambda: module({"uid": "2"}, KEY, "RS256"),
+    "jwt blocked": lambda: module({"uid": str(BLOCKED)}),
+    "jwt anonymous": lambda: module({"uid": "0"}),
+    "jwt uid with a tail": lambda: module({"uid": "2abc"}),
+    "jwt uid true": lambda: module({"uid": True}),
+    "jwt uid huge": lambda: module({"uid": "9" * 50}),
+    "jwt name as a number": lambda: module({"name": 0}),
+    "jwt name with a surrogate": lambda: module({"name": "\ud800"}),
+    "jwt uuid not ASCII": lambda: module({"uuid": "é"}),
+    "jwt claim as text": lambda: module("2"),
+    "empty": lambda: {"Authorization": "Bearer"},
+    "not ASCII": lambda: bearer("é.é.é"),
+}
+
+
+@pytest.mark.parametrize("fault", BAD_TOKENS)
+def test_a_bad_token_is_refused_even_beside_a_good_cookie(keyed, fault):
+    response = keyed.ask(messages_path(1), CALLERS["alice"] | BAD_TOKENS[fault]())
+    assert (response.status_code, response.json["code"]) == (401, "UNAUTHORIZED")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "UPDATE oauth2_token SET status = 0",
+        "UPDATE oauth2_token SET bundle = 'refresh_token'",
+        "DELETE FROM oauth2_token",
+        f"UPDATE users_field_data SET status = 0 WHERE uid = {ALICE}",
+    ],
+)
+@pytest.mark.parametrize("caller", ["token alice chat:own", "token client_credentials chat:any"])
+def test_revocation_counts_on_the_next_request(site, client, change, caller):
+    assert client.status(1, caller) == 200
+    site.sql(change)
+    assert client.status(1, caller) == 401
+
+
+def test_a_token_that_was_accepted_still_expires(keyed):
+    token = oauth(lifetime=3)
+    assert keyed.status(1, token) == 200
+    eventually(lambda: keyed.status(1, token) == 401)
+
+
+@pytest.mark.parametrize(
+    ("scope", "statuses"),
+    [
+        ({"granularity_id": "role", "granularity_configuration": {"role": "administrator"}}, 403),
+        ({"granularity_id": "role", "granularity_configuration": {"role": "reviewer"}}, 200),
+        ({"umbrella": True, "parent": "chat_any"}, 403),
+    ],
+)
+def test_what_a_scope_gives_a_client(site, client, scope, statuses):
+    site.set_config("simple_oauth.oauth2_scope.chat_any", scope)
+    assert client.status(4, "token client_credentials chat:any") == statuses
+
+
+def test_a_token_without_scopes_has_no_permissions(site, client):
+    site.sql("DELETE FROM oauth2_token__scopes")
+    assert client.status(1, "token alice chat:own") == 403
+
+
+@pytest.mark.parametrize(
+    "user", [{"uid": "2"}, {"name": "alice"}, {"uuid": "885711C5-8f4b-4b47-bf5e-1995f25d552c"}]
+)
+def test_a_jwt_module_token_acts_as_its_user(keyed, user):
+    token = module(user, lifetime=-200)
+    assert (keyed.status(1, token), keyed.status(4, token)) == (200, 403)
+
+
+@pytest.mark.parametrize("algorithm", ["HS384", "HS512", "RS256"])
+def test_the_setting_picks_the_algorithm(make_client, keys, algorithm):
+    file, key = ("public", KEY) if algorithm == "RS256" else ("secret", SECRET)
+    client = make_client(jwt_key=keys / file, jwt_algorithm=algorithm.lower())
+    assert client.status(1, module({"uid": "2"}, key, algorithm)) == 200
+    assert client.status(1, signed_with_the_public_key({"drupal": {"uid": "2"}})) == 401
+
+
+def test_a_kind_that_is_not_configured_is_refused(make_client):
+    client = make_client(oauth_public_key="")
+    assert client.status(1, "token alice chat:own") == 401
+    assert client.status(1, module({"uid": "2"})) == 401
+
+
+def test_another_scheme_is_judged_by_its_cookie(client):
+    basic = {"Authorization": "Basic YWRtaW46YWRtaW4="}
+    assert (client.status(1, CALLERS["alice"] | basic), client.status(1, basic)) == (200, 403)
+
+
+def test_an_api_key_acts_as_its_user_until_they_are_blocked(site, make_client):
+    def make(*arguments):
+        return re.findall(r"^  (\S+)$", CliRunner().invoke(main, ["key", *arguments]).output, re.M)
+
+    (key, entry), (other_key, other_entry) = make(str(BOB)), make(str(RITA), "--delete")
+    assert entry == f"{BOB}:{hashlib.sha256(key.encode()).hexdigest()}"
+    assert other_entry.endswith(":delete")
+
+    client = make_client(api_keys=f"{entry}, {other_entry}")
+    assert [client.status(n, bearer(key)) for n in (4, 1)] == [200, 403]
+    assert client.status(1, {"Authorization": f"bearer  {other_key}"}) == 200
+    assert client.status(4, bearer(entry[2:])) == 401
+    site.block(BOB)
+    assert client.status(4, bearer(key)) == 401
