@@ -7,7 +7,10 @@ import secrets
 import click
 
 from app import __version__, server
+from app.commands.compare import run_compare
 from app.commands.demo import run_demo
+from app.commands.doctor import run_doctor
+from app.commands.remote import Remote, ask_for_secret, secret_from
 from app.factory import open_site
 from app.keys import ApiKey, key_entry
 from app.logs import log
@@ -66,6 +69,38 @@ def serve(bind: str, workers: int) -> None:
 def demo(bind: str) -> None:
     """Serve a throw-away SQLite site with a made-up conversation."""
     raise SystemExit(run_demo(bind))
+
+
+@main.command()
+@click.option("--url", help="The site's public URL, to check the cookie's name and the proxy.")
+def doctor(url: str | None) -> None:
+    """Check the settings and the database. Exits 1 if the sidecar could not serve.
+
+    With --url, and FLOWDROP_CHECK_COOKIE or FLOWDROP_CHECK_TOKEN set, it also checks that the
+    sidecar answers a poll of that URL.
+    """
+    remote = Remote(url, None, secret_from(os.environ)) if url else None
+    raise SystemExit(run_doctor(_settings(), os.environ, remote))
+
+
+@main.command()
+@click.argument("drupal_url")
+@click.option("--host", help="The public host or URL, when DRUPAL_URL reaches Drupal directly.")
+@click.option(
+    "--sessions",
+    type=click.IntRange(1, 1000),
+    default=5,
+    show_default=True,
+    help="How many of the caller's recent sessions to try, and as many of other people's.",
+)
+def compare(drupal_url: str, host: str | None, sessions: int) -> None:
+    """Hold our answers against Drupal's. Exits 1 unless they match.
+
+    Asks as the caller in FLOWDROP_CHECK_COOKIE or FLOWDROP_CHECK_TOKEN, or prompts for one.
+    """
+    settings = _settings()
+    remote = Remote(drupal_url, host, secret_from(os.environ) or ask_for_secret())
+    raise SystemExit(run_compare(settings, remote, sessions))
 
 
 @main.command()

@@ -62,7 +62,7 @@ PIPELINE_TABLE = "flowdrop_pipeline"
 # Drupal creates `sessions` at the first login; the other comes with simple_oauth 6.
 _OPTIONAL_TABLES = ("sessions", "oauth2_token__scopes")
 
-# "message.timestamp" -> "sent_at"
+# "message.timestamp" -> "sent_at". An optional field can be switched off with "none".
 Overrides = Mapping[str, str]
 
 
@@ -156,6 +156,8 @@ def _resolve(
     columns = {}
     for name, field in FIELDS[kind].items():
         override = overrides.get(f"{kind}.{name}")
+        if override == "none" and not field.required:
+            continue
         candidates = (override,) if override else (name, *field.aliases)
         # MySQL compares text with a number by its leading digits, and would match the wrong rows.
         fitting = [

@@ -53,6 +53,10 @@ def test_optional_parts_may_be_missing(site, client):
     assert not {"parentMessageId", "rootPipelineId"} & set(reply)
 
 
+def test_an_optional_column_can_be_switched_off(make_client):
+    assert make_client(columns="message.node_id=none").page(1)["data"][1]["nodeId"] is None
+
+
 def test_pipelines_from_before_lineage(site, client):
     rename(site, "flowdrop_pipeline", root_pipeline_id="a", parent_pipeline_id="b")
     assert not any("rootPipelineId" in row for row in client.page(1)["data"])

@@ -4,6 +4,7 @@ import json
 import re
 import secrets
 import uuid
+from functools import partial
 from pathlib import Path
 
 import phpserialize
@@ -75,7 +76,7 @@ class Drupal:
         self._connection = self.engine.connect()
 
     def reset(self):
-        run = self._connection.execution_options(no_parameters=True).exec_driver_sql
+        run = partial(self._connection.exec_driver_sql, execution_options={"no_parameters": True})
         adapt = _for_sqlite if self.is_sqlite else str
         run(
             "PRAGMA synchronous = OFF"
@@ -96,6 +97,7 @@ class Drupal:
         self._altered = False
 
     def close(self):
+        self.reconnect()
         if not self.is_sqlite:
             for user in self._users:
                 self.sql(f"DROP USER {user}")

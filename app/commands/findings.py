@@ -1,0 +1,39 @@
+"""The lines of `doctor`'s report."""
+
+import textwrap
+from collections.abc import Sequence
+from enum import Enum
+from typing import NamedTuple
+
+import click
+
+
+class Level(Enum):
+    OK = "green"
+    WARN = "yellow"
+    FAIL = "red"
+
+
+class Finding(NamedTuple):
+    level: Level
+    text: str
+    # The remedy, or details.
+    lines: Sequence[str] = ()
+
+    def show(self) -> None:
+        label = click.style(f"{self.level.name:<5}", fg=self.level.value)
+        click.echo(f"{label} {self.text}")
+        for line in self.lines:
+            click.echo(textwrap.indent(line, " " * 8))
+
+
+def ok(text: str, *details: str) -> Finding:
+    return Finding(Level.OK, text, details)
+
+
+def warn(text: str, remedy: str, *more: str) -> Finding:
+    return Finding(Level.WARN, text, (remedy, *more))
+
+
+def fail(text: str, remedy: str, *more: str) -> Finding:
+    return Finding(Level.FAIL, text, (remedy, *more))
