@@ -6,7 +6,7 @@ import sys
 from flask import Flask
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-from app import errors, operations, poll, requests
+from app import errors, openapi, operations, poll, requests
 from app.credentials import Credentials
 from app.gate import Gate
 from app.reader import Reader
@@ -43,6 +43,7 @@ def create_app(settings: Settings) -> Flask:
     for family in poll.FAMILIES:
         app.register_blueprint(poll.blueprint(family, credentials, reader))
     app.register_blueprint(operations.blueprint(site))
+    app.register_blueprint(openapi.blueprint())
     app.extensions["databases"] = [site.database]
     return app
 

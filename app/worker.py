@@ -27,6 +27,10 @@ class _JoinedHeaders:
             held, self._held = self._held, b""
             self._connection.sendall(held + data)
 
+    def sendfile(self, *arguments: Any, **options: Any) -> int:
+        self.flush()
+        return self._connection.sendfile(*arguments, **options)
+
     def flush(self) -> None:
         if self._held:
             self.sendall(b"")

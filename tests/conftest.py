@@ -3,6 +3,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import sync_playwright
 
 from tests.support.client import Client
 from tests.support.drupal import OAUTH_KEY, Drupal
@@ -84,7 +85,6 @@ def fragile_site(own_server):
         yield site
         if own_server.popen.poll() is not None:
             own_server.start()
-        site.reconnect()
 
 
 @pytest.fixture
@@ -112,3 +112,13 @@ def client(make_client):
 def serve(site_settings, cleanup, tmp_path):
     """Starts `flowdrop-sidecar serve`, or another command, on the site."""
     return lambda **changes: cleanup.enter_context(Sidecar(tmp_path, **site_settings | changes))
+
+
+@pytest.fixture
+def browser_page(program):
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    path = program("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=quiet)
+        yield browser.new_page()
+        browser.close()
