@@ -1,0 +1,74 @@
+import re
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.drupal import CALLERS, headers, message, messages_path
+from tests.support.processes import COMMAND, eventually, memory_mb
+
+PATH = messages_path(1)
+
+
+def test_metrics_span_workers(serve):
+    sidecar = serve(command=(COMMAND, "serve", "--workers=2"))
+    for _ in range(2):
+        for _ in range(10):
+            assert sidecar.fetch(PATH, headers("alice")).status == 200
+        old = set(sidecar.workers)
+        sidecar.popen.send_signal(1)  # HUP: new workers take over.
+        eventually(lambda old=old: not old & set(sidecar.workers))
+    counted = 'flowdrop_request_seconds_count{route="playground.page",status="200"} 20.0'
+    assert counted in sidecar.fetch("/metrics").body.decode()
+
+
+def test_logs_are_json_with_a_request_id_and_no_secrets(serve):
+    sidecar = serve()
+    cookie = CALLERS["alice"]["Cookie"][-20:]
+    token = CALLERS["token revoked"]["Authorization"][-20:]
+    given = sidecar.fetch(PATH, headers("alice") | {"X-Request-ID": "from-the-proxy"})
+    made = sidecar.fetch(f"/{cookie}?t={token}", headers("token revoked") | {"X-Request-ID": "a b"})
+    sidecar.fetch(PATH, headers("token revoked"))
+    with socket.create_connection(("127.0.0.1", sidecar.port)) as raw:
+        raw.sendall(f"GET / HTTP/1.1\r\nCookie {cookie}\r\n\r\n".encode())
+        assert b" 400 " in raw.recv(100)
+    assert sidecar.stop() == 0
+
+    statuses = {event.get("request_id"): event.get("status") for event in sidecar.events}
+    assert given.headers["X-Request-ID"] == "from-the-proxy"
+    assert re.fullmatch("[0-9a-f]{32}", made.headers["X-Request-ID"])
+    assert (statuses["from-the-proxy"], statuses[made.headers["X-Request-ID"]]) == (200, 404)
+    for secret in (cookie, token, "s3cret", "order 4711"):
+        assert secret not in sidecar.log
+
+
+def test_oversized_requests_are_refused(serve):
+    sidecar = serve()
+    assert sidecar.fetch(f"{PATH}?since={'1' * 5000}").status == 414
+    assert sidecar.fetch(PATH, {"Cookie": "a" * 17_000}).status == 431
+
+
+@pytest.mark.server
+def test_shutdown_finishes_the_requests_under_way(site, serve):
+    sidecar = serve()
+    site.sql("LOCK TABLES flowdrop_session WRITE")
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(sidecar.fetch, PATH, headers("alice"))
+        eventually(lambda: any("Waiting" in str(row) for row in site.sql("SHOW PROCESSLIST")))
+        sidecar.popen.terminate()
+        eventually(lambda: "Handling signal" in sidecar.log)
+        site.sql("UNLOCK TABLES")
+        assert reply.result().status == 200
+    assert sidecar.popen.wait(30) == 0
+
+
+def test_a_page_of_huge_artifacts_does_not_fill_the_worker(site, serve):
+    for number in range(1, 31):
+        site.add_messages([message(2, number, {"toolArtifacts": ["x" * 5_000_000]})])
+    sidecar = serve()
+    sidecar.fetch(PATH, headers("alice"))
+    before = memory_mb(*sidecar.workers, "VmHWM")
+    assert sidecar.fetch(messages_path(2), headers("alice")).json["code"] == "PAGE_TOO_LARGE"
+    assert memory_mb(*sidecar.workers, "VmHWM") - before < 10
+    rows = sidecar.fetch(f"{messages_path(2)}?limit=3", headers("alice")).json["data"]
+    assert [len(row["toolArtifacts"][0]) for row in rows] == [5_000_000] * 3

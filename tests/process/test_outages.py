@@ -1,0 +1,113 @@
+"""A database that is dead, frozen or exhausted gives 503 within 5 s, and the service heals."""
+
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.drupal import headers, messages_path
+from tests.support.processes import Sidecar, eventually
+
+
+@pytest.fixture
+def sidecar(fragile_site, tmp_path):
+    with Sidecar(tmp_path, database_url=fragile_site.url, pool_size=4) as sidecar:
+        yield sidecar
+
+
+def poll(sidecar):
+    return sidecar.fetch(messages_path(1), headers("alice"))
+
+
+def poll_at_once(sidecar, count=30):
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(poll, [sidecar] * count))
+
+
+def assert_unavailable(sidecar):
+    started = time.monotonic()
+    replies = poll_at_once(sidecar)
+    assert time.monotonic() - started < 5
+    seen = {(r.status, r.json.get("code"), r.headers["Retry-After"]) for r in replies}
+    assert seen == {(503, "UNAVAILABLE", "3")}
+    assert sidecar.fetch("/healthz").status == 200
+
+
+def assert_healed(sidecar):
+    eventually(lambda: sidecar.fetch("/readyz").status == 200)
+    assert {reply.status for reply in poll_at_once(sidecar)} == {200}
+
+
+def connection_ids(site):
+    others = "db = DATABASE() AND id <> CONNECTION_ID()"
+    return [
+        row[0] for row in site.sql(f"SELECT id FROM information_schema.processlist WHERE {others}")
+    ]
+
+
+def test_dead(own_server, sidecar):
+    assert_healed(sidecar)
+    own_server.kill()
+    assert_unavailable(sidecar)
+    assert sidecar.fetch("/readyz").status == 503
+    own_server.start()
+    assert_healed(sidecar)
+
+
+def test_started_before_the_database(own_server, fragile_site, tmp_path):
+    own_server.stop()
+    with Sidecar(tmp_path, database_url=fragile_site.url) as sidecar:
+        assert_unavailable(sidecar)
+        own_server.start()
+        assert_healed(sidecar)
+
+
+def test_frozen(own_server, sidecar):
+    assert_healed(sidecar)
+    own_server.popen.send_signal(signal.SIGSTOP)
+    try:
+        for _ in range(3):  # On open connections, on new ones, and once the config has expired.
+            assert_unavailable(sidecar)
+    finally:
+        own_server.popen.send_signal(signal.SIGCONT)
+    assert_healed(sidecar)
+
+
+def test_locked_tables_exhaust_the_pool_but_do_not_grow_it(fragile_site, sidecar):
+    assert_healed(sidecar)
+    fragile_site.sql("LOCK TABLES flowdrop_session WRITE")
+    try:
+        assert_unavailable(sidecar)
+        assert len(connection_ids(fragile_site)) <= 4
+    finally:
+        fragile_site.sql("UNLOCK TABLES")
+    assert_healed(sidecar)
+
+
+def test_no_connections_left_on_the_server(fragile_site, tmp_path, cleanup):
+    url = fragile_site.account("SELECT ON *")
+    before = fragile_site.value("SELECT @@max_connections")
+    with Sidecar(tmp_path, database_url=url) as sidecar:
+        for _ in range(10):
+            cleanup.enter_context(fragile_site.engine.connect())
+        fragile_site.sql("SET GLOBAL max_connections = 10")
+        try:
+            assert_unavailable(sidecar)
+        finally:
+            fragile_site.sql(f"SET GLOBAL max_connections = {before}")
+            cleanup.close()
+        assert_healed(sidecar)
+
+
+def test_connections_closed_while_idle_cost_no_request(fragile_site, sidecar):
+    fragile_site.sql("SET GLOBAL wait_timeout = 1")
+    try:
+        assert_healed(sidecar)
+        eventually(lambda: not connection_ids(fragile_site))
+    finally:
+        fragile_site.sql("SET GLOBAL wait_timeout = DEFAULT")
+    assert {reply.status for reply in poll_at_once(sidecar)} == {200}
+    for connection in connection_ids(fragile_site):
+        fragile_site.sql(f"KILL {connection}")
+    assert {reply.status for reply in poll_at_once(sidecar)} == {200}
