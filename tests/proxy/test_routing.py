@@ -1,0 +1,122 @@
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.drupal import CALLERS, headers, messages_path
+from tests.support.processes import eventually
+
+PATH = messages_path(1)
+MESSAGE = "db8b594e-3613-4a7a-bb1d-fccbec20c840"
+ALICE = headers("alice")
+
+
+def who(reply):
+    return reply.status, "sidecar" if "X-FlowDrop-Sidecar" in reply.headers else "drupal"
+
+
+def test_only_our_reads_reach_the_sidecar(serve, front):
+    sidecar = serve()
+    proxy = front(sidecar)
+    for path in (PATH, messages_path(1, ""), f"{PATH}/{MESSAGE}", f"{PATH}/{MESSAGE}/status"):
+        for method in ("GET", "HEAD"):
+            assert who(proxy.fetch(path, ALICE, method)) == (200, "sidecar")
+    assert len(proxy.fetch(f"{PATH}?since=2&limit=3", ALICE).json["data"]) == 3
+
+    posted = proxy.fetch(f"{PATH}?a=1", ALICE, "POST", b'{"content":"hi"}').json
+    assert (posted["drupal"], posted["body"]) == (f"POST {PATH}?a=1", '{"content":"hi"}')
+    assert proxy.fetch(PATH, ALICE, "DELETE").json["drupal"] == f"DELETE {PATH}"
+    others = (
+        "/metrics",
+        "/readyz",
+        "/docs",
+        "/api/flowdrop/sessions",
+        f"{PATH}/x/../../../metrics",
+    )
+    for path in others:
+        assert who(proxy.fetch(path, ALICE)) == (200, "drupal")
+    assert proxy.fallbacks() == ""
+
+
+def test_revalidation_passes_through(serve, front):
+    proxy = front(serve())
+    sent = ALICE | {"Accept-Encoding": "gzip"}
+    tag = proxy.fetch(PATH, sent).headers["ETag"]
+    assert who(proxy.fetch(PATH, sent | {"If-None-Match": tag})) == (304, "sidecar")
+
+
+@pytest.mark.parametrize(
+    ("caller", "session", "refusal"), [("bob", 1, 403), ("token revoked", 1, 401), ("bob", 99, 404)]
+)
+def test_drupal_has_the_last_word_on_a_refusal(serve, front, caller, session, refusal):
+    proxy = front(serve())
+    path = f"{messages_path(session)}?since=5&odd=%2B%20%26"
+    reply = proxy.fetch(path, headers(caller))
+    assert who(reply) == (200, "drupal")
+    assert reply.json["drupal"] == f"GET {path}"
+    assert reply.json["query"] == path.split("?")[1]
+    assert (reply.json["cookie"], reply.json["host"]) == (
+        CALLERS[caller].get("Cookie"),
+        "127.0.0.1",
+    )
+    eventually(lambda: f" {refusal} " in proxy.fallbacks().replace('"', " "))
+
+    refused = proxy.fetch(path, headers(caller) | {"X-Stand-In-Status": "403"})
+    assert (refused.status, refused.json["drupal"]) == (403, f"GET {path}")
+
+
+def test_drupal_answers_when_the_sidecars_database_is_down(serve, front, tmp_path):
+    proxy = front(serve(database_url=f"sqlite:///{tmp_path}/missing/site.db"))
+    assert who(proxy.fetch(PATH, ALICE)) == (200, "drupal")
+
+
+def test_only_a_listed_balancer_decides_the_scheme_and_the_client(serve, front):
+    sidecar = serve()
+    sent = headers("alice_https") | {"X-Forwarded-For": "203.0.113.9", "X-Forwarded-Host": "other"}
+    assert who(front(sidecar).fetch(PATH, sent)) == (200, "drupal")
+    assert sidecar.events[-1]["client"] == "127.0.0.1"
+    assert who(front(sidecar, behind_balancer=True).fetch(PATH, sent)) == (200, "sidecar")
+    assert sidecar.events[-1]["client"] == "203.0.113.9"
+
+
+def test_killing_the_sidecars_under_load_fails_no_poll(serve, front):
+    sidecars = [serve(), serve()]
+    proxy = front(*sidecars)
+    seen = Counter()
+
+    def keep_polling():
+        for _ in range(2000):
+            reply = proxy.fetch(PATH, ALICE)
+            assert reply.json.keys() & {"data", "drupal"}
+            seen[who(reply)] += 1
+            if seen[200, "drupal"] > 50:
+                return
+            time.sleep(0.05)  # Eight of these stay under the rate limit.
+
+    with ThreadPoolExecutor(8) as pool:
+        pollers = [pool.submit(keep_polling) for _ in range(8)]
+        for sidecar in sidecars:
+            eventually(lambda sidecar=sidecar: sidecar.log.count("playground.page") > 50)
+            goal = seen[200, "sidecar"] + 50
+            eventually(lambda goal=goal: seen[200, "sidecar"] > goal)
+            sidecar.kill()
+        for poller in pollers:
+            poller.result()
+    assert set(seen) == {(200, "sidecar"), (200, "drupal")}
+
+
+@pytest.mark.parametrize("kind", ["nginx"])
+def test_a_flood_from_one_client_is_limited(serve, front):
+    sidecar = serve()
+    proxy = front(sidecar, behind_balancer=True)
+
+    def poll(client):
+        return proxy.fetch(f"{PATH}?since=9", ALICE | {"X-Forwarded-For": client}).status
+
+    with ThreadPoolExecutor(8) as pool:
+        batches = (set(pool.map(poll, ["203.0.113.1"] * 200)) for _ in range(50))
+        assert next(batches) == {200}
+        assert {200, 429} in batches
+    assert poll("203.0.113.2") == 200
+    assert proxy.fallbacks() == ""
