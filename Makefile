@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-container lint clean
+.PHONY: run test test-container bench lint clean
 
 # Serves the site in FLOWDROP_DATABASE_URL, or else the demo. ARGS go to the command.
 run: $(VENV)/.runtime
@@ -16,6 +16,10 @@ test-container: $(VENV)/.dev
 	docker compose -f tests/compose.yaml up --wait
 	FLOWDROP_TEST_DATABASE_URL=mysql://root:test@127.0.0.1:33306/mysql $(BIN)/pytest $(ARGS); \
 	status=$$?; docker compose -f tests/compose.yaml down --volumes; exit $$status
+
+# Needs MariaDB and wrk. ARGS name the parts to run; see docs/performance.md.
+bench: $(VENV)/.dev
+	$(BIN)/python -m bench $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -2,14 +2,17 @@
 
 from typing import NamedTuple
 
-from flask import Flask, Response, g
+import orjson
+from flask import Flask, Response, g, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
+from app.flowise.routes import PREFIX as FLOWISE_PREFIX
 from app.logs import describe, log
 from app.refusals import InternalError, Oversized, Refusal, ServiceUnavailable
 from db.engine import Unavailable
 from db.pages import PageTooLarge
 from schemas.envelopes import encode_error
+from schemas.flowise import error_body
 
 RETRY_AFTER_SECONDS = 3
 
@@ -43,7 +46,10 @@ def diagnose(error: Exception, request_id: str | None) -> Problem:
 
 def respond(error: Exception) -> Response:
     problem = diagnose(error, g.get("request_id"))
-    body = encode_error(problem.code, problem.text)
+    if request.path.startswith(FLOWISE_PREFIX):
+        body = orjson.dumps(error_body(problem.status, problem.text))
+    else:
+        body = encode_error(problem.code, problem.text)
     response = Response(body, problem.status, content_type="application/json")
     response.headers["Cache-Control"] = "no-store"
     if problem.status == 401:

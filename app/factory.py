@@ -8,6 +8,7 @@ from werkzeug.middleware.proxy_fix import ProxyFix
 
 from app import errors, openapi, operations, poll, requests
 from app.credentials import Credentials
+from app.flowise import routes as flowise
 from app.gate import Gate
 from app.reader import Reader
 from app.settings import Settings, SettingsError, load_settings
@@ -16,6 +17,7 @@ from db.site import Site
 
 # With the waits for the pool and the config, a stalled database gives 503 within 5 s.
 POLL_TIMEOUT_SECONDS = 2.0
+_BULK_WAIT_SECONDS = 30.0
 
 # On any other exit status, gunicorn would start the worker again and again.
 _GUNICORN_APP_LOAD_ERROR = 4
@@ -26,8 +28,14 @@ def open_site(settings: Settings, timeout: float = POLL_TIMEOUT_SECONDS) -> Site
     return Site(database, settings.table_prefix, settings.columns)
 
 
+def open_writer(settings: Settings) -> Database | None:
+    url = settings.write_database_url
+    return Database(url, pool_wait=_BULK_WAIT_SECONDS, writable=True) if url else None
+
+
 def create_app(settings: Settings) -> Flask:
     app = Flask(__name__, static_folder=None)
+    app.json.sort_keys = False  # type: ignore[attr-defined]
     app.config["PROVIDE_AUTOMATIC_OPTIONS"] = False
     # Never redirect: behind the proxy, the target could be wrong.
     app.url_map.merge_slashes = app.url_map.strict_slashes = False
@@ -42,9 +50,14 @@ def create_app(settings: Settings) -> Flask:
     reader = Reader(gate, settings)
     for family in poll.FAMILIES:
         app.register_blueprint(poll.blueprint(family, credentials, reader))
+    # Bulk work has its own connections and more patience, so that it cannot hold up the polls.
+    exporter = Database(settings.database_url, pool_size=2, pool_wait=_BULK_WAIT_SECONDS)
+    writer = open_writer(settings)
+    hidden = settings.hidden_metadata_keys
+    app.register_blueprint(flowise.blueprint(credentials, gate, hidden, exporter, writer))
     app.register_blueprint(operations.blueprint(site))
     app.register_blueprint(openapi.blueprint())
-    app.extensions["databases"] = [site.database]
+    app.extensions["databases"] = list(filter(None, (site.database, exporter, writer)))
     return app
 
 

@@ -11,8 +11,9 @@ from marshmallow import Schema
 from orjson import dumps
 
 from app import __version__
+from app.flowise.routes import PREFIX as FLOWISE_PREFIX
 from app.poll import FAMILIES, Family
-from schemas import envelopes
+from schemas import envelopes, flowise, flowise_query
 
 Object = dict[str, Any]
 
@@ -24,6 +25,14 @@ _POLL_ERRORS = {
     500: "`PAGE_TOO_LARGE` or `INTERNAL_ERROR`.",
     503: "`MAINTENANCE` or `UNAVAILABLE`.",
 }
+_FLOWISE_ERRORS = {
+    400: "A parameter is invalid, or too many messages match.",
+    403: "The caller lacks the permission.",
+    404: "No such workflow.",
+    500: "Internal error.",
+    503: "Maintenance mode, too many exports, or the database is unavailable.",
+}
+_DELETE_ERRORS = {405: "Deleting is off.", 409: "A session with selected messages is running."}
 
 
 def blueprint() -> Blueprint:
@@ -49,6 +58,7 @@ def document() -> Object:
     )
     for family in FAMILIES:
         _add_family(spec, family)
+    _add_flowise(spec)
     return spec.to_dict()
 
 
@@ -71,6 +81,34 @@ def _add_family(spec: APISpec, family: Family) -> None:
     message = _in_path("message_id")
     add("/{message_id}", "One message", tagged(envelopes.OneMessageSchema), message)
     add("/{message_id}/status", "A message's status", tagged(envelopes.OneStatusSchema), message)
+
+
+def _add_flowise(spec: APISpec) -> None:
+    def operation(
+        summary: str, result: object, errors: dict[int, str], query: type[Schema]
+    ) -> Object:
+        return {
+            "tags": ["flowise"],
+            "summary": summary,
+            "security": [{"bearer": []}],
+            "parameters": [_in_query(query)],
+            "responses": {"200": _json("Done.", result)}
+            | _errors({401: "No valid bearer credential."}, flowise.FlowiseUnauthorizedSchema)
+            | _errors(_FLOWISE_ERRORS | errors, flowise.FlowiseErrorSchema),
+        }
+
+    rows = {"type": "array", "items": flowise.ChatMessageSchema}
+    get = operation("List a workflow's messages", rows, {}, flowise_query.ListQuerySchema)
+    delete = operation(
+        "Delete what GET lists",
+        flowise.DeletedSchema,
+        _DELETE_ERRORS,
+        flowise_query.DeleteQuerySchema,
+    )
+    workflow = {"in": "path", "name": "workflow", "schema": {"type": "string"}}
+    operations = {"get": get, "delete": delete}
+    spec.path(f"{FLOWISE_PREFIX}/{{workflow}}", operations=operations, parameters=[workflow])
+    spec.path(FLOWISE_PREFIX, operations={"get": get | {"summary": "List by chatflowid"}})
 
 
 def _in_path(name: str) -> Object:

@@ -12,6 +12,10 @@ class Refusal(Exception):
         super().__init__(text or self.default_text)
 
 
+class BadRequest(Refusal):
+    status, code = 400, "BAD_REQUEST"
+
+
 class Unauthorized(Refusal):
     status, code = 401, "UNAUTHORIZED"
     default_text = "The bearer token is invalid, expired or revoked."
@@ -24,6 +28,11 @@ class AccessDenied(Refusal):
 
 class NotFound(Refusal):
     status, code = 404, "NOT_FOUND"
+
+
+class DeletingIsOff(Refusal):
+    status, code = 405, "METHOD_NOT_ALLOWED"
+    default_text = "Deleting is off. Set FLOWDROP_WRITE_DATABASE_URL to turn it on."
 
 
 class Conflict(Refusal):
@@ -47,6 +56,10 @@ class Oversized(Refusal):
 class Maintenance(Refusal):
     status, code = 503, "MAINTENANCE"
     default_text = "The site is in maintenance mode. Try again later."
+
+
+class Busy(Refusal):
+    status, code = 503, "BUSY"
 
 
 class ServiceUnavailable(Refusal):

@@ -86,6 +86,9 @@ class Settings:
     api_keys: Mapping[str, keys.ApiKey] = _setting(
         keys.parse_api_keys, "", "Entries printed by `flowdrop-sidecar key`."
     )
+    write_database_url: URL | None = _setting(
+        parse_url, None, "Turns deleting on, and is used for nothing else."
+    )
     pool_size: int = _setting(_number(1, 100), "8", "Connections per worker for polls.")
     max_page_mb: int = _setting(_number(1, 1024), "16", "The most stored text in one page, in MiB.")
 

@@ -32,6 +32,15 @@ def read_columns(database: Database, tables: Iterable[str]) -> Catalog:
     return catalog
 
 
+def tables_starting(database: Database, start: str) -> set[str]:
+    rows = database.rows(
+        text("SELECT name FROM sqlite_master WHERE type = 'table'")
+        if database.is_sqlite
+        else text("SHOW TABLES")
+    )
+    return {name for (name,) in rows if name.startswith(start)}
+
+
 def read_indexes(database: Database, table_name: str) -> dict[tuple[str, ...], str]:
     """The names of a table's usable indexes, by their columns."""
     if database.is_sqlite:

@@ -11,6 +11,13 @@ from db.layout import PIPELINE_TABLE, TABLE_PAIRS, Layout
 from db.tables import CORE_COLUMNS, OAUTH_COLUMNS
 
 _DENIED = (1142, 1143)
+# EXPLAIN checks the privilege and writes nothing. Only `cachetags` needs the last two.
+_TRIALS = {
+    "SELECT": "SELECT {columns} FROM `{table}` LIMIT 0",
+    "DELETE": "EXPLAIN DELETE FROM `{table}` WHERE 0",
+    "INSERT": "EXPLAIN INSERT INTO `{table}` (tag, invalidations) VALUES ('', 0)",
+    "UPDATE": "EXPLAIN UPDATE `{table}` SET invalidations = 0 WHERE 0",
+}
 # The only tables with columns that the sidecar must not see: password hashes, session data and
 # client secrets.
 _BY_COLUMN = ("users_field_data", "sessions", "consumer_field_data")
@@ -45,9 +52,9 @@ def read_needs(prefix: str, layout: Layout | None, oauth: bool, jwt: bool) -> li
 
 def check(database: Database, need: Need) -> Held:
     """Tries a statement that touches no row. Grants come by too many paths to work them out."""
-    columns = ", ".join(need.columns) or "*"
+    trial = _TRIALS[need.privilege].format(table=need.table, columns=", ".join(need.columns) or "*")
     try:
-        database.rows(text(f"SELECT {columns} FROM `{need.table}` LIMIT 0"))
+        database.rows(text(trial))
     except Unavailable as error:
         if error.code == NO_SUCH_TABLE:
             return Held.NO_TABLE

@@ -34,6 +34,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: sudo apt-get update && sudo apt-get install --yes nginx apache2 php-fpm
+      - run: pipx install flowise-mcp==0.1.0
       - run: make test
         env:
           FLOWDROP_TEST_DATABASE_URL: mysql://root:test@127.0.0.1:33306/mysql

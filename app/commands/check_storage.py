@@ -8,7 +8,7 @@ from app.commands.findings import Finding, fail, ok, warn
 from db import grants, survey
 from db.engine import Database
 from db.grants import Held, Need
-from db.layout import FIELDS, Layout
+from db.layout import FIELDS, PIPELINE_TABLE, Layout
 from db.site import Store
 from schemas.stored import MAX_DEPTH, decode_json
 
@@ -25,8 +25,9 @@ def check_grants(database: Database, needs: list[Need], account: str) -> Iterato
             "Check the database name and FLOWDROP_TABLE_PREFIX, and that their module is on.",
         )
     if denied:
-        # Lineage is the one thing that the sidecar can do without.
-        report = warn if all(need.table.endswith("_pipeline") for need in denied) else fail
+        # Without that table, rows only lack their lineage.
+        only_lineage = all(need.optional and need.table.endswith(PIPELINE_TABLE) for need in denied)
+        report = warn if only_lineage else fail
         yield report(
             f"The {account} account lacks grants. These are the least that would do:",
             *grants.grant_statements(database, denied),

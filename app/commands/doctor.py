@@ -11,12 +11,13 @@ import click
 from app.commands import check_access, check_storage
 from app.commands.findings import Finding, Level, fail, ok, warn
 from app.commands.remote import Remote
-from app.factory import open_site
+from app.factory import open_site, open_writer
 from app.settings import Settings, variable
-from db.engine import Unavailable
+from db.engine import Database, Unavailable
+from db.erase import write_needs
 from db.grants import read_needs
 from db.layout import LayoutError, read_layout
-from db.site import Site
+from db.site import Site, Store
 from db.survey import server_version
 
 
@@ -66,9 +67,19 @@ def _site_findings(settings: Settings, site: Site, remote: Remote | None) -> Ite
     yield from check_storage.check_rows(snapshot.store)
     yield from check_access.check_roles(settings, snapshot.config)
     yield from check_access.check_tokens(settings, snapshot)
+    if writer := open_writer(settings):
+        yield from _writer_findings(writer, snapshot.store)
     if remote:
         yield check_access.check_cookie(settings, remote)
         yield check_access.check_proxy(settings, site, remote)
+
+
+def _writer_findings(writer: Database, store: Store) -> Iterator[Finding]:
+    try:
+        with closing(writer):
+            yield from check_storage.check_grants(writer, write_needs(store), "writing")
+    except Unavailable as error:
+        yield fail(f"Deleting would fail: {error}", "Check FLOWDROP_WRITE_DATABASE_URL.")
 
 
 def _misspelt_settings(environ: Mapping[str, str]) -> Iterator[Finding]:

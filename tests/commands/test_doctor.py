@@ -77,6 +77,21 @@ def test_the_advised_grants_are_enough_and_hide_passwords(site, run, make_client
     assert client.page(1) == client.page(1, caller="token alice chat:own") == make_client().page(1)
 
 
+@pytest.mark.server
+def test_the_advised_write_grants_are_enough(site, run, make_client):
+    site.sql("CREATE TABLE flowdrop_session_message__mood (entity_id INT, mood TEXT)")
+    url = site.account("SELECT ON flowdrop_session")
+    status, said = run("doctor", write_database_url=url)
+    assert status == 1
+    for grant in advised(said, "GRANT"):
+        site.sql(grant)
+    assert run("doctor", write_database_url=url)[0] == 0
+    assert site.value("SELECT COUNT(*) FROM cachetags") == 3
+    client = make_client(write_database_url=url)
+    path = "/api/v1/chatmessage/support_bot"
+    assert client.ask(path, "token alice chat:own chat:erase", "DELETE").json["affected"] == 83
+
+
 def test_the_public_url_implies_the_cookie_name(run):
     status, said = run("doctor", "--url", "https://WWW.example.test/")
     assert (status, CALLERS["alice_https"]["Cookie"].split("=")[0] in said) == (0, True)

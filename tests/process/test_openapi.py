@@ -1,8 +1,9 @@
+import hashlib
 import re
 import subprocess
 
 from app.openapi import document
-from tests.support.drupal import CALLERS, session_uuid
+from tests.support.drupal import session_uuid
 from tests.support.processes import BIN
 
 CHECKS = (
@@ -18,24 +19,31 @@ def test_every_api_route_is_in_the_document(client):
         for method in rule.methods - {"HEAD"}
         if rule.rule.startswith("/api/")
     }
-    assert routes == {(path, verb) for path, item in document()["paths"].items() for verb in item}
+    paths = document()["paths"]
+    assert routes == {
+        (path, verb) for path in paths for verb in paths[path].keys() - {"parameters"}
+    }
 
 
-def test_schemathesis_finds_no_departure(serve, tmp_path):
-    sidecar = serve()
+def test_schemathesis_finds_no_departure(site, serve, tmp_path):
+    key = "5:" + hashlib.sha256(b"boss").hexdigest() + ":delete"
+    sidecar = serve(api_keys=key, write_database_url=site.url)
+    site.sql("UPDATE flowdrop_session SET workflow_id = 'other' WHERE id = 1")
     # Real ids, or it would see nothing but 404.
     (tmp_path / "schemathesis.toml").write_text(
         f'[parameters]\n"path.session_id" = "{session_uuid(1)}"\n'
         '"path.message_id" = "f0e8be0a-3169-49ae-9c21-c765baac5ae8"\n'
+        '"path.workflow" = "support_bot"\n'
     )
     command = [BIN / "schemathesis", "run", f"http://127.0.0.1:{sidecar.port}/openapi.json"]
     command += ["--seed=1", "--max-examples=30", f"--checks={CHECKS}", "--generation-database=none"]
-    command += ["--header", f"Authorization: {CALLERS['token boss content']['Authorization']}"]
+    command += ["--header", "Authorization: Bearer boss"]
     for folder in (tmp_path, tmp_path.parent):  # With those ids, then with generated ones.
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
         assert done.returncode == 0, done.stdout
     served = {event["route"] for event in sidecar.events if event.get("status") == 200}
     assert {"playground.page", "sessions.message", "sessions.status"} <= served
+    assert {"flowise.list_messages", "flowise.delete_messages"} <= served
 
 
 def test_the_api_page_works_with_nothing_from_another_host(serve, browser_page):

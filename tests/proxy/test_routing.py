@@ -39,6 +39,17 @@ def test_only_our_reads_reach_the_sidecar(serve, front):
     assert proxy.fallbacks() == ""
 
 
+def test_flowises_routes_never_reach_drupal(serve, front):
+    sidecar = serve()
+    proxy, token = front(sidecar), headers("token alice chat:own")
+    assert len(proxy.fetch("/api/v1/chatmessage?chatflowid=summariser", token).json) == 4
+    path = "/api/v1/chatmessage/summariser"
+    assert who(proxy.fetch(path, ALICE)) == (401, "sidecar")
+    assert who(proxy.fetch(path, token, "DELETE")) == (405, "sidecar")
+    sidecar.kill()
+    assert proxy.fetch(path, token).status in (502, 503)
+
+
 def test_revalidation_passes_through(serve, front):
     proxy = front(serve())
     sent = ALICE | {"Accept-Encoding": "gzip"}

@@ -1,0 +1,1 @@
+"""Flowise's `chatmessage` API over the same rows."""

@@ -1,0 +1,111 @@
+"""Flowise's filters. One definition serves GET and DELETE, so that they select the same rows."""
+
+import json
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from marshmallow import EXCLUDE, RAISE, Schema, ValidationError, fields, validate
+
+CHAT_TYPES = ("INTERNAL", "EXTERNAL", "EVALUATION", "MCP", "SCHEDULED", "WEBHOOK")
+
+# Narrower than `fromisoformat`, which would take the offset in "2025-01-13+02:00" for a time.
+_DATE = re.compile(
+    r"(?P<day>\d{4}-?\d\d-?\d\d)"
+    r"(?:[T ](?P<time>\d\d:?\d\d(?::?\d\d(?:[.,]\d+)?)?)(?P<zone>Z| ?[-+ ]\d\d(?::?[0-5]\d)?)?)?",
+    re.ASCII,
+)
+
+
+class Instant(fields.DateTime):
+    def _deserialize(self, value: str, attr: Any, data: Any, **kwargs: Any) -> datetime:
+        try:
+            if match := _DATE.fullmatch(value.upper()):
+                # An unencoded + arrives as a space.
+                zone = re.sub(r"^(?=\d)", "+", (match["zone"] or "").strip())
+                parsed = datetime.fromisoformat(f"{match['day']}T{match['time'] or '00:00'}{zone}")
+                return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+        except ValueError:
+            pass
+        raise ValidationError("Not an ISO 8601 date, such as 2025-01-13 or 2025-01-13T11:28:36Z.")
+
+
+class Word(fields.String):
+    """One of a few words, in any letter case."""
+
+    def __init__(self, *choices: str, **options: Any) -> None:
+        super().__init__(validate=validate.OneOf(choices), **options)
+
+    def _deserialize(self, value: Any, attr: Any, data: Any, **kwargs: Any) -> str:
+        return super()._deserialize(value, attr, data, **kwargs).upper()
+
+
+def _count() -> fields.Integer:
+    return fields.Integer(validate=validate.Range(1, 2**31 - 1))
+
+
+class _FilterSchema(Schema):
+    chatflowid = fields.String(metadata={"description": "The workflow's machine name."})
+    chatType = fields.List(Word(*CHAT_TYPES))
+    chatId = fields.String()
+    sessionId = fields.String()
+    memoryType = fields.String()
+    messageId = fields.String()
+    startDate = Instant()
+    endDate = Instant()
+    feedbackType = Word("THUMBS_UP", "THUMBS_DOWN")
+    order = Word("ASC", "DESC")
+
+
+class ListQuerySchema(_FilterSchema):
+    class Meta:
+        unknown = EXCLUDE
+
+    feedback = fields.Boolean(metadata={"description": "Adds the `feedback` key to each row."})
+    page = _count()
+    limit = _count()
+
+
+class DeleteQuerySchema(_FilterSchema):
+    """Refuses whatever it does not understand: a dropped filter would delete too much."""
+
+    class Meta:
+        unknown = RAISE
+
+    hardDelete = fields.Boolean(metadata={"description": "Also removes log and system rows."})
+    isClearFromViewMessageDialog = fields.Boolean(metadata={"description": "Has no effect."})
+
+
+def load_query(schema: Schema, pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    """Raises ValidationError, with its messages by parameter."""
+    is_strict = schema.unknown == RAISE
+    given: dict[str, Any] = {}
+    for name, typed in pairs:
+        value = typed.strip()
+        types = _chat_types(value) if name in ("chatType", "chatType[]") else None
+        if not value or types == []:
+            if is_strict:
+                raise ValidationError({name: ["Empty. Give a value, or leave it out."]})
+        elif types:
+            given.setdefault("chatType", []).extend(types)
+        elif given.setdefault(name, value) != value and (is_strict or name in schema.fields):
+            raise ValidationError({name: ["Given twice, with different values."]})
+    query: dict[str, Any] = schema.load(given)
+    if "page" in query and "limit" not in query:
+        raise ValidationError({"page": ["Needs `limit`, the number of messages on a page."]})
+    return query
+
+
+def explain(error: ValidationError) -> str:
+    def first(messages: Any) -> str:
+        return first(next(iter(messages.values()))) if isinstance(messages, dict) else messages[0]
+
+    return " ".join(f"{name}: {first(why)}" for name, why in error.messages_dict.items())
+
+
+def _chat_types(value: str) -> list[Any]:
+    try:
+        return list(json.loads(value)) if value.startswith("[") else [value]
+    except (ValueError, RecursionError):
+        return [value]  # The schema then names the valid words.
