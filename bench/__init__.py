@@ -1,0 +1,1 @@
+"""`make bench`: real gunicorn, MariaDB and wrk, on loopback."""

@@ -1,0 +1,109 @@
+"""Polls a second, against the floor measured in the same rounds."""
+
+from statistics import median
+from typing import NamedTuple
+
+from bench.data import MANY, MANY_ROWS, SIZED, cookie
+from bench.rig import Load, Request, Rig, require, resident_mb, table
+from tests.support.drupal import messages_path
+
+_HOT = MANY[0]
+_LONGEST = max(SIZED)
+_PAGE = "latest=true&limit=50"
+_EMPTY = f"since={MANY_ROWS}"
+
+
+class Scenario(NamedTuple):
+    name: str
+    rows: int
+    requests: list[Request]
+
+
+def _ask(session: int, query: str) -> Request:
+    return f"{messages_path(session)}?{query}", cookie(session)
+
+
+def _workloads(rig: Rig) -> list[Scenario]:
+    # "Cold" scenarios cycle through far more rows than a worker's cache holds.
+    new_rows = [_ask(s, f"since={n}&limit=1") for n in range(150, MANY_ROWS) for s in MANY]
+    scrolling = [_ask(SIZED[_LONGEST], f"before={n}&limit=50") for n in range(51, _LONGEST, 50)]
+    by_token = [(_ask(s, _EMPTY)[0], rig.tokens(s)) for s in MANY]
+    return [
+        Scenario("Empty poll, one session", 0, [_ask(_HOT, _EMPTY)]),
+        Scenario("Empty poll, 1,000 sessions", 0, [_ask(s, _EMPTY) for s in MANY]),
+        Scenario("Empty poll, 1,000 OAuth tokens", 0, by_token),
+        Scenario("One new row, one session", 1, [_ask(_HOT, f"since={MANY_ROWS - 1}")]),
+        Scenario("One new row, 1,000 sessions, cold", 1, new_rows),
+        Scenario("Warm page of 50, one session", 50, [_ask(_HOT, _PAGE)]),
+        Scenario("Cold page of 50, one session", 50, scrolling),
+        Scenario("Cold page of 50, 1,000 sessions", 50, [_ask(s, _PAGE) for s in MANY]),
+    ]
+
+
+def _by_size() -> list[Scenario]:
+    return [
+        *(
+            Scenario(f"Empty poll, {n:,} rows", 0, [_ask(s, f"since={n}")])
+            for n, s in SIZED.items()
+        ),
+        *(Scenario(f"Warm page, {n:,} rows", 50, [_ask(s, _PAGE)]) for n, s in SIZED.items()),
+    ]
+
+
+def polls(rig: Rig, rounds: int, seconds: int) -> None:
+    _measure(rig, "Polls, with the index", _workloads(rig), rounds, seconds)
+
+
+def sizes(rig: Rig, rounds: int, seconds: int) -> None:
+    _measure(rig, "By session size, with the index", _by_size(), rounds, seconds)
+    rig.site.sql("DROP INDEX advised ON flowdrop_session_message")
+    _measure(rig, "By session size, without the index", _by_size(), rounds, seconds)
+    rig.site.add_index()
+
+
+def soak(rig: Rig, minutes: int) -> None:
+    workloads = [scenario.requests for scenario in _workloads(rig)]
+    mixed = [requests[turn % len(requests)] for turn in range(5000) for requests in workloads]
+    with rig.sidecar() as sidecar:
+        rows = [
+            (
+                minute,
+                f"{rig.wrk(sidecar, mixed, 60).per_second:,.0f}",
+                f"{resident_mb(sidecar):.1f}",
+            )
+            for minute in range(1, minutes + 1)
+        ]
+    table("Soak, all workloads mixed", ("Minute", "Requests/s", "MB, largest worker"), rows)
+
+
+def _measure(rig: Rig, title: str, scenarios: list[Scenario], rounds: int, seconds: int) -> None:
+    floor_name = "The floor"
+    loads: dict[str, list[Load]] = {floor_name: []} | {scenario.name: [] for scenario in scenarios}
+    memory: dict[str, float] = {}
+    with rig.floor() as floor, rig.sidecar() as sidecar:
+        for name, rows, requests in scenarios:
+            answers = [sidecar.fetch(*request).json for request in (requests[0], requests[-1])]
+            require(all(len(a["data"]) == rows for a in answers), f"{name} has the wrong rows")
+        runs = [(floor_name, floor, [("/healthz", cookie(_HOT))])]
+        runs += [(scenario.name, sidecar, scenario.requests) for scenario in scenarios]
+        for number in range(rounds + 1):
+            for name, server, requests in runs:
+                load = rig.wrk(server, requests, seconds if number else 1)
+                if number:  # The first round warms up.
+                    loads[name].append(load)
+                    memory[name] = max(memory.get(name, 0), resident_mb(server))
+
+    def line(name: str) -> tuple[str, ...]:
+        speed, p50, p99 = map(median, zip(*loads[name], strict=True))
+        pairs = zip(loads[name], loads[floor_name], strict=True)
+        share = median(ours.per_second / least.per_second for ours, least in pairs)
+        return (
+            name,
+            f"{speed:,.0f}",
+            f"{share:.3f}",
+            f"{p50:.1f}",
+            f"{p99:.1f}",
+            f"{memory[name]:.0f}",
+        )
+
+    table(title, ("", "Requests/s", "Of the floor", "p50 ms", "p99 ms", "MB"), map(line, loads))
