@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jwt
@@ -35,6 +36,8 @@ class Credentials:
         self._jwt_key = (
             verifying_key(settings.jwt_key, settings.jwt_algorithm) if settings.jwt_key else None
         )
+        # A signature stays valid. Expiry and revocation are checked on each use, by the gate.
+        self._verified = lru_cache(maxsize=2048)(self._verify)
 
     def of(self, environ: Mapping[str, Any]) -> Credential:
         """A token outranks a cookie, and a bad one never falls back to it."""
@@ -44,7 +47,7 @@ class Credentials:
         scheme, *token = environ.get("HTTP_AUTHORIZATION", "").split(None, 1) or [""]
         if scheme.lower() != "bearer":
             return None
-        return self._verify("".join(token).strip())
+        return self._verified("".join(token).strip())
 
     def _cookie(self, environ: Mapping[str, Any]) -> Credential:
         name = self._settings.cookie_name or cookie_name(

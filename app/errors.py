@@ -1,13 +1,14 @@
 """Turns exceptions into responses."""
 
 from typing import NamedTuple
+from wsgiref.types import WSGIEnvironment
 
 import orjson
-from flask import Flask, Response, g, request
+from flask import Flask, Response, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from app.flowise.routes import PREFIX as FLOWISE_PREFIX
-from app.logs import describe, log
+from app.logs import REQUEST_ID, describe, log
 from app.refusals import InternalError, Oversized, Refusal, ServiceUnavailable
 from db.engine import Unavailable
 from db.pages import PageTooLarge
@@ -24,10 +25,10 @@ class Problem(NamedTuple):
 
 
 def install(app: Flask) -> None:
-    app.register_error_handler(Exception, respond)
+    app.register_error_handler(Exception, lambda error: error_response(error, request.environ))
 
 
-def diagnose(error: Exception, request_id: str | None) -> Problem:
+def diagnose(error: Exception, request_id: str) -> Problem:
     """What the caller may be told. The rest goes to the log."""
     if isinstance(error, HTTPException):
         return Problem(error.code or 500, error.name.upper().replace(" ", "_"), f"{error.name}.")
@@ -44,9 +45,9 @@ def diagnose(error: Exception, request_id: str | None) -> Problem:
     return Problem(refusal.status, refusal.code, str(refusal))
 
 
-def respond(error: Exception) -> Response:
-    problem = diagnose(error, g.get("request_id"))
-    if request.path.startswith(FLOWISE_PREFIX):
+def error_response(error: Exception, environ: WSGIEnvironment) -> Response:
+    problem = diagnose(error, environ[REQUEST_ID])
+    if environ["PATH_INFO"].startswith(FLOWISE_PREFIX):
         body = orjson.dumps(error_body(problem.status, problem.text))
     else:
         body = encode_error(problem.code, problem.text)

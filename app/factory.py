@@ -6,11 +6,12 @@ import sys
 from flask import Flask
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-from app import errors, openapi, operations, poll, requests
+from app import errors, openapi, operations, poll
 from app.credentials import Credentials
 from app.flowise import routes as flowise
 from app.gate import Gate
 from app.reader import Reader
+from app.requests import observed
 from app.settings import Settings, SettingsError, load_settings
 from db.engine import Database
 from db.site import Site
@@ -40,8 +41,7 @@ def create_app(settings: Settings) -> Flask:
     # Never redirect: behind the proxy, the target could be wrong.
     app.url_map.merge_slashes = app.url_map.strict_slashes = False
     hops = settings.proxy_hops
-    app.wsgi_app = ProxyFix(app.wsgi_app, hops, hops, hops)  # type: ignore[method-assign]
-    requests.install(app)
+    app.wsgi_app = ProxyFix(observed(app.wsgi_app), hops, hops, hops)  # type: ignore[method-assign]
     errors.install(app)
 
     site = open_site(settings)

@@ -6,7 +6,7 @@ from app.access import Caller, Reach, caller_for
 from app.credentials import Credential
 from app.refusals import AccessDenied, Conflict, Maintenance, NotFound, Unauthorized
 from db.accounts import find_account
-from db.sessions import Session, find_session
+from db.sessions import Probe, Session, find_session
 from db.site import Site, Store
 from schemas.query import parse_uuid
 
@@ -26,14 +26,14 @@ class Gate:
 
     def identify(self, credential: Credential) -> tuple[Store, Caller]:
         """Admits a caller who may view some sessions."""
-        return self._admit(credential, None, with_newest=False)[:2]
+        return self._admit(credential, None, Probe.NOTHING)[:2]
 
-    def enter(self, credential: Credential, session_id: str, with_newest: bool = False) -> Visit:
+    def enter(self, credential: Credential, session_id: str, probe: Probe = Probe.NOTHING) -> Visit:
         """Admits a caller who may view this session."""
         uuid = parse_uuid(session_id)
-        store, caller, session = self._admit(credential, uuid, with_newest)
+        store, caller, session = self._admit(credential, uuid, probe)
         if uuid and not caller.uid:
-            session = find_session(store, uuid, with_newest)
+            session = find_session(store, uuid, probe)
         if session is None:
             raise NotFound("No session has this id.")
         if not caller.may_view(session.owner):
@@ -43,14 +43,14 @@ class Gate:
         return Visit(store, caller, session)
 
     def _admit(
-        self, credential: Credential, uuid: str | None, with_newest: bool
+        self, credential: Credential, uuid: str | None, probe: Probe
     ) -> tuple[Store, Caller, Session | None]:
         if credential.expired:
             raise Unauthorized
         store, config = self._site.current()
         account = session = None
         if credential.login:
-            account, session = find_account(store, credential.login, uuid, with_newest)
+            account, session = find_account(store, credential.login, uuid, probe)
         if credential.is_bearer and account is None:
             raise Unauthorized
         caller = caller_for(config, account, self._super_user)

@@ -9,6 +9,9 @@ import orjson
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
+# Where the WSGI environment keeps the id that ties a request's lines together.
+REQUEST_ID = "flowdrop.request_id"
+
 
 def _render(_logger: object, level: str, event: EventDict) -> str:
     return orjson.dumps({"time": datetime.now(UTC), "level": level, **event}).decode()

@@ -1,6 +1,7 @@
 """FlowDrop's routes. Each exists in two families, which differ only in their page sizes."""
 
 import hashlib
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
@@ -50,6 +51,8 @@ def blueprint(family: Family, credentials: Credentials, reader: Reader) -> Bluep
     return routes
 
 
+# An idle tab repeats one query for good.
+@lru_cache(maxsize=1024)
 def _parse(schema: Schema, query_string: str) -> Window:
     # As in PHP, the last of a repeated parameter counts.
     query = schema.load(dict(parse_qsl(query_string, keep_blank_values=True)))

@@ -1,6 +1,7 @@
 """Answers the poll's questions: authorise, select, serialize."""
 
 from datetime import tzinfo
+from functools import lru_cache
 from typing import NamedTuple
 
 import orjson
@@ -10,7 +11,7 @@ from app.credentials import Credential
 from app.gate import Gate
 from app.refusals import NotFound
 from app.settings import Settings
-from db.messages import Message, find_message
+from db.messages import find_message, unpack
 from db.pages import Window, read_page
 from db.sessions import Session
 from schemas.envelopes import encode_one, encode_page
@@ -18,6 +19,7 @@ from schemas.message import MessageSchema, message_values
 from schemas.query import parse_uuid
 
 _ROW = MessageSchema()
+_SMALL_ROW_BYTES = 2048
 
 
 class Answer(NamedTuple):
@@ -38,11 +40,15 @@ class Reader:
         self, credential: Credential, session_id: str, window: Window, max_bytes: int | None = None
     ) -> Answer:
         # The status is read before the rows, so a finished turn never lacks its reply.
-        store, caller, session = self._gate.enter(credential, session_id, window.is_tail)
+        store, caller, session = self._gate.enter(credential, session_id, window.probe)
         messages, has_older = read_page(store, session, window, max_bytes or self._max_bytes)
-        rows = [_encode(_ROW, row, session.uuid, caller.zone, self._hidden) for row in messages]
+        context = session.uuid, caller.zone, self._hidden
+        rows = [
+            (_encode_small if len(row) <= _SMALL_ROW_BYTES else _encode)(_ROW, row, *context)
+            for row in messages
+        ]
         body = encode_page(rows, len(rows) == window.limit, has_older, session.status)
-        last_number = (messages[-1].sequence_number or 0) if messages else None
+        last_number = unpack(messages[-1]).sequence_number if messages else None
         return Answer(body, caller.uid, session, len(rows), last_number)
 
     def one(
@@ -57,6 +63,11 @@ class Reader:
 
 
 def _encode(
-    schema: Schema, row: Message, session_uuid: str, zone: tzinfo, hidden: frozenset[str]
+    schema: Schema, row: bytes, session_uuid: str, zone: tzinfo, hidden: frozenset[str]
 ) -> bytes:
-    return orjson.dumps(schema.dump(message_values(row, session_uuid, zone, hidden)))
+    return orjson.dumps(schema.dump(message_values(unpack(row), session_uuid, zone, hidden)))
+
+
+# The key is the whole row as just read, so an entry cannot go stale, nor be reached by a caller
+# who could not read that row.
+_encode_small = lru_cache(maxsize=4096)(_encode)

@@ -1,50 +1,60 @@
-"""What every request gets: an id, a size limit, our mark, a log line and a timing."""
+"""What every request gets: an id, a size limit, our mark, a log line and a timing.
+
+This is WSGI middleware because Flask's hooks cost a tenth of an empty poll.
+"""
 
 import os
 import re
 import time
+from collections.abc import Iterable
+from typing import Any
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from flask import Flask, Response, g, request
+from werkzeug.wsgi import get_content_length
 
 from app import __version__
-from app.logs import log
+from app.errors import error_response
+from app.logs import REQUEST_ID, log
 from app.metrics import request_timer
 from app.refusals import RequestTooLarge
 
 MARK_HEADER = "X-FlowDrop-Sidecar"
 MAX_BODY_BYTES = 16 * 1024
 
-_REQUEST_ID = re.compile(r"[\w@-]{8,64}", re.ASCII)
+_SAFE_ID = re.compile(r"[\w@-]{8,64}", re.ASCII)
+_HEADERS = ((MARK_HEADER, __version__), ("X-Content-Type-Options", "nosniff"))
 
 
-def install(app: Flask) -> None:
-    app.before_request(_begin)
-    app.after_request(_finish)
+def observed(app: WSGIApplication) -> WSGIApplication:
+    def observe(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        started = time.perf_counter()
+        given = environ.get("HTTP_X_REQUEST_ID", "")
+        request_id = given if _SAFE_ID.fullmatch(given) else os.urandom(16).hex()
+        environ[REQUEST_ID] = request_id
+
+        def start(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
+            _record(environ, int(status[:3]), time.perf_counter() - started)
+            return start_response(
+                status, [*headers, *_HEADERS, ("X-Request-ID", request_id)], *error
+            )
+
+        if "CONTENT_LENGTH" in environ and (get_content_length(environ) or 0) > MAX_BODY_BYTES:
+            return error_response(RequestTooLarge(), environ)(environ, start)
+        return app(environ, start)
+
+    return observe
 
 
-def _begin() -> None:
-    g.started = time.perf_counter()
-    given = request.environ.get("HTTP_X_REQUEST_ID", "")
-    g.request_id = given if _REQUEST_ID.fullmatch(given) else os.urandom(16).hex()
-    if (request.content_length or 0) > MAX_BODY_BYTES:
-        raise RequestTooLarge
-
-
-def _finish(response: Response) -> Response:
-    seconds = time.perf_counter() - g.started
-    route = request.endpoint or "unknown"
-    response.headers.add(MARK_HEADER, __version__)
-    response.headers.add("X-Request-ID", g.request_id)
-    response.headers.add("X-Content-Type-Options", "nosniff")
-    request_timer(route, response.status_code).observe(seconds)
+def _record(environ: WSGIEnvironment, status: int, seconds: float) -> None:
     # The route's name and not the URL, which can hold anything that a caller typed.
+    route = getattr(environ.get("werkzeug.request"), "endpoint", None) or "unknown"
+    request_timer(route, status).observe(seconds)
     log.info(
         "request",
-        request_id=g.request_id,
-        client=request.remote_addr,
-        method=request.method,
+        request_id=environ[REQUEST_ID],
+        client=environ.get("REMOTE_ADDR"),
+        method=environ["REQUEST_METHOD"],
         route=route,
-        status=response.status_code,
+        status=status,
         ms=round(seconds * 1000, 2),
     )
-    return response

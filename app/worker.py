@@ -3,6 +3,7 @@
 import socket
 from typing import Any
 
+import gevent
 from gunicorn import glogging
 from gunicorn.workers.ggevent import GeventWorker
 
@@ -40,12 +41,15 @@ class _JoinedHeaders:
 
 
 class Worker(GeventWorker):
-    def handle_request(self, listener_name: Any, req: Any, sock: Any, addr: Any) -> Any:
+    def handle_request(self, listener_name: Any, req: Any, sock: Any, addr: Any) -> bool:
         joined: Any = _JoinedHeaders(sock)
         try:
-            return super().handle_request(listener_name, req, joined, addr)
+            handled = super().handle_request(listener_name, req, joined, addr)
         finally:
             joined.flush()
+        # A connection whose next request is always ready would otherwise never give way.
+        gevent.sleep(1e-6)
+        return handled
 
 
 class Logger(glogging.Logger):

@@ -1,5 +1,6 @@
 """Polls a second, against the floor measured in the same rounds."""
 
+from collections import defaultdict
 from statistics import median
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from bench.data import MANY, MANY_ROWS, SIZED, cookie
 from bench.rig import Load, Request, Rig, require, resident_mb, table
 from tests.support.drupal import messages_path
 
+_FLOORS = {"Plain floor": "/plain", "Bare floor": "/healthz"}
 _HOT = MANY[0]
 _LONGEST = max(SIZED)
 _PAGE = "latest=true&limit=50"
@@ -77,14 +79,13 @@ def soak(rig: Rig, minutes: int) -> None:
 
 
 def _measure(rig: Rig, title: str, scenarios: list[Scenario], rounds: int, seconds: int) -> None:
-    floor_name = "The floor"
-    loads: dict[str, list[Load]] = {floor_name: []} | {scenario.name: [] for scenario in scenarios}
+    loads: dict[str, list[Load]] = defaultdict(list)
     memory: dict[str, float] = {}
     with rig.floor() as floor, rig.sidecar() as sidecar:
         for name, rows, requests in scenarios:
             answers = [sidecar.fetch(*request).json for request in (requests[0], requests[-1])]
             require(all(len(a["data"]) == rows for a in answers), f"{name} has the wrong rows")
-        runs = [(floor_name, floor, [("/healthz", cookie(_HOT))])]
+        runs = [(name, floor, [(path, cookie(_HOT))]) for name, path in _FLOORS.items()]
         runs += [(scenario.name, sidecar, scenario.requests) for scenario in scenarios]
         for number in range(rounds + 1):
             for name, server, requests in runs:
@@ -93,17 +94,14 @@ def _measure(rig: Rig, title: str, scenarios: list[Scenario], rounds: int, secon
                     loads[name].append(load)
                     memory[name] = max(memory.get(name, 0), resident_mb(server))
 
+    def share(name: str, floor_name: str) -> str:
+        pairs = zip(loads[name], loads[floor_name], strict=True)
+        return f"{median(ours.per_second / least.per_second for ours, least in pairs):.3f}"
+
     def line(name: str) -> tuple[str, ...]:
         speed, p50, p99 = map(median, zip(*loads[name], strict=True))
-        pairs = zip(loads[name], loads[floor_name], strict=True)
-        share = median(ours.per_second / least.per_second for ours, least in pairs)
-        return (
-            name,
-            f"{speed:,.0f}",
-            f"{share:.3f}",
-            f"{p50:.1f}",
-            f"{p99:.1f}",
-            f"{memory[name]:.0f}",
-        )
+        shares = (share(name, floor_name) for floor_name in _FLOORS)
+        return name, f"{speed:,.0f}", *shares, f"{p50:.1f}", f"{p99:.1f}", f"{memory[name]:.0f}"
 
-    table(title, ("", "Requests/s", "Of the floor", "p50 ms", "p99 ms", "MB"), map(line, loads))
+    header = ("", "Requests/s", "Of plain", "Of bare", "p50 ms", "p99 ms", "MB")
+    table(title, header, map(line, loads))

@@ -2,10 +2,11 @@
 
 from typing import Any, Literal, NamedTuple
 
+import orjson
 from sqlalchemy import ColumnElement, FromClause, TableClause, and_, bindparam, func, select
 
 from db.layout import Layout
-from db.sessions import Session, session_columns
+from db.sessions import Probe, Session, session_columns
 from db.site import Store
 from db.tables import ONE, ZERO, AnySelect, Fields, core_table
 
@@ -31,34 +32,41 @@ class Account(NamedTuple):
 
 
 def find_account(
-    store: Store, login: Login, session_uuid: str | None, with_newest: bool
+    store: Store, login: Login, session_uuid: str | None = None, probe: Probe = Probe.NOTHING
 ) -> tuple[Account | None, Session | None]:
     """The session is looked up only if there is an account."""
     layout = store.layout
     if not {"sid": layout.has_logins, "jti": layout.has_oauth}.get(login.kind, True):
         return None, None
-    rows = store.run(_statement, login.kind, with_newest, login=login.value, session=session_uuid)
+    rows = store.run(_statement, login.kind, probe, login=login.value, session=session_uuid)
     if len(rows) != 1:  # Two rows: translations let two users share a name.
         return None, None
-    session, account = rows[0][: len(Session._fields)], rows[0][len(Session._fields) :]
+    values = orjson.loads(rows[0][0])
+    session, account = values[: len(Session._fields)], values[len(Session._fields) :]
     return Account(*account), None if session[0] is None else Session._make(session)
 
 
-def _statement(layout: Layout, kind: LoginKind, with_newest: bool) -> AnySelect:
+def _statement(layout: Layout, kind: LoginKind, probe: Probe) -> AnySelect:
     user = core_table(layout.prefix, "users_field_data")
     roles = core_table(layout.prefix, "user__roles")
     session = Fields(layout.session, "s")
     source, matches, token_columns = _lookup(layout.prefix, kind, user)
-    return (
-        select(
-            *session_columns(layout, session, with_newest),
-            user.c.uid,
-            user.c.timezone,
-            _field_values(roles, "roles_target_id", user.c.uid),
-            *token_columns,
-        )
+    # Packed into one value: PyMySQL spends longer on describing a column than on reading it.
+    packed = func.json_array(
+        *session_columns(layout, session, probe),
+        user.c.uid,
+        user.c.timezone,
+        _field_values(roles, "roles_target_id", user.c.uid),
+        *token_columns,
+    )
+    statement = (
+        select(packed)
         .select_from(source.outerjoin(session.table, session["uuid"] == bindparam("session", None)))
         .where(matches, user.c.default_langcode == ONE, user.c.status == ONE, user.c.uid > ZERO)
+    )
+    # Weighing the table's other indexes takes the server a fifth of this statement's time.
+    return (
+        statement if kind == "name" else statement.with_hint(user, "FORCE INDEX (PRIMARY)", "mysql")
     )
 
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Integer, Subquery, and_, bindparam, or_, select, union_all
+from sqlalchemy import ColumnElement, Integer, and_, bindparam, func, or_, select
 
+from db.engine import Row
 from db.layout import Layout
-from db.messages import NO_CAP, Message, select_messages
-from db.sessions import Session
+from db.messages import NO_CAP, select_packed
+from db.sessions import Probe, Session
 from db.site import Store
 from db.tables import ONE, ZERO, AnySelect, Fields
 
@@ -27,12 +28,18 @@ class Window(NamedTuple):
 
     @property
     def is_tail(self) -> bool:
-        """Whether this asks for what is new. Such a page needs `Session.newest`."""
         return self.since is not None and not self.backward
+
+    @property
+    def probe(self) -> Probe:
+        """What `read_page` needs to know of the session."""
+        if self.since is None:
+            return Probe.ORDER
+        return Probe.NEWEST if self.is_tail else Probe.NOTHING
 
 
 class Page(NamedTuple):
-    messages: Sequence[Message]
+    messages: Sequence[bytes]  # Packed.
     has_older: bool
 
 
@@ -48,76 +55,59 @@ def read_page(store: Store, session: Session, window: Window, max_bytes: int) ->
         return Page((), has_older=session.newest is not None)
 
     before = _NO_BOUND if window.before is None else window.before
-    # Going backward, one row more tells whether older ones exist.
-    messages = _read(store, session, window, before, window.limit + window.backward, max_bytes)
-    has_older = len(messages) > window.limit
+    messages, has_older = _read(store, session, window, before, max_bytes)
     if since is not None and not has_older:
         has_older = bool(store.run(_any_up_to, session=session.id, last=min(since, before - 1)))
-    return Page(messages[: window.limit][:: -1 if window.backward else 1], has_older)
+    return Page(messages[:: -1 if window.backward else 1], has_older)
 
 
-def _read(
-    store: Store, session: Session, window: Window, before: int, count: int, max_bytes: int
-) -> list[Message]:
+def _read(store: Store, session: Session, window: Window, before: int, max_bytes: int) -> Page:
     """Reads with each row capped at its share of the bytes, and again only if one is larger."""
 
-    def read(limit: int, cap: int) -> list[Message]:
-        rows = store.run(
+    def read(limit: int, cap: int) -> Sequence[Row]:
+        return store.run(
             _page,
             window.since is not None,
             window.backward,
+            window.since is None and not session.in_index_order,
             session=session.id,
             since=window.since,
             before=before,
             limit=limit,
             cap=cap,
         )
-        return list(map(Message._make, rows))
 
-    share = max_bytes // count
-    messages = read(count, share)
-    sizes = [message.size for message in messages[: window.limit]]
-    if max(sizes, default=0) <= share:
-        return messages
-    fitting = max(1, sum(total <= max_bytes for total in accumulate(sizes)))
-    if fitting < len(sizes):
-        raise PageTooLarge(fitting)
-    return read(window.limit, NO_CAP) + messages[window.limit :]
-
-
-def _page(layout: Layout, has_since: bool, backward: bool) -> AnySelect:
-    # Sorting keys first keeps long text out of the server's sort buffer.
-    keys = _keys(layout, has_since, backward)
-    message = Fields(layout.message, "m")
-    source = keys.join(message.table, message["id"] == keys.c.id)
-    return select_messages(layout, message, source).order_by(
-        *_order(backward, keys.c.number, keys.c.id)
-    )
+    # Going backward, one row more tells whether older ones exist.
+    count = window.limit + window.backward
+    rows = read(count, max_bytes // count)
+    wanted = rows[: window.limit]
+    if any(packed is None for _, packed in wanted):
+        fitting = max(1, sum(total <= max_bytes for total in accumulate(row[0] for row in wanted)))
+        if fitting < len(wanted):
+            raise PageTooLarge(fitting)
+        wanted = read(window.limit, NO_CAP)
+    return Page([packed for _, packed in wanted], has_older=len(rows) > window.limit)
 
 
-def _keys(layout: Layout, has_since: bool, backward: bool) -> Subquery:
-    message = Fields(layout.message, "k")
-    number, row_id = message["sequence_number"], message["id"]
-    before: ColumnElement[Any] = bindparam("before", None)
-
-    def first(statement: AnySelect, *order: ColumnElement[Any]) -> Subquery:
-        limit = bindparam("limit", 1, type_=Integer)
-        return statement.order_by(*_order(backward, *order)).limit(limit).subquery()
-
-    def keys(sorts_as: ColumnElement[Any], *conditions: ColumnElement[bool]) -> AnySelect:
-        return _in_session(
-            layout, message, select(row_id.label("id"), sorts_as.label("number")).where(*conditions)
-        )
-
+def _page(layout: Layout, has_since: bool, backward: bool, with_nulls: bool) -> AnySelect:
+    key = Fields(layout.message, "k")
+    number = key["sequence_number"]
+    if with_nulls:  # Only then, since it defeats the index.
+        number = func.coalesce(number, ZERO)
+    chosen = select(key["id"].label("id"), number.label("number"))
+    chosen = chosen.where(number < bindparam("before", None))
     if has_since:
-        return first(
-            keys(number, number > bindparam("since", None), number < before), number, row_id
-        )
-    # NULL counts as 0. Ordering by COALESCE would defeat the index, so such rows are read apart.
-    numbered = first(keys(number, number < before), number, row_id)
-    unnumbered = first(keys(ZERO, number.is_(None), before > ZERO), row_id)
-    both = union_all(select(numbered), select(unnumbered)).subquery()
-    return first(select(both), both.c.number, both.c.id)
+        chosen = chosen.where(number > bindparam("since", None))
+    # Sorting keys first keeps long text out of the server's sort buffer.
+    keys = (
+        _in_session(layout, key, chosen)
+        .order_by(*_order(backward, number, key["id"]))
+        .limit(bindparam("limit", 1, type_=Integer))
+        .subquery()
+    )
+    message = Fields(layout.message, "m")
+    rows = select_packed(layout, message, keys.join(message.table, message["id"] == keys.c.id))
+    return rows.order_by(*_order(backward, keys.c.number, keys.c.id))
 
 
 def _any_up_to(layout: Layout) -> AnySelect:

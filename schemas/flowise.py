@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from marshmallow import Schema, fields
 
-from schemas.labels import DictSchema
+from schemas.base import DictSchema
 from schemas.message import DATE_TIME, UUID
 from schemas.metadata import split_metadata
 from schemas.stored import StoredMessage, moment, text
@@ -27,7 +27,7 @@ def _nullable_text() -> fields.String:
 
 
 def _as_stored() -> fields.Raw:
-    return fields.Raw(required=True, allow_none=True, dump_default=None)
+    return fields.Raw(required=True, allow_none=True)
 
 
 class FeedbackSchema(DictSchema):
@@ -63,6 +63,9 @@ class ChatMessageSchema(DictSchema):
     followUpPrompts = _as_stored()
     execution = _as_stored()
     feedback = fields.Nested(FeedbackSchema, allow_none=True)
+
+
+_NOTHING_STORED: dict[str, Any] = dict.fromkeys(ChatMessageSchema().fields.keys() - {"feedback"})
 
 
 class DeletedSchema(Schema):
@@ -104,7 +107,7 @@ def chat_message_values(
     feedback = metadata.pop("feedback", None)
     shared = {"chatflowid": workflow, "chatId": chat.uuid}
     created = moment(row.timestamp, UTC).isoformat()[:19] + ".000Z"
-    values = metadata | shared
+    values = _NOTHING_STORED | metadata | shared
     values |= {
         "id": text(row.uuid),
         "role": ROLES[row.role or b""],

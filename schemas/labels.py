@@ -1,16 +1,10 @@
 """Hierarchy items and tags."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from marshmallow import Schema, fields
+from marshmallow import fields
 
-
-class DictSchema(Schema):
-    """Dumps dicts only, which spares marshmallow's slow general look-up."""
-
-    def get_attribute(self, obj: Mapping[str, Any], attr: str, default: Any) -> Any:
-        return obj.get(attr, default)
+from schemas.base import DictSchema
 
 
 class HierarchyItemSchema(DictSchema):

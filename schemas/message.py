@@ -5,7 +5,8 @@ from typing import Any
 
 from marshmallow import fields
 
-from schemas.labels import DictSchema, HierarchyItemSchema, TagSchema, mend_labels
+from schemas.base import DictSchema
+from schemas.labels import HierarchyItemSchema, TagSchema, mend_labels
 from schemas.metadata import split_metadata
 from schemas.stored import StoredMessage, json_value, moment, text
 
@@ -70,7 +71,7 @@ def message_values(
         # The cut drops the seconds of a historic offset, as PHP does.
         "timestamp": moment(row.timestamp, zone).isoformat()[:25],
         "status": text(row.status),
-        "sequenceNumber": row.sequence_number or 0,
+        "sequenceNumber": row.sequence_number,
         "nodeId": text(row.node_id),
         "metadata": metadata,
         **{key: value for key, value in optional.items() if value},

@@ -17,9 +17,9 @@ class StoredMessage(Protocol):
     """What the schemas need of a row."""
 
     @property
-    def sequence_number(self) -> int | None: ...
+    def sequence_number(self) -> int: ...
     @property
-    def timestamp(self) -> int | None: ...
+    def timestamp(self) -> int: ...
     @property
     def uuid(self) -> bytes: ...
     @property
@@ -56,8 +56,8 @@ def text(raw: bytes | None) -> str | None:
     return None if raw is None else raw.decode(errors="replace")
 
 
-def moment(seconds: int | None, zone: tzinfo) -> datetime:
-    return datetime.fromtimestamp(min(max(seconds or 0, -(2**31)), _LAST_SECOND), zone)
+def moment(seconds: int, zone: tzinfo) -> datetime:
+    return datetime.fromtimestamp(min(max(seconds, -(2**31)), _LAST_SECOND), zone)
 
 
 def decode_json(raw: bytes) -> Any:

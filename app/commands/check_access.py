@@ -46,7 +46,7 @@ def check_tokens(settings: Settings, snapshot: Snapshot) -> Iterator[Finding]:
         elif key:
             yield ok(f"Tokens of the {module} module are accepted.")
     for uid in sorted({key.uid for key in settings.api_keys.values()}):
-        if find_account(store, Login("uid", uid), None, False)[0] is None:
+        if find_account(store, Login("uid", uid))[0] is None:
             yield warn(
                 f"An API key acts as user {uid}, who is blocked or gone.",
                 "Remove it from FLOWDROP_API_KEYS.",

@@ -64,8 +64,8 @@ def check_rows(store: Store) -> Iterator[Finding]:
     undecodable: Counter[str] = Counter()
     unnumbered = php_serialized = 0
     for row in survey.recent_messages(store, SAMPLE_ROWS):
-        places[row.session_id, row.sequence_number or 0] += 1
-        unnumbered += (row.sequence_number or 0) <= 0
+        places[row.session_id, row.sequence_number] += 1
+        unnumbered += row.sequence_number <= 0
         php_serialized += (row.metadata or b"").startswith(b"a:")
         for field in ("metadata", "hierarchy", "tags", "tool_artifacts"):
             undecodable[field] += not _is_json(getattr(row, field))

@@ -4,7 +4,7 @@ import threading
 from contextlib import ExitStack, closing
 from typing import Any
 
-from flask import Blueprint, Response, g, request
+from flask import Blueprint, Response, request
 from marshmallow import Schema, ValidationError
 
 from app.access import Reach
@@ -13,6 +13,7 @@ from app.flowise.erasure import remove
 from app.flowise.export import export
 from app.flowise.selection import Selection
 from app.gate import Gate
+from app.logs import REQUEST_ID
 from app.refusals import AccessDenied, BadRequest, Busy, DeletingIsOff, NotFound, Unauthorized
 from app.streaming import streamed
 from db.engine import Database
@@ -77,7 +78,7 @@ def blueprint(
         # Selected where they will be deleted: the reading URL may name a replica that lags.
         store = Store(writer, store.layout)
         selection = Selection(store, workflow, caller.uid, caller.deletes, query, hidden)
-        return {"raw": [], "affected": remove(selection, g.request_id)}
+        return {"raw": [], "affected": remove(selection, request.environ[REQUEST_ID])}
 
     return routes
 

@@ -102,8 +102,8 @@ def test_lineage_needs_the_exact_pipeline_id(row, execution):
 @pytest.mark.server
 def test_damaged_bytes_and_times_do_not_fail_the_page(site, row):
     site.sql("ALTER TABLE flowdrop_session_message MODIFY content BLOB, MODIFY timestamp BIGINT")
-    published = row(content=b"caf\xe9", timestamp=2**62)
-    assert (published["content"], published["timestamp"][:4]) == ("caf\ufffd", "9999")
+    published = row(content=b"caf\xe9\xff", timestamp=2**62)
+    assert (published["content"], published["timestamp"][:4]) == ("caf\ufffd\ufffd", "9999")
 
 
 json_values = st.recursive(
