@@ -13,6 +13,7 @@ from app.gate import Gate
 from app.reader import Reader
 from app.requests import observed
 from app.settings import Settings, SettingsError, load_settings
+from app.shortcut import shortcut
 from db.engine import Database
 from db.site import Site
 
@@ -40,16 +41,15 @@ def create_app(settings: Settings) -> Flask:
     app.config["PROVIDE_AUTOMATIC_OPTIONS"] = False
     # Never redirect: behind the proxy, the target could be wrong.
     app.url_map.merge_slashes = app.url_map.strict_slashes = False
-    hops = settings.proxy_hops
-    app.wsgi_app = ProxyFix(observed(app.wsgi_app), hops, hops, hops)  # type: ignore[method-assign]
     errors.install(app)
 
     site = open_site(settings)
     credentials = Credentials(settings)
     gate = Gate(site, settings.super_user)
     reader = Reader(gate, settings)
-    for family in poll.FAMILIES:
-        app.register_blueprint(poll.blueprint(family, credentials, reader))
+    views = [poll.PollViews(family, credentials, reader) for family in poll.FAMILIES]
+    for view in views:
+        app.register_blueprint(view.blueprint())
     # Bulk work has its own connections and more patience, so that it cannot hold up the polls.
     exporter = Database(settings.database_url, pool_size=2, pool_wait=_BULK_WAIT_SECONDS)
     writer = open_writer(settings)
@@ -58,6 +58,10 @@ def create_app(settings: Settings) -> Flask:
     app.register_blueprint(operations.blueprint(site))
     app.register_blueprint(openapi.blueprint())
     app.extensions["databases"] = list(filter(None, (site.database, exporter, writer)))
+
+    hops = settings.proxy_hops
+    layers = ProxyFix(observed(shortcut(app.wsgi_app, views)), hops, hops, hops)
+    app.wsgi_app = layers  # type: ignore[method-assign]
     return app
 
 

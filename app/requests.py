@@ -19,6 +19,8 @@ from app.metrics import request_timer
 from app.refusals import RequestTooLarge
 
 MARK_HEADER = "X-FlowDrop-Sidecar"
+# Where the WSGI environment names the route of a request that Flask did not see.
+ROUTE = "flowdrop.route"
 MAX_BODY_BYTES = 16 * 1024
 
 _SAFE_ID = re.compile(r"[\w@-]{8,64}", re.ASCII)
@@ -47,7 +49,8 @@ def observed(app: WSGIApplication) -> WSGIApplication:
 
 def _record(environ: WSGIEnvironment, status: int, seconds: float) -> None:
     # The route's name and not the URL, which can hold anything that a caller typed.
-    route = getattr(environ.get("werkzeug.request"), "endpoint", None) or "unknown"
+    request = environ.get("werkzeug.request")
+    route = environ.get(ROUTE) or getattr(request, "endpoint", None) or "unknown"
     request_timer(route, status).observe(seconds)
     log.info(
         "request",
