@@ -10,6 +10,7 @@ from app import errors, openapi, operations, poll
 from app.credentials import Credentials
 from app.flowise import routes as flowise
 from app.gate import Gate
+from app.live.hub import Hub
 from app.reader import Reader
 from app.requests import observed
 from app.settings import Settings, SettingsError, load_settings
@@ -23,6 +24,7 @@ _BULK_WAIT_SECONDS = 30.0
 
 # On any other exit status, gunicorn would start the worker again and again.
 _GUNICORN_APP_LOAD_ERROR = 4
+_GUNICORN_CONNECTIONS = 1000
 
 
 def open_site(settings: Settings, timeout: float = POLL_TIMEOUT_SECONDS) -> Site:
@@ -35,7 +37,8 @@ def open_writer(settings: Settings) -> Database | None:
     return Database(url, pool_wait=_BULK_WAIT_SECONDS, writable=True) if url else None
 
 
-def create_app(settings: Settings) -> Flask:
+def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> Flask:
+    """`connections` is how many clients the worker accepts at once."""
     app = Flask(__name__, static_folder=None)
     app.json.sort_keys = False  # type: ignore[attr-defined]
     app.config["PROVIDE_AUTOMATIC_OPTIONS"] = False
@@ -47,7 +50,9 @@ def create_app(settings: Settings) -> Flask:
     credentials = Credentials(settings)
     gate = Gate(site, settings.super_user)
     reader = Reader(gate, settings)
-    views = [poll.PollViews(family, credentials, reader) for family in poll.FAMILIES]
+    # A fifth of the connections is kept for plain polls.
+    hub = Hub(site, min(settings.max_listeners, connections * 4 // 5), settings.max_user_listeners)
+    views = [poll.PollViews(family, credentials, reader, hub) for family in poll.FAMILIES]
     for view in views:
         app.register_blueprint(view.blueprint())
     # Bulk work has its own connections and more patience, so that it cannot hold up the polls.
@@ -65,9 +70,9 @@ def create_app(settings: Settings) -> Flask:
     return app
 
 
-def app_from_environment() -> Flask:
+def app_from_environment(connections: int = _GUNICORN_CONNECTIONS) -> Flask:
     try:
-        return create_app(load_settings(os.environ))
+        return create_app(load_settings(os.environ), connections)
     except SettingsError as error:
         print(error, file=sys.stderr)
         sys.exit(_GUNICORN_APP_LOAD_ERROR)

@@ -3,7 +3,7 @@
 import os
 from functools import cache
 
-from prometheus_client import REGISTRY, CollectorRegistry, Histogram, generate_latest
+from prometheus_client import REGISTRY, CollectorRegistry, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
 _REQUESTS = Histogram(
@@ -12,6 +12,7 @@ _REQUESTS = Histogram(
     ("route", "status"),
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5),
 )
+LISTENERS = Gauge("flowdrop_listeners", "Open streams and held polls.", multiprocess_mode="livesum")
 
 
 @cache

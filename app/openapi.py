@@ -14,6 +14,7 @@ from app import __version__
 from app.flowise.routes import PREFIX as FLOWISE_PREFIX
 from app.poll import FAMILIES, Family
 from schemas import envelopes, flowise, flowise_query
+from schemas.query import StreamQuerySchema
 
 Object = dict[str, Any]
 
@@ -22,8 +23,15 @@ _POLL_ERRORS = {
     403: "`ACCESS_DENIED`: the caller may not view this session.",
     404: "`NOT_FOUND`: no such session or message.",
     409: "`CONFLICT`: the session has no workflow.",
+    429: "`TOO_MANY_LISTENERS`: this user has too many streams and held polls.",
     500: "`PAGE_TOO_LARGE` or `INTERNAL_ERROR`.",
-    503: "`MAINTENANCE` or `UNAVAILABLE`.",
+    501: "`LIVE_UNSUPPORTED`: this worker class cannot hold connections.",
+    503: "`MAINTENANCE`, `UNAVAILABLE` or `BUSY`.",
+}
+_EVENTS = {
+    "description": "Server-sent events whose `data` is a page and whose `id` is its last sequence"
+    " number. After a passing failure, the stream holds only `retry:`.",
+    "content": {"text/event-stream": {}},
 }
 _FLOWISE_ERRORS = {
     400: "A parameter is invalid, or too many messages match.",
@@ -78,6 +86,8 @@ def _add_family(spec: APISpec, family: Family) -> None:
         return {"200": _json("The answer.", schema), "304": unchanged}
 
     add("", "A page of messages", tagged(envelopes.PageSchema), _in_query(family.query))
+    resume = {"in": "header", "name": "Last-Event-ID", "schema": {"type": "string"}}
+    add("/stream", "Messages as they come", {"200": _EVENTS}, _in_query(StreamQuerySchema), resume)
     message = _in_path("message_id")
     add("/{message_id}", "One message", tagged(envelopes.OneMessageSchema), message)
     add("/{message_id}/status", "A message's status", tagged(envelopes.OneStatusSchema), message)

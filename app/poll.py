@@ -2,8 +2,8 @@
 
 import hashlib
 from collections.abc import Callable
-from functools import lru_cache
-from typing import NamedTuple
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 from wsgiref.types import WSGIEnvironment
 
@@ -12,10 +12,15 @@ from marshmallow import Schema
 from werkzeug.http import parse_etags
 
 from app.credentials import Credentials
+from app.live.hold import hold
+from app.live.hub import Hub
+from app.live.listener import Listener
+from app.live.stream import open_stream
 from app.reader import Reader
+from app.requests import ROUTE
 from db.pages import Window
 from schemas.message import MessageSchema, MessageStatusSchema
-from schemas.query import PageQuerySchema, PlaygroundQuerySchema
+from schemas.query import PageQuerySchema, PlaygroundQuerySchema, StreamQuerySchema, parse_cursor
 
 
 class Family(NamedTuple):
@@ -33,19 +38,36 @@ FAMILIES = (
 # A body, a status and headers, as Flask takes them from a view.
 Reply = tuple[bytes, int, list[tuple[str, str]]]
 
-_ROW, _STATUS = MessageSchema(), MessageStatusSchema()
+_ROW, _STATUS, _STREAM_QUERY = MessageSchema(), MessageStatusSchema(), StreamQuerySchema()
 
 
 class PollViews:
-    def __init__(self, family: Family, credentials: Credentials, reader: Reader) -> None:
+    def __init__(self, family: Family, credentials: Credentials, reader: Reader, hub: Hub) -> None:
         self.family = family
         self._credentials = credentials
         self._reader = reader
+        self._hub = hub
 
     def page(self, environ: WSGIEnvironment, session_id: str) -> Reply:
-        window = _parse(self.family.query, environ.get("QUERY_STRING", ""))
-        answer = self._reader.page(self._credentials.of(environ), session_id, window)
+        window, wait = _parse(self.family.query, environ.get("QUERY_STRING", ""))
+        poll = partial(self._reader.page, self._credentials.of(environ), session_id, window)
+        if wait:
+            self._hub.require_gevent()
+            environ[ROUTE] = f"{self.family.name}.wait"
+        answer = poll()
+        reply = _conditional(environ, answer.body)
+        # An ETag that no longer holds means that the status changed between two polls.
+        if not wait or answer.rows or ("HTTP_IF_NONE_MATCH" in environ and reply[1] == 200):
+            return reply
+        answer = hold(self._hub, environ, Listener(answer, window.since), poll, wait)
         return _conditional(environ, answer.body)
+
+    def stream(self, environ: WSGIEnvironment, session_id: str) -> Response:
+        cursor = parse_cursor(environ.get("HTTP_LAST_EVENT_ID", ""))
+        if cursor is None:
+            cursor = _load(_STREAM_QUERY, environ.get("QUERY_STRING", "")).get("since")
+        poll = partial(self._reader.page, self._credentials.of(environ), session_id)
+        return open_stream(self._hub, environ, poll, cursor)
 
     def message(self, environ: WSGIEnvironment, session_id: str, message_id: str) -> Reply:
         credential = self._credentials.of(environ)
@@ -63,6 +85,7 @@ class PollViews:
             routes.add_url_rule(rule, view.__name__, lambda **ids: view(request.environ, **ids))
 
         route("", self.page)
+        route("/stream", self.stream)
         route("/<message_id>", self.message)
         route("/<message_id>/status", self.status)
         return routes
@@ -70,12 +93,18 @@ class PollViews:
 
 # An idle tab repeats one query for good.
 @lru_cache(maxsize=1024)
-def _parse(schema: Schema, query_string: str) -> Window:
-    # As in PHP, the last of a repeated parameter counts.
-    query = schema.load(dict(parse_qsl(query_string, keep_blank_values=True)))
+def _parse(schema: Schema, query_string: str) -> tuple[Window, float]:
+    """The rows asked for, and how long to wait for them."""
+    query = _load(schema, query_string)
     if query.get("latest"):
-        return Window(query["limit"], latest=True)
-    return Window(query["limit"], query.get("since"), query.get("before"))
+        return Window(query["limit"], latest=True), 0
+    window = Window(query["limit"], query.get("since"), query.get("before"))
+    return window, query.get("wait", 0) if window.is_tail else 0
+
+
+def _load(schema: Schema, query_string: str) -> Any:
+    # As in PHP, the last of a repeated parameter counts.
+    return schema.load(dict(parse_qsl(query_string, keep_blank_values=True)))
 
 
 def _conditional(environ: WSGIEnvironment, body: bytes) -> Reply:

@@ -44,6 +44,11 @@ class RequestTooLarge(Refusal):
     default_text = "The request's body is too large. No route here reads one."
 
 
+class TooManyListeners(Refusal):
+    status, code = 429, "TOO_MANY_LISTENERS"
+    default_text = "This user has too many streams and held polls open. Close some."
+
+
 class InternalError(Refusal):
     status, code = 500, "INTERNAL_ERROR"
     default_text = "Internal error. The log has details under this response's X-Request-ID."
@@ -51,6 +56,11 @@ class InternalError(Refusal):
 
 class Oversized(Refusal):
     status, code = 500, "PAGE_TOO_LARGE"
+
+
+class CannotHold(Refusal):
+    status, code = 501, "LIVE_UNSUPPORTED"
+    default_text = "This worker class cannot hold connections. Run `flowdrop-sidecar serve`."
 
 
 class Maintenance(Refusal):

@@ -19,7 +19,7 @@ from app.metrics import request_timer
 from app.refusals import RequestTooLarge
 
 MARK_HEADER = "X-FlowDrop-Sidecar"
-# Where the WSGI environment names the route of a request that Flask did not see.
+# Where the WSGI environment names the route, if Flask's endpoint does not.
 ROUTE = "flowdrop.route"
 MAX_BODY_BYTES = 16 * 1024
 

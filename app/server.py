@@ -47,7 +47,7 @@ class Server(BaseApplication):
     def load(self) -> Any:
         from app.factory import app_from_environment
 
-        return app_from_environment()
+        return app_from_environment(self.cfg.worker_connections)
 
 
 def _raise_file_limit() -> int:

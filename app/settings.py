@@ -90,6 +90,12 @@ class Settings:
         parse_url, None, "Turns deleting on, and is used for nothing else."
     )
     pool_size: int = _setting(_number(1, 100), "8", "Connections per worker for polls.")
+    max_listeners: int = _setting(
+        _number(1, 50_000), "5000", "Open streams and held polls per worker."
+    )
+    max_user_listeners: int = _setting(
+        _number(1, 50_000), "100", "Open streams and held polls per user, in each worker."
+    )
     max_page_mb: int = _setting(_number(1, 1024), "16", "The most stored text in one page, in MiB.")
 
 

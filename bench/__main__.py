@@ -6,13 +6,13 @@ from pathlib import Path
 
 import click
 
-from bench import data, export, polls
+from bench import data, export, polls, streams
 from bench.rig import Rig, require
 from tests.support.drupal import Drupal
 from tests.support.mysqld import private_server
 from tests.support.processes import find_program
 
-PARTS = ("polls", "sizes", "export", "soak")
+PARTS = ("polls", "sizes", "export", "streams", "soak")
 
 
 @click.command()
@@ -36,6 +36,7 @@ def main(parts: tuple[str, ...], rounds: int, seconds: int) -> None:
             "polls": lambda: polls.polls(rig, rounds, seconds),
             "sizes": lambda: polls.sizes(rig, rounds, seconds),
             "export": lambda: export.export(rig),
+            "streams": lambda: streams.streams(rig),
             "soak": lambda: polls.soak(rig, minutes=5),
         }
         for part in parts or PARTS:

@@ -39,9 +39,6 @@ class Rig:
         command = ("env", root, sys.executable, "-m", "bench.floor", str(WORKERS))
         return Sidecar(self.folder, command, database_url=self._url)
 
-    def statements(self) -> int:
-        return int(self.site.sql("SHOW GLOBAL STATUS LIKE 'Questions'")[0][1])
-
     def wrk(self, server: Sidecar, requests: Sequence[Request], seconds: int) -> Load:
         listed = self.folder / "requests"
         lines = (f"{path}\t{k}\t{v}\n" for path, headers in requests for k, v in headers.items())

@@ -6,6 +6,7 @@ from typing import Any
 from marshmallow import EXCLUDE, Schema, fields
 
 LARGEST = 2**63 - 1
+MAX_WAIT_SECONDS = 30
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -44,13 +45,25 @@ class Switch(fields.Boolean):
         return value.strip().lower() in ("true", "1", "yes", "on")
 
 
-class PageQuerySchema(Schema):
+class Wait(fields.Float):
+    def _deserialize(self, value: str, attr: Any, data: Any, **kwargs: Any) -> float:
+        is_number = re.fullmatch(r"[0-9]+\.?[0-9]*|\.[0-9]+", value)
+        return min(float(value), MAX_WAIT_SECONDS) if is_number else 0
+
+
+class StreamQuerySchema(Schema):
     class Meta:
         unknown = EXCLUDE
 
     since = Cursor(metadata={"description": "Rows above this sequence number. Digits only."})
+
+
+class PageQuerySchema(StreamQuerySchema):
     before = Cursor(metadata={"description": "The newest rows below this one. Digits only."})
     latest = Switch(metadata={"description": "The newest rows; the cursors are ignored."})
+    wait = Wait(
+        metadata={"description": f"With `since`: seconds, up to {MAX_WAIT_SECONDS}, to await news."}
+    )
     limit = Limit(default=50, most=100)
 
 

@@ -58,7 +58,9 @@ def _print_directions(bind: str, cookie: str) -> None:
     url = f"http://{bind}/api/flowdrop/sessions/{SESSION_UUID}/messages"
     click.echo(
         f"This is a throw-away site with made-up messages. Ctrl-C removes it.\n\n"
-        f"Poll it:\n  curl {options} '{url}?latest=true'\n"
+        f"Poll it:\n  curl {options} '{url}?latest=true'\n\n"
+        f"Watch the conversation go on:\n  curl -N {options} '{url}/stream'\n\n"
+        f"Browse the API at http://{bind}/docs\n"
     )
 
 

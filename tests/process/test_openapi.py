@@ -33,10 +33,11 @@ def test_schemathesis_finds_no_departure(site, serve, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(
         f'[parameters]\n"path.session_id" = "{session_uuid(1)}"\n'
         '"path.message_id" = "f0e8be0a-3169-49ae-9c21-c765baac5ae8"\n'
-        '"path.workflow" = "support_bot"\n'
+        '"path.workflow" = "support_bot"\n"query.wait" = 0.01\n'
     )
     command = [BIN / "schemathesis", "run", f"http://127.0.0.1:{sidecar.port}/openapi.json"]
     command += ["--seed=1", "--max-examples=30", f"--checks={CHECKS}", "--generation-database=none"]
+    command += ["--exclude-path-regex=/stream$"]  # It would never end.
     command += ["--header", "Authorization: Bearer boss"]
     for folder in (tmp_path, tmp_path.parent):  # With those ids, then with generated ones.
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)

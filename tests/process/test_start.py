@@ -64,7 +64,11 @@ def test_the_demos_curl_line_works_and_nothing_is_left_behind(tmp_path, program)
         contract.check(page)
         assert {"hierarchy", "tags"} <= set(page["data"][1])
         eventually(lambda: len(poll()["data"]) > len(page["data"]))
-        assert demo.stop() == 0
+        watch = next(line for line in demo.log.splitlines() if "curl -N" in line)
+        with subprocess.Popen([*shlex.split(watch), "-sS"], stdout=subprocess.PIPE) as curl:
+            ids = (line for line in curl.stdout if line.startswith(b"id:"))
+            assert next(ids) != next(ids)
+            assert demo.stop() == 0
     assert list(tmp_path.iterdir()) == [demo.log_path]
 
 

@@ -156,6 +156,9 @@ class Drupal:
     def set_maintenance(self, value=b"b:1;"):
         self.sql("UPDATE key_value SET value = :value WHERE collection = 'state'", value=value)
 
+    def statements(self):
+        return int(self.sql("SHOW GLOBAL STATUS LIKE 'Questions'")[0][1])
+
     def block(self, uid):
         self.sql("UPDATE users_field_data SET status = 0 WHERE uid = :uid", uid=uid)
 

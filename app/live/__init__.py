@@ -1,0 +1,1 @@
+"""Live delivery: the event stream and the held poll."""

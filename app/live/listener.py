@@ -1,0 +1,45 @@
+"""One waiting client."""
+
+import socket
+from typing import Any
+
+import gevent
+from gevent.event import Event
+
+from app.reader import Answer
+
+_READABLE = 1
+
+
+class Listener:
+    """Holds what its client has seen, and is woken when the database may hold more."""
+
+    def __init__(self, answer: Answer, cursor: int | None) -> None:
+        self.uid = answer.uid
+        self.session_id = answer.session.id
+        self.status = answer.session.status
+        self.cursor = cursor
+        self.ended = False
+        self._woken = Event()
+        self._hang_up: Any = None
+
+    def end_with(self, connection: socket.socket) -> None:
+        """A waiting client sends nothing, so a readable socket means that it has gone."""
+        self._hang_up = gevent.get_hub().loop.io(connection.fileno(), _READABLE)
+        self._hang_up.start(self.end)
+
+    def wait(self, seconds: float) -> bool:
+        """Whether it was woken before the time was up."""
+        woken = self._woken.wait(max(seconds, 0))
+        self._woken.clear()
+        return woken or self.ended
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def end(self) -> None:
+        self.ended = True
+        self.wake()
+        if self._hang_up is not None:
+            self._hang_up.close()
+            self._hang_up = None

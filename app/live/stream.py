@@ -1,0 +1,97 @@
+"""Server-sent events, each of which is one poll's answer."""
+
+import random
+import time
+from collections.abc import Callable, Iterator
+from wsgiref.types import WSGIEnvironment
+
+from flask import Response
+
+from app.errors import diagnose
+from app.live.hub import Hub
+from app.live.listener import Listener
+from app.logs import REQUEST_ID
+from app.reader import Answer
+from app.requests import ROUTE
+from app.streaming import streamed
+from db.pages import PageTooLarge, Window
+
+EVENT_ROWS = 50
+EVENT_BYTES = 2**20
+HEARTBEAT_SECONDS = 15
+# Randomised, like the retry, so that clients do not come back all at once.
+LIFETIME_SECONDS = (300, 600)
+
+_CONTENT_TYPE = "text/event-stream"
+
+Poll = Callable[[Window, int], Answer]
+
+
+def open_stream(hub: Hub, environ: WSGIEnvironment, poll: Poll, cursor: int | None) -> Response:
+    hub.require_gevent()
+    try:
+        stream = _Stream(poll, cursor)
+        hub.join(stream.listener, environ)
+    except Exception as error:
+        if diagnose(error, environ[REQUEST_ID]).status < 500:
+            raise
+        # It may pass, and an EventSource gives up for good on any status but 200.
+        environ[ROUTE] = "stream_retry"
+        return streamed([_retry()], _CONTENT_TYPE, lambda: None)
+    events = stream.events(environ[REQUEST_ID])
+    return streamed(events, _CONTENT_TYPE, lambda: hub.leave(stream.listener))
+
+
+def _retry() -> bytes:
+    return b"retry: %d\n\n" % random.randint(1000, 4000)
+
+
+class _Stream:
+    def __init__(self, poll: Poll, cursor: int | None) -> None:
+        self._poll = poll
+        self._limit = EVENT_ROWS
+        self._has_more = False
+        answer = self._read(cursor)
+        self.listener = Listener(answer, cursor)
+        # Sent even if empty: the status may have changed while the client was away.
+        self._unsent = [self._event(answer), _retry()]
+
+    def events(self, request_id: str) -> Iterator[bytes]:
+        deadline = time.monotonic() + random.uniform(*LIFETIME_SECONDS)
+        while self._unsent:
+            yield self._unsent.pop()
+        while (left := deadline - time.monotonic()) > 0:
+            woken = self._has_more or self.listener.wait(min(left, HEARTBEAT_SECONDS))
+            if self.listener.ended:
+                return
+            try:
+                yield self._news() if woken else b":\n\n"
+            except Exception as error:
+                diagnose(error, request_id)  # The client learns the cause when it reconnects.
+                return
+
+    def _news(self) -> bytes:
+        answer = self._read(self.listener.cursor)
+        is_news = answer.rows or answer.session.status != self.listener.status
+        return self._event(answer) if is_news else b""
+
+    def _read(self, cursor: int | None) -> Answer:
+        """Large rows make the events smaller, and small ones let them grow back."""
+        while True:
+            try:
+                answer = self._poll(Window(self._limit, since=cursor), EVENT_BYTES)
+            except PageTooLarge as error:
+                self._limit = error.fitting
+            else:
+                self._has_more = answer.rows == self._limit
+                self._limit = min(2 * self._limit, EVENT_ROWS)
+                return answer
+
+    def _event(self, answer: Answer) -> bytes:
+        listener = self.listener
+        listener.status = answer.session.status
+        if answer.last_number is not None:
+            listener.cursor = max(answer.last_number, 0)
+        event_id = b"" if listener.cursor is None else b"id: %d\n" % listener.cursor
+        # JSON escapes line breaks, so message text cannot end the line.
+        return b"%sdata: %s\n\n" % (event_id, answer.body)

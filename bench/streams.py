@@ -1,0 +1,141 @@
+"""5,000 open streams: delivery time, memory, idle cost, and what they do to plain polls."""
+
+import asyncio
+import json
+import os
+import random
+import resource
+import time
+from collections import defaultdict
+from pathlib import Path
+from statistics import quantiles
+
+from bench.data import MANY, MANY_ROWS, METADATA, cookie
+from bench.rig import Rig, require, table
+from tests.support.drupal import messages_path
+from tests.support.processes import Sidecar, memory_mb
+
+STREAMS_PER_SESSION = 5
+MESSAGES_PER_SECOND = 20
+POLLS_PER_SECOND = 50
+IDLE_SECONDS = 20
+BUSY_SECONDS = 60
+
+
+def streams(rig: Rig) -> None:
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 16384), hard))
+    with rig.sidecar() as sidecar:
+        rig.wrk(sidecar, [(f"{messages_path(MANY[0])}?since={MANY_ROWS}", cookie(MANY[0]))], 2)
+        figures = asyncio.run(_Run(rig, sidecar).measure())
+    rig.site.sql(
+        "DELETE FROM flowdrop_session_message"
+        f" WHERE session_id <= {MANY[-1]} AND sequence_number > {MANY_ROWS}"
+    )
+    table("Streams", ("", "Measured"), figures.items())
+
+
+class _Run:
+    def __init__(self, rig: Rig, sidecar: Sidecar) -> None:
+        self._site, self._sidecar = rig.site, sidecar
+        self._committed: dict[tuple[int, int], float] = {}
+        self._written: dict[int, list[int]] = defaultdict(list)
+        self._delays: list[float] = []
+
+    async def measure(self) -> dict[str, str]:
+        workers = self._sidecar.workers
+        before = sum(map(memory_mb, workers))
+        received, followers = [], []
+        for session in [*MANY] * STREAMS_PER_SESSION:
+            numbers: list[int] = []
+            received.append((session, numbers))
+            connection = await self._request(session, f"/stream?since={MANY_ROWS}")
+            await connection[0].readuntil(b"sessionStatus")
+            followers.append(asyncio.create_task(self._follow(connection, session, numbers)))
+
+        await asyncio.sleep(4)
+        started = self._counters()
+        await asyncio.sleep(IDLE_SECONDS)
+        idle = [(b - a) / IDLE_SECONDS for a, b in zip(started, self._counters(), strict=True)]
+
+        waits, _ = await asyncio.gather(self._poll(), asyncio.to_thread(self._write))
+        await asyncio.sleep(5)
+        growth = sum(map(memory_mb, workers)) - before
+        require(not any(follower.done() for follower in followers), "a stream ended")
+        wrong = sum(numbers != self._written[session] for session, numbers in received)
+        require(not wrong, f"{wrong} streams lost or repeated a row")
+        return {
+            "Open streams": f"{len(received):,}",
+            "Deliveries, none lost or repeated": f"{len(self._delays):,}",
+            "Commit to delivery, p50 / p99": _spread(self._delays),
+            "Plain poll meanwhile, p50 / p99": _spread(waits),
+            "Memory per stream": f"{growth * 1024 / len(received):.0f} KB",
+            "Idle CPU of both workers, of one core": f"{idle[0]:.1%}",
+            "Idle CPU of the database, of one core": f"{idle[1]:.1%}",
+            "Idle statements a second": f"{idle[2]:.0f}",
+        }
+
+    def _counters(self) -> tuple[float, float, int]:
+        server = int(Path(self._site.value("SELECT @@pid_file")).read_text())
+        workers = sum(map(_cpu_seconds, self._sidecar.workers))
+        return workers, _cpu_seconds(server), self._site.statements()
+
+    async def _request(
+        self, session: int, suffix: str
+    ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        reader, writer = await asyncio.open_connection("127.0.0.1", self._sidecar.port)
+        # HTTP/1.0 spares this client from parsing chunks.
+        lines = (f"GET {messages_path(session)}{suffix} HTTP/1.0", "Host: 127.0.0.1")
+        writer.write("\r\n".join([*lines, f"Cookie: {cookie(session)['Cookie']}", "\r\n"]).encode())
+        require(b" 200 " in await reader.readline(), f"{suffix} did not get 200")
+        return reader, writer
+
+    async def _follow(
+        self,
+        connection: tuple[asyncio.StreamReader, asyncio.StreamWriter],
+        session: int,
+        numbers: list[int],
+    ) -> None:
+        try:
+            async for line in connection[0]:
+                for row in json.loads(line[5:])["data"] if line.startswith(b"data:") else ():
+                    numbers.append(row["sequenceNumber"])
+                    self._delays.append(time.perf_counter() - self._committed[session, numbers[-1]])
+        finally:
+            connection[1].close()
+
+    def _write(self) -> None:
+        chance, started = random.Random(1), time.perf_counter()
+        for turn in range(BUSY_SECONDS * MESSAGES_PER_SECOND):
+            time.sleep(max(0, started + turn / MESSAGES_PER_SECOND - time.perf_counter()))
+            session = chance.choice(MANY)
+            number = MANY_ROWS + len(self._written[session]) + 1
+            self._written[session].append(number)
+            self._committed[session, number] = time.perf_counter()  # Just before, to be safe.
+            self._site.add_message(session, number, content="x" * 300, metadata=METADATA)
+
+    async def _poll(self) -> list[float]:
+        """On a schedule of their own, so that a stall delays every poll that falls into it."""
+
+        async def one(turn: int) -> float:
+            session, started = MANY[turn % len(MANY)], time.perf_counter()
+            reader, writer = await self._request(session, "?since=999")
+            await reader.read()
+            writer.close()
+            return time.perf_counter() - started
+
+        polls = []
+        for turn in range(BUSY_SECONDS * POLLS_PER_SECOND):
+            polls.append(asyncio.create_task(one(turn)))
+            await asyncio.sleep(1 / POLLS_PER_SECOND)
+        return await asyncio.gather(*polls)
+
+
+def _cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().split()[13:15]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def _spread(seconds: list[float]) -> str:
+    cuts = quantiles(seconds, n=100)
+    return f"{cuts[49] * 1000:.0f} / {cuts[98] * 1000:.0f} ms"

@@ -1,0 +1,79 @@
+import pytest
+
+from tests.support.drupal import CALLERS, headers, messages_path
+from tests.support.events import Stream
+from tests.support.processes import Sidecar, eventually
+
+LISTEN = """path => {
+  window.rows = [];
+  window.breaks = 0;
+  window.source = new EventSource(path);
+  source.onmessage = event => rows.push(...JSON.parse(event.data).data.map(row => row.content));
+  source.onerror = () => breaks++;
+}"""
+
+
+def test_live_routes_are_unbuffered_and_never_reach_drupal(site, serve, front, kind):
+    sidecar = serve()
+    proxy = front(sidecar)
+    with Stream(proxy.port, 2) as stream:
+        assert stream.event()[0] is None
+        site.add_message(2, 1)
+        assert stream.event()[0] == "1"
+    held = f"{messages_path(2)}?since=1&wait=0.2"
+    assert proxy.fetch(held, headers("alice")).json["data"] == []
+    for path in (held, f"{messages_path(2)}/stream"):
+        assert proxy.fetch(path, headers("bob")).json["code"] == "ACCESS_DENIED"
+
+    sidecar.kill()
+    assert proxy.fetch(held, headers("alice")).status in (502, 503)
+    with Stream(proxy.port, 2) as stream:
+        assert stream.only_retries() if kind == "nginx" else stream.status == 503
+    assert proxy.fallbacks() == ""
+
+
+@pytest.mark.parametrize("kind", ["nginx"])
+def test_an_event_source_survives_restarts(own_server, fragile_site, front, browser_page, tmp_path):
+    site, page, written = fragile_site, browser_page, []
+
+    def write():
+        written.append(f"{len(written)}\n\ndata: still text\r\nid: 9999")
+        site.add_message(2, len(written), content=written[-1])
+
+    def assert_caught_up():
+        write()
+        eventually(lambda: page.evaluate("rows.length") >= len(written))
+        assert page.evaluate("rows") == written
+
+    def await_breaks(count):
+        goal = page.evaluate("breaks") + count
+        eventually(lambda: page.evaluate("breaks") >= goal)
+
+    with Sidecar(tmp_path, database_url=site.url) as sidecar:
+        origin = f"http://127.0.0.1:{front(sidecar).port}"
+        name, value = CALLERS["alice"]["Cookie"].split("=")
+        page.context.add_cookies([{"name": name, "value": value, "url": origin}])
+        page.goto(origin)
+        write()
+        page.evaluate(LISTEN, f"{messages_path(2)}/stream?since=0")
+        assert_caught_up()
+
+        sidecar.kill()
+        write()
+        await_breaks(2)  # At least one is nginx's own answer.
+        sidecar.start()
+        assert_caught_up()
+
+        own_server.stop()  # Under an open stream.
+        eventually(lambda: "watcher_failed" in sidecar.log)
+        own_server.start()
+        site.reconnect()
+        assert_caught_up()
+
+        own_server.stop()  # And while the browser is reconnecting.
+        sidecar.stop()
+        sidecar.start()
+        eventually(lambda: "stream_retry" in sidecar.log)
+        own_server.start()
+        site.reconnect()
+        assert_caught_up()
