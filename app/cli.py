@@ -14,7 +14,7 @@ from app.commands.remote import Remote, ask_for_secret, secret_from
 from app.factory import open_site
 from app.keys import ApiKey, key_entry
 from app.logs import log
-from app.settings import Settings, SettingsError, load_settings
+from app.settings import Settings, SettingsError, describe_settings, load_settings
 from db.engine import Unavailable
 from db.layout import LayoutError
 
@@ -38,7 +38,13 @@ def _settings() -> Settings:
         raise click.ClickException(str(error)) from None
 
 
-@click.group()
+_SETTINGS_HELP = "\b\nSettings, from the environment:\n" + "\n".join(
+    f"  {name:<30}{meaning}" + f" [{default}]" * bool(default)
+    for name, default, meaning in describe_settings()
+)
+
+
+@click.group(epilog=_SETTINGS_HELP)
 @click.version_option(__version__)
 def main() -> None:
     """Answers FlowDrop's message poll straight from Drupal's database."""

@@ -11,6 +11,7 @@ from app.flowise.routes import PREFIX as FLOWISE_PREFIX
 from app.logs import REQUEST_ID, describe, log
 from app.refusals import InternalError, Oversized, Refusal, ServiceUnavailable
 from db.engine import Unavailable
+from db.messages import RowTooLarge
 from db.pages import PageTooLarge
 from schemas.envelopes import encode_error
 from schemas.flowise import error_body
@@ -36,6 +37,8 @@ def diagnose(error: Exception, request_id: str) -> Problem:
         refusal = error
     elif isinstance(error, PageTooLarge):
         refusal = Oversized(f"The page is too large. Ask again with limit={error.fitting}.")
+    elif isinstance(error, RowTooLarge):
+        refusal = Oversized("A message is larger than the database's max_allowed_packet.")
     elif isinstance(error, Unavailable):
         log.warning("database_unavailable", request_id=request_id, reason=str(error))
         refusal = ServiceUnavailable()

@@ -33,6 +33,8 @@ class Server(BaseApplication):
             "limit_request_field_size": 16 * 1024,
             # FLOWDROP_PROXY_HOPS alone decides whether X-Forwarded-Proto counts.
             "secure_scheme_headers": {},
+            # A client's SCRIPT_NAME header could otherwise steer a proxied path to /metrics.
+            "forwarder_headers": "",
             "logger_class": "app.worker.Logger",
             "on_starting": _share_metrics,
             "child_exit": _forget_worker,

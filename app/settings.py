@@ -103,6 +103,14 @@ def variable(name: str) -> str:
     return f"FLOWDROP_{name.upper()}"
 
 
+def describe_settings() -> list[tuple[str, str, str]]:
+    """Each variable with its default and meaning."""
+    return [
+        (variable(setting.name), setting.metadata["default"] or "", setting.metadata["meaning"])
+        for setting in fields(Settings)
+    ]
+
+
 def load_settings(environ: Mapping[str, str]) -> Settings:
     values: dict[str, Any] = {}
     faults = []

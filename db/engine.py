@@ -20,7 +20,7 @@ NO_SUCH_TABLE = 1146
 _CONNECTION_LOST = {1053, 1927, 2006, 2013, 4031}
 _LOGIN_REFUSED = {1044, 1045, 1049, 1698}
 _SCHEMA_CHANGED = {1054, NO_SUCH_TABLE, 1176}
-_FAILURES = (pymysql.Error, sqlite3.OperationalError, exc.DBAPIError, exc.TimeoutError)
+_FAILURES = (OSError, pymysql.Error, sqlite3.OperationalError, exc.DBAPIError, exc.TimeoutError)
 
 # A connection that was closed while idle fails at once; a slower failure is a time-out.
 _RETRY_WITHIN_SECONDS = 0.4

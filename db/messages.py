@@ -61,6 +61,17 @@ class Message(NamedTuple):
 _NUMBERS = 4
 
 
+class RowTooLarge(Exception):
+    """The server packs no row that is larger than its own max_allowed_packet."""
+
+
+def whole(packed: bytes | None) -> bytes:
+    """A row that was read without a cap."""
+    if packed is None:
+        raise RowTooLarge
+    return packed
+
+
 def unpack(packed: bytes) -> Message:
     parts = [None if part == _NULL else part for part in packed.split(_SEPARATOR)]
     return Message._make([int(part or 0) for part in parts[:_NUMBERS]] + parts[_NUMBERS:])
@@ -68,7 +79,7 @@ def unpack(packed: bytes) -> Message:
 
 def find_message(store: Store, session_id: int, uuid: str) -> bytes | None:
     rows = store.run(_by_uuid, session=session_id, uuid=uuid, cap=NO_CAP)
-    return rows[0][1] if rows else None
+    return whole(rows[0][1]) if rows else None
 
 
 def _by_uuid(layout: Layout) -> AnySelect:
@@ -84,7 +95,7 @@ def load_messages(store: Store, ids: Sequence[int], max_bytes: int) -> Iterator[
     message = Fields(store.layout.message, "m")
     statement = select_packed(store.layout, message, message.table).add_columns(message["id"])
 
-    def read(wanted: Sequence[int], cap: int) -> dict[int, bytes]:
+    def read(wanted: Sequence[int], cap: int) -> dict[int, bytes | None]:
         rows = store.rows(statement.where(among(message["id"], wanted)), cap=cap)
         return {row_id: packed for _, packed, row_id in rows}
 
@@ -94,7 +105,7 @@ def load_messages(store: Store, ids: Sequence[int], max_bytes: int) -> Iterator[
             del found[row_id]
             found |= read([row_id], NO_CAP)
         if row_id in found:
-            yield unpack(found.pop(row_id))
+            yield unpack(whole(found.pop(row_id)))
 
 
 def select_packed(layout: Layout, message: Fields, source: FromClause) -> AnySelect:

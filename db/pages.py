@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Integer, and_, bindparam, func, or_, selec
 
 from db.engine import Row
 from db.layout import Layout
-from db.messages import NO_CAP, select_packed
+from db.messages import NO_CAP, select_packed, whole
 from db.sessions import Probe, Session
 from db.site import Store
 from db.tables import ONE, ZERO, AnySelect, Fields
@@ -86,7 +86,7 @@ def _read(store: Store, session: Session, window: Window, before: int, max_bytes
         if fitting < len(wanted):
             raise PageTooLarge(fitting)
         wanted = read(window.limit, NO_CAP)
-    return Page([packed for _, packed in wanted], has_older=len(rows) > window.limit)
+    return Page([whole(packed) for _, packed in wanted], has_older=len(rows) > window.limit)
 
 
 def _page(layout: Layout, has_since: bool, backward: bool, with_nulls: bool) -> AnySelect:

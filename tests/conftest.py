@@ -1,5 +1,5 @@
 import os
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -68,7 +68,10 @@ def loaded_site(request, tmp_path_factory):
     if not GIVEN_URL and find_server():
         url = request.getfixturevalue("own_server").url
     with closing(Drupal(url)) as site:
-        site.reader_url = site.url if site.is_sqlite else site.account("SELECT ON *")
+        site.reader_url = site.url
+        if not site.is_sqlite:
+            with suppress(pytest.skip.Exception):
+                site.reader_url = site.account("SELECT ON *")
         yield site
 
 

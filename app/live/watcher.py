@@ -21,7 +21,8 @@ _TICK_SECONDS = 0.1
 _LOOK_BACK_TICKS = 20
 _LOOK_BACK_ROWS = 2000
 # Whatever that misses is found by asking for each session's newest number this often.
-_SWEEP_SECONDS = (2.0, 3.5)
+# Whole seconds, so that sessions share a statement, yet not all the same one.
+_SWEEP_SECONDS = (2, 3, 4)
 
 
 class Watcher:
@@ -76,7 +77,7 @@ class Watcher:
         now = time.monotonic()
         due = [session_id for session_id, at in self._next_sweep.items() if at <= now]
         if due:
-            self._next_sweep |= {each: now + random.uniform(*_SWEEP_SECONDS) for each in due}
+            self._next_sweep |= {each: int(now) + random.choice(_SWEEP_SECONDS) for each in due}
             self._wake_behind(changes.newest_in(store, due))
 
     def _wake_behind(self, newest: Mapping[int, int]) -> None:

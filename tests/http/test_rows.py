@@ -106,6 +106,14 @@ def test_damaged_bytes_and_times_do_not_fail_the_page(site, row):
     assert (published["content"], published["timestamp"][:4]) == ("caf\ufffd\ufffd", "9999")
 
 
+@pytest.mark.server
+def test_a_site_with_mixed_collations(site, client):
+    expected = client.page(1)
+    for table in ("flowdrop_session", "flowdrop_pipeline", "oauth2_token__scopes"):
+        site.sql(f"ALTER TABLE {table} CONVERT TO CHARACTER SET utf8mb4 COLLATE utf8mb4_unicode_ci")
+    assert client.page(1) == client.page(1, caller="token alice chat:own") == expected
+
+
 json_values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
     lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["id", "label", "x"]), inner),

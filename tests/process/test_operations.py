@@ -1,5 +1,7 @@
 import re
+import signal
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,15 +10,17 @@ from tests.support.drupal import CALLERS, headers, message, messages_path
 from tests.support.processes import COMMAND, eventually, memory_mb
 
 PATH = messages_path(1)
+reads_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
+@reads_proc
 def test_metrics_span_workers(serve):
     sidecar = serve(command=(COMMAND, "serve", "--workers=2"))
     for _ in range(2):
         for _ in range(10):
             assert sidecar.fetch(PATH, headers("alice")).status == 200
         old = set(sidecar.workers)
-        sidecar.popen.send_signal(1)  # HUP: new workers take over.
+        sidecar.popen.send_signal(signal.SIGHUP)  # New workers take over.
         eventually(lambda old=old: not old & set(sidecar.workers))
     counted = 'flowdrop_request_seconds_count{route="playground.page",status="200"} 20.0'
     assert counted in sidecar.fetch("/metrics").body.decode()
@@ -42,6 +46,11 @@ def test_logs_are_json_with_a_request_id_and_no_secrets(serve):
         assert secret not in sidecar.log
 
 
+def test_no_header_steers_a_published_path_to_the_metrics(serve):
+    reply = serve().fetch("/api/v1/chatmessage/metrics", {"SCRIPT_NAME": "/api/v1/chatmessage"})
+    assert reply.status == 401
+
+
 def test_oversized_requests_are_refused(serve):
     sidecar = serve()
     assert sidecar.fetch(f"{PATH}?since={'1' * 5000}").status == 414
@@ -62,6 +71,7 @@ def test_shutdown_finishes_the_requests_under_way(site, serve):
     assert sidecar.popen.wait(30) == 0
 
 
+@reads_proc
 def test_a_page_of_huge_artifacts_does_not_fill_the_worker(site, serve):
     for number in range(1, 31):
         site.add_messages([message(2, number, {"toolArtifacts": ["x" * 5_000_000]})])

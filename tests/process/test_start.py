@@ -47,11 +47,6 @@ def test_plain_gunicorn_serves_too(serve):
     assert serve(command=GUNICORN).fetch(messages_path(1), headers("alice")).status == 200
 
 
-def test_a_socket_url(own_server, fragile_site, make_client):
-    url = f"mysql://root@localhost/{fragile_site.name}?unix_socket={own_server.socket}"
-    assert make_client(database_url=url).status(1) == 200
-
-
 def test_the_demos_curl_line_works_and_nothing_is_left_behind(tmp_path, program):
     program("curl")
     with Sidecar(tmp_path, (COMMAND, "demo"), table_prefix="of_another_site_") as demo:

@@ -8,7 +8,9 @@ from functools import partial
 from pathlib import Path
 
 import phpserialize
+import pytest
 from sqlalchemy import NullPool, create_engine, inspect, text
+from sqlalchemy.exc import OperationalError
 
 from db.url import connect_arguments, parse_url
 
@@ -120,7 +122,10 @@ class Drupal:
     def account(self, *grants, password="s3cret-pässword"):
         """The URL of a new database account. Grants read like `SELECT ON *`."""
         user = f"flowdrop{secrets.token_hex(6)}"
-        self.sql(f"CREATE USER {user} IDENTIFIED BY :password", password=password)
+        try:
+            self.sql(f"CREATE USER {user} IDENTIFIED BY :password", password=password)
+        except OperationalError:
+            pytest.skip("the test account may not create users")
         self._users.append(user)
         for grant in grants:
             self.sql(f"GRANT {grant} TO {user}")

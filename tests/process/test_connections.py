@@ -1,0 +1,66 @@
+"""The ways to reach a server, and a limit of the server's own."""
+
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from tests.support.drupal import Drupal, messages_path
+from tests.support.mysqld import find_server, private_server
+
+
+def certificate(path):
+    """Writes a self-signed certificate for the name localhost, with its key."""
+    key = rsa.generate_private_key(65537, 2048)
+    name = x509.Name.from_rfc4514_string(f"CN={path.stem}")
+    now, day = datetime.now(UTC), timedelta(days=1)
+    signed = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    path.write_bytes(signed.public_bytes(Encoding.PEM) + private)
+    return path
+
+
+def test_a_socket(own_server, fragile_site, make_client):
+    url = f"mysql://root@localhost/{fragile_site.name}?unix_socket={own_server.socket}"
+    assert make_client(database_url=url).status(1) == 200
+
+
+def test_tls(own_server, make_client, tmp_path):
+    ours, other = certificate(tmp_path / "ours.pem"), certificate(tmp_path / "other.pem")
+    with (
+        private_server(find_server(), f"--ssl-cert={ours}", f"--ssl-key={ours}") as server,
+        closing(Drupal(server.url)) as site,
+    ):
+        url = site.account("SELECT ON *")
+        site.sql(f"ALTER USER {url.split('//')[1].split(':')[0]} REQUIRE SSL")
+        named = url.replace("127.0.0.1", "localhost")
+        expected = {
+            url: 503,
+            f"{url}?ssl=true": 200,
+            f"{named}?ssl_ca={ours}": 200,
+            f"{named}?ssl_ca={other}": 503,
+            f"{named}?ssl_ca={__file__}": 503,
+            f"{url}?ssl_ca={ours}": 503,
+            f"{url}?ssl_ca={ours}&ssl_verify_identity=false": 200,
+        }
+        assert {each: make_client(database_url=each).status(1) for each in expected} == expected
+
+
+def test_a_row_past_the_servers_packet_limit_is_refused_not_dropped(fragile_site, make_client):
+    site = fragile_site
+    uuid = site.add_message(2, 1, content="x" * 700_000, metadata={"a": "x" * 700_000})
+    before = site.value("SELECT @@max_allowed_packet")
+    site.sql("SET GLOBAL max_allowed_packet = 1048576")
+    try:
+        client = make_client(database_url=site.url)
+        for path in (messages_path(2), f"{messages_path(2)}/{uuid}"):
+            assert "max_allowed_packet" in client.ask(path).json["error"]
+    finally:
+        site.sql(f"SET GLOBAL max_allowed_packet = {before}")
