@@ -65,7 +65,8 @@ class Reader:
 def _encode(
     schema: Schema, row: bytes, session_uuid: str, zone: tzinfo, hidden: frozenset[str]
 ) -> bytes:
-    return orjson.dumps(schema.dump(message_values(unpack(row), session_uuid, zone, hidden)))
+    encoded = orjson.dumps(schema.dump(message_values(unpack(row), session_uuid, zone, hidden)))
+    return bytes(memoryview(encoded))  # A copy: orjson's own keeps kilobytes of spare room.
 
 
 # The key is the whole row as just read, so an entry cannot go stale, nor be reached by a caller

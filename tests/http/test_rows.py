@@ -1,4 +1,6 @@
+import gc
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -6,7 +8,7 @@ from hypothesis import strategies as st
 
 from schemas.stored import MAX_DEPTH
 from tests.support import contract
-from tests.support.drupal import messages_path
+from tests.support.drupal import message, messages_path
 
 
 @pytest.fixture
@@ -125,6 +127,19 @@ lifted_keys = st.sampled_from(["tags", "hierarchy", "display", "origin", "toolAr
 @given(metadata=st.dictionaries(lifted_keys, json_values), content=st.text())
 def test_any_stored_row_keeps_to_the_contract(row, metadata, content):
     assert row(metadata, content=content)["content"] == content
+
+
+def test_a_cached_row_takes_little_more_memory_than_its_text(site, client):
+    site.add_messages([message(2, number, content="x" * 300) for number in range(500)])
+    client.page(2, "limit=1")
+    tracemalloc.start()
+    try:
+        assert len(client.page(2, "limit=500")["data"]) == 500
+        gc.collect()
+        retained = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert retained / 500 < 2048
 
 
 @pytest.mark.parametrize("family", ["", "/playground"])
