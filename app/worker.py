@@ -1,6 +1,7 @@
 """The parts of gunicorn that `serve` replaces."""
 
 import socket
+from types import FrameType
 from typing import Any
 
 import gevent
@@ -41,6 +42,14 @@ class _JoinedHeaders:
 
 
 class Worker(GeventWorker):
+    _quitting = False
+
+    def handle_quit(self, sig: int, frame: FrameType | None) -> None:
+        # Ctrl-C comes from the terminal and from the master. A second exit prints a traceback.
+        if not self._quitting:
+            self._quitting = True
+            super().handle_quit(sig, frame)
+
     def handle_request(self, listener_name: Any, req: Any, sock: Any, addr: Any) -> bool:
         joined: Any = _JoinedHeaders(sock)
         try:

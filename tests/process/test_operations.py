@@ -1,3 +1,4 @@
+import os
 import re
 import signal
 import socket
@@ -69,6 +70,13 @@ def test_shutdown_finishes_the_requests_under_way(site, serve):
         site.sql("UNLOCK TABLES")
         assert reply.result().status == 200
     assert sidecar.popen.wait(30) == 0
+
+
+def test_ctrl_c_ends_it_without_a_traceback(serve):
+    sidecar = serve()
+    os.killpg(sidecar.popen.pid, signal.SIGINT)  # As a terminal does.
+    assert sidecar.popen.wait(30) == 0
+    assert "Traceback" not in sidecar.log
 
 
 @reads_proc
