@@ -1,14 +1,18 @@
 import os
+import subprocess
+import tempfile
 from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 from playwright.sync_api import sync_playwright
 
+from tests.support import proxies
 from tests.support.client import Client
 from tests.support.drupal import OAUTH_KEY, Drupal
 from tests.support.mysqld import find_server, private_server
-from tests.support.processes import Sidecar, find_program
+from tests.support.processes import COMMAND, Sidecar, environment, find_program
 
 settings.register_profile(
     "seeded",
@@ -21,6 +25,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 GIVEN_URL = os.environ.get("FLOWDROP_TEST_DATABASE_URL")
+PHP_FPM = ("php-fpm", *(f"php-fpm8.{minor}" for minor in range(6)))
 NO_SERVER = "no MariaDB or MySQL: install one, or set FLOWDROP_TEST_DATABASE_URL"
 
 
@@ -125,3 +130,47 @@ def browser_page(program):
         browser = playwright.chromium.launch(executable_path=path, args=quiet)
         yield browser.new_page()
         browser.close()
+
+
+@pytest.fixture(params=["nginx", "apache2"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def front(kind, program, cleanup):
+    """Starts the proxy in front of some sidecars."""
+
+    def front(*sidecars, **options):
+        # Not tmp_path, which Apache's unprivileged children could not enter.
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+        folder.chmod(0o755)
+        php = cleanup.enter_context(proxies.php(program(*PHP_FPM), folder))
+        make = proxies.nginx if kind == "nginx" else proxies.apache
+        ports = [sidecar.port for sidecar in sidecars]
+        proxy = make(program(kind), folder, php.port, ports, **options).start()
+        cleanup.callback(proxy.stop)
+        proxy.fallbacks = (folder / "flowdrop-fallback.log").read_text
+        return proxy
+
+    return front
+
+
+@pytest.fixture
+def run(site_settings):
+    """Runs the command on the site. Returns its exit status and all that it printed."""
+
+    def run(*arguments, typed="", **changes):
+        done = subprocess.run(
+            [COMMAND, *arguments],
+            env=environment(**site_settings | changes),
+            input=typed,
+            text=True,
+            capture_output=True,
+            start_new_session=True,
+            timeout=120,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        return done.returncode, done.stdout + done.stderr
+
+    return run

@@ -80,9 +80,9 @@ def php(program, folder):
     return Process(command, port, folder / "php.log")
 
 
-def _install(kind, folder, edits, behind_balancer):
+def _install(kind, folder, edits, behind_balancer=False, files=ROOT / "deploy"):
     """Copies the shipped files, making only the edits that an operator would."""
-    for shipped in (ROOT / "deploy" / kind).iterdir():
+    for shipped in (files / kind).iterdir():
         lines = shipped.read_text().splitlines()
         if behind_balancer:
             marks = ("192.0.2.0/24", "# real_ip_", "# RemoteIP")
@@ -93,7 +93,7 @@ def _install(kind, folder, edits, behind_balancer):
         (folder / shipped.name).write_text(text + "\n")
 
 
-def nginx(program, folder, php_port, sidecar_ports, behind_balancer=False):
+def nginx(program, folder, php_port, sidecar_ports, **options):
     port = free_port()
     pool = "; server ".join(f"127.0.0.1:{sidecar}" for sidecar in sidecar_ports)
     edits = {
@@ -101,14 +101,14 @@ def nginx(program, folder, php_port, sidecar_ports, behind_balancer=False):
         "/var/log/nginx": str(folder),
         "unix:/run/php/php-fpm.sock": f"127.0.0.1:{php_port}",
     }
-    _install("nginx", folder, edits, behind_balancer)
+    _install("nginx", folder, edits, **options)
     (folder / "fastcgi_params").write_text(Path("/etc/nginx/fastcgi_params").read_text())
     config = _NGINX.format(folder=folder, port=port, php=php_port, user=getpass.getuser())
     (folder / "nginx.conf").write_text(config)
     return Process([program, "-c", folder / "nginx.conf"], port, folder / "nginx.log")
 
 
-def apache(program, folder, php_port, sidecar_ports, behind_balancer=False):
+def apache(program, folder, php_port, sidecar_ports, **options):
     port = free_port()
     pool = "\nBalancerMember ".join(f"http://127.0.0.1:{sidecar}" for sidecar in sidecar_ports)
     edits = {
@@ -116,7 +116,7 @@ def apache(program, folder, php_port, sidecar_ports, behind_balancer=False):
         "127.0.0.1:8081": f"127.0.0.1:{free_port()}",
         "/var/www/drupal/web": f"{folder}/web",
     }
-    _install("apache", folder, edits, behind_balancer)
+    _install("apache", folder, edits, **options)
     modules = "".join(
         f"LoadModule {name}_module /usr/lib/apache2/modules/mod_{name}.so\n"
         for name in _APACHE_MODULES.split()

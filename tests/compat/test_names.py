@@ -1,0 +1,108 @@
+"""Released names. A release may add to these lists, but never change or remove an entry."""
+
+import pkgutil
+import re
+
+import pytest
+from click.testing import CliRunner
+
+from app.cli import main
+from app.settings import load_settings
+from tests.support.processes import ROOT, environment
+
+SETTINGS = {
+    "DATABASE_URL": None,
+    "TABLE_PREFIX": None,
+    "COLUMNS": None,
+    "COOKIE_NAME": None,
+    "SUPER_USER": "true",
+    "PROXY_HOPS": "1",
+    "HIDDEN_METADATA_KEYS": None,
+    "OAUTH_PUBLIC_KEY": None,
+    "JWT_KEY": None,
+    "JWT_ALGORITHM": "HS256",
+    "API_KEYS": None,
+    "WRITE_DATABASE_URL": None,
+    "POOL_SIZE": "8",
+    "MAX_LISTENERS": "5000",
+    "MAX_USER_LISTENERS": "100",
+    "MAX_PAGE_MB": "16",
+}
+COMMANDS = {
+    "serve": {"--bind", "--workers"},
+    "demo": {"--bind"},
+    "doctor": {"--url"},
+    "compare": {"drupal_url", "--host", "--sessions"},
+    "key": {"uid", "--delete"},
+}
+FIELDS = {
+    "session": "id uuid status uid workflow_id metadata",
+    "message": "id uuid session_id role content sequence_number status timestamp metadata node_id"
+    " execution_id parent_message_id hierarchy tags display tool_artifacts origin",
+    "pipeline": "id parent_pipeline_id root_pipeline_id",
+}
+DEPLOY_FILES = (
+    "Dockerfile compose.yaml flowdrop-sidecar.service nginx/flowdrop-http.conf"
+    " nginx/flowdrop-server.conf apache/flowdrop-global.conf apache/flowdrop-vhost.conf"
+)
+LOG_EVENTS = (
+    "request database_unavailable internal_error watcher_failed deleted delete_failed"
+    " cache_not_cleared server"
+)
+
+
+def test_settings_and_their_defaults():
+    text = CliRunner().invoke(main, ["--help"]).output
+    listed = dict(re.findall(r"^ +FLOWDROP_(\w+) .*?(?:\[(\w+)\])?$", text, re.M))
+    assert {name: listed[name] or None for name in SETTINGS} == SETTINGS
+
+
+def test_column_names_and_key_entries():
+    columns = ",".join(f"{t}.{name}=c" for t, names in FIELDS.items() for name in names.split())
+    keys = f"2:{'a' * 64},3:{'b' * 64}:delete"
+    settings = load_settings(
+        environment(database_url="mysql://u@h/d", columns=columns, api_keys=keys)
+    )
+    assert len(settings.columns) == 26
+    assert dict(settings.api_keys) == {"a" * 64: (2, False), "b" * 64: (3, True)}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_commands_and_their_options(command):
+    options = {name for parameter in main.commands[command].params for name in parameter.opts}
+    assert COMMANDS[command] <= options
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [("key 2", 0), ("key 0", 2), ("serve --bind x", 2), ("serve", 1), ("doctor", 1)],
+)
+def test_exit_codes(arguments, status):
+    result = CliRunner().invoke(main, arguments, env={"FLOWDROP_DATABASE_URL": None})
+    assert result.exit_code == status
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "app.cli:main",
+        "app.factory:create_app",
+        "app.settings:load_settings",
+        "app.worker:Worker",
+        "app.worker:Logger",
+    ],
+)
+def test_python_entry_points(name):
+    assert callable(pkgutil.resolve_name(name))
+
+
+def test_make_targets_and_deploy_files():
+    targets = set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.M))
+    assert {"run", "test", "test-container", "bench", "lint", "clean"} <= targets
+    assert [name for name in DEPLOY_FILES.split() if not (ROOT / "deploy" / name).exists()] == []
+
+
+def test_log_events():
+    source = "".join(path.read_text() for path in (ROOT / "app").rglob("*.py"))
+    logged = set(re.findall(r'(?:\.(?:info|warning|error)\(\s*|"event": )"(\w+)"', source))
+    assert set(LOG_EVENTS.split()) <= logged

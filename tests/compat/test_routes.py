@@ -1,0 +1,86 @@
+"""Released routes, with their statuses, keys, headers and metric labels."""
+
+import json
+
+import pytest
+
+from tests.support.drupal import messages_path
+
+MESSAGE = "db8b594e-3613-4a7a-bb1d-fccbec20c840"
+TOKEN = "token alice chat:own"
+FLOWISE = "/api/v1/chatmessage"
+PAGE = ["success", "data", "hasMore", "hasOlder", "sessionStatus"]
+ERROR = ["success", "error", "code", "error_code"]
+
+# Method, path, status, `route` label, and the keys of the body.
+ROUTES = [
+    *(
+        route
+        for name, path in (("playground", messages_path(1)), ("sessions", messages_path(1, "")))
+        for route in (
+            ("GET", path, 200, f"{name}.page", PAGE),
+            ("HEAD", path, 200, f"{name}.page", None),
+            ("GET", f"{path}/{MESSAGE}", 200, f"{name}.message", ["success", "data"]),
+            ("GET", f"{path}/{MESSAGE}/status", 200, f"{name}.status", ["success", "data"]),
+            ("GET", f"{path}/stream", 501, f"{name}.stream", ERROR),
+        )
+    ),
+    ("GET", f"{FLOWISE}/support_bot", 200, "flowise.list_messages", None),
+    ("GET", f"{FLOWISE}?chatflowid=support_bot", 200, "flowise.list_messages", None),
+    (
+        "DELETE",
+        f"{FLOWISE}/support_bot",
+        405,
+        "flowise.delete_messages",
+        ["statusCode", "success", "message"],
+    ),
+    ("GET", "/healthz", 200, "operations.alive", ["status"]),
+    ("GET", "/readyz", 200, "operations.ready", ["status"]),
+    ("GET", "/metrics", 200, "operations.metrics", None),
+    ("GET", "/openapi.json", 200, "openapi.specification", None),
+    ("GET", "/docs/", 200, "openapi.swagger_ui.show", None),
+    ("GET", "/api/flowdrop/pipeline/1", 404, "unknown", ERROR),
+    ("POST", messages_path(1), 405, "unknown", ERROR),
+]
+
+
+def test_routes(client, capsys, subtests):
+    for method, path, status, label, keys in ROUTES:
+        with subtests.test(method=method, path=path):
+            response = client.ask(path, TOKEN, method)
+            assert response.status_code == status
+            assert keys is None or list(response.json) == keys
+            assert {"X-Request-ID", "X-FlowDrop-Sidecar"} <= set(response.headers.keys())
+            event = json.loads(capsys.readouterr().err.splitlines()[-1])
+            assert (event["event"], event["route"], event["status"]) == ("request", label, status)
+            assert {"time", "level", "request_id", "client", "method", "ms"} <= set(event)
+            series = f'flowdrop_request_seconds_count{{route="{label}",status="{status}"}}'
+            assert series in client.ask("/metrics").text
+
+
+def test_live_labels(site, serve):
+    site.set_maintenance()
+    sidecar = serve()
+    for path in (messages_path(1), messages_path(1, "")):
+        sidecar.fetch(f"{path}?since=9&wait=1")
+    sidecar.fetch(f"{messages_path(1)}/stream")
+    metrics = sidecar.fetch("/metrics").body.decode()
+    for label in ("playground.wait", "sessions.wait", "stream_retry"):
+        assert f'route="{label}"' in metrics
+    assert "flowdrop_listeners 0.0" in metrics
+
+
+@pytest.mark.parametrize(
+    ("caller", "session", "status", "code", "header"),
+    [
+        ("token revoked", 1, 401, "UNAUTHORIZED", ("WWW-Authenticate", "Bearer")),
+        ("bob", 1, 403, "ACCESS_DENIED", ("Cache-Control", "no-store")),
+        ("bob", 99, 404, "NOT_FOUND", ("X-Content-Type-Options", "nosniff")),
+        ("alice", 7, 409, "CONFLICT", ("Content-Type", "application/json")),
+    ],
+)
+def test_errors(site, client, caller, session, status, code, header):
+    site.add_session(7, workflow_id=None)
+    response = client.ask(messages_path(session), caller)
+    assert (response.status_code, response.json["code"]) == (status, code)
+    assert response.headers[header[0]] == header[1]
