@@ -1,66 +1,77 @@
-"""Turns exceptions into responses."""
+"""Every way in which a request is turned down. Codes are stable; each text gives a hint."""
 
-from typing import NamedTuple
-from wsgiref.types import WSGIEnvironment
-
-import orjson
-from flask import Flask, Response, request
-from werkzeug.exceptions import HTTPException, MethodNotAllowed
-
-from app.flowise.routes import PREFIX as FLOWISE_PREFIX
-from app.logs import REQUEST_ID, describe, log
-from app.refusals import InternalError, Oversized, Refusal, ServiceUnavailable
-from db.engine import Unavailable
-from db.messages import RowTooLarge
-from db.pages import PageTooLarge
-from schemas.envelopes import encode_error
-from schemas.flowise import error_body
-
-RETRY_AFTER_SECONDS = 3
+from typing import ClassVar
 
 
-class Problem(NamedTuple):
-    status: int
-    code: str
-    text: str
+class Refusal(Exception):
+    status: ClassVar[int]
+    code: ClassVar[str]
+    default_text: ClassVar[str] = ""
+
+    def __init__(self, text: str = "") -> None:
+        super().__init__(text or self.default_text)
 
 
-def install(app: Flask) -> None:
-    app.register_error_handler(Exception, lambda error: error_response(error, request.environ))
+class BadRequest(Refusal):
+    status, code = 400, "BAD_REQUEST"
 
 
-def diagnose(error: Exception, request_id: str) -> Problem:
-    """What the caller may be told. The rest goes to the log."""
-    if isinstance(error, HTTPException):
-        return Problem(error.code or 500, error.name.upper().replace(" ", "_"), f"{error.name}.")
-    if isinstance(error, Refusal):
-        refusal = error
-    elif isinstance(error, PageTooLarge):
-        refusal = Oversized(f"The page is too large. Ask again with limit={error.fitting}.")
-    elif isinstance(error, RowTooLarge):
-        refusal = Oversized("A message is larger than the database's max_allowed_packet.")
-    elif isinstance(error, Unavailable):
-        log.warning("database_unavailable", request_id=request_id, reason=str(error))
-        refusal = ServiceUnavailable()
-    else:
-        log.error("internal_error", request_id=request_id, **describe(error))
-        refusal = InternalError()
-    return Problem(refusal.status, refusal.code, str(refusal))
+class Unauthorized(Refusal):
+    status, code = 401, "UNAUTHORIZED"
+    default_text = "The bearer token is invalid, expired or revoked."
 
 
-def error_response(error: Exception, environ: WSGIEnvironment) -> Response:
-    problem = diagnose(error, environ[REQUEST_ID])
-    if environ["PATH_INFO"].startswith(FLOWISE_PREFIX):
-        body = orjson.dumps(error_body(problem.status, problem.text))
-    else:
-        body = encode_error(problem.code, problem.text)
-    response = Response(body, problem.status, content_type="application/json")
-    response.headers["Cache-Control"] = "no-store"
-    if problem.status == 401:
-        response.headers["WWW-Authenticate"] = "Bearer"
-    elif problem.status in (429, 503):
-        response.headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
-    elif problem.status == 405:
-        allowed = error.valid_methods if isinstance(error, MethodNotAllowed) else None
-        response.headers["Allow"] = ", ".join(sorted(allowed or ("GET", "HEAD")))
-    return response
+class AccessDenied(Refusal):
+    status, code = 403, "ACCESS_DENIED"
+    default_text = "Access denied. Log in as a user who may view this session."
+
+
+class NotFound(Refusal):
+    status, code = 404, "NOT_FOUND"
+
+
+class DeletingIsOff(Refusal):
+    status, code = 405, "METHOD_NOT_ALLOWED"
+    default_text = "Deleting is off. Set FLOWDROP_WRITE_DATABASE_URL to turn it on."
+
+
+class Conflict(Refusal):
+    status, code = 409, "CONFLICT"
+
+
+class RequestTooLarge(Refusal):
+    status, code = 413, "REQUEST_TOO_LARGE"
+    default_text = "The request's body is too large. No route here reads one."
+
+
+class TooManyListeners(Refusal):
+    status, code = 429, "TOO_MANY_LISTENERS"
+    default_text = "This user has too many streams and held polls open. Close some."
+
+
+class InternalError(Refusal):
+    status, code = 500, "INTERNAL_ERROR"
+    default_text = "Internal error. The log has details under this response's X-Request-ID."
+
+
+class Oversized(Refusal):
+    status, code = 500, "PAGE_TOO_LARGE"
+
+
+class CannotHold(Refusal):
+    status, code = 501, "LIVE_UNSUPPORTED"
+    default_text = "This worker class cannot hold connections. Run `flowdrop-sidecar serve`."
+
+
+class Maintenance(Refusal):
+    status, code = 503, "MAINTENANCE"
+    default_text = "The site is in maintenance mode. Try again later."
+
+
+class Busy(Refusal):
+    status, code = 503, "BUSY"
+
+
+class ServiceUnavailable(Refusal):
+    status, code = 503, "UNAVAILABLE"
+    default_text = "The database is unavailable. Try again shortly."

@@ -6,16 +6,18 @@ import sys
 from flask import Flask
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-from app import errors, openapi, operations, poll
-from app.credentials import Credentials
-from app.flowise import routes as flowise
-from app.gate import Gate
-from app.live.hub import Hub
-from app.reader import Reader
-from app.requests import observed
+from app.api import health, openapi
+from app.api.flowdrop import routes as poll
+from app.api.flowise import routes as flowise
+from app.auth.authenticator import Credentials
+from app.auth.authorizer import Gate
+from app.http import error_handlers
+from app.http.fast_path import shortcut
+from app.http.middleware import observed
+from app.live.registry import Hub
+from app.services.messages import Reader
 from app.settings import Settings, SettingsError, load_settings
-from app.shortcut import shortcut
-from db.engine import Database
+from db.connection.database import Database
 from db.site import Site
 
 # With the waits for the pool and the config, a stalled database gives 503 within 5 s.
@@ -44,7 +46,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     app.config["PROVIDE_AUTOMATIC_OPTIONS"] = False
     # Never redirect: behind the proxy, the target could be wrong.
     app.url_map.merge_slashes = app.url_map.strict_slashes = False
-    errors.install(app)
+    error_handlers.install(app)
 
     site = open_site(settings)
     credentials = Credentials(settings)
@@ -60,7 +62,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     writer = open_writer(settings)
     hidden = settings.hidden_metadata_keys
     app.register_blueprint(flowise.blueprint(credentials, gate, hidden, exporter, writer))
-    app.register_blueprint(operations.blueprint(site))
+    app.register_blueprint(health.blueprint(site))
     app.register_blueprint(openapi.blueprint())
     app.extensions["databases"] = list(filter(None, (site.database, exporter, writer)))
 

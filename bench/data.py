@@ -8,7 +8,7 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from app.cookies import cookie_name, session_id
+from app.auth.cookie import cookie_name, session_id
 from tests.support.drupal import Drupal
 
 # Session N belongs to user N.

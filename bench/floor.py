@@ -8,7 +8,7 @@ import os
 import sys
 from typing import Any
 
-from app.server import Server
+from app.server.launcher import Server
 
 
 class Floor(Server):
@@ -18,7 +18,7 @@ class Floor(Server):
 
         from app.factory import open_site
         from app.settings import load_settings
-        from db.url import connect_arguments
+        from db.connection.url import connect_arguments
 
         app = Flask(__name__)
         database = open_site(load_settings(os.environ)).database

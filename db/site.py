@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from sqlalchemy import ClauseElement
 
-from db.config import SiteConfig, read_config
-from db.engine import POOL_WAIT_SECONDS, Database, Query, Row, Unavailable
-from db.layout import Layout, Overrides, read_layout
+from db.connection.database import POOL_WAIT_SECONDS, Database, Query, Row, Unavailable
+from db.drupal.config import SiteConfig, read_config
+from db.layout.resolve import Layout, Overrides, read_layout
 
 MAX_AGE_SECONDS = 4.0
 

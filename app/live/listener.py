@@ -6,7 +6,7 @@ from typing import Any
 import gevent
 from gevent.event import Event
 
-from app.reader import Answer
+from app.services.messages import Answer
 
 _READABLE = 1
 

@@ -7,14 +7,14 @@ from wsgiref.types import WSGIEnvironment
 
 from flask import Response
 
-from app.errors import diagnose
-from app.live.hub import Hub
+from app.http.error_handlers import diagnose
+from app.http.middleware import ROUTE
+from app.http.streaming import streamed
 from app.live.listener import Listener
-from app.logs import REQUEST_ID
-from app.reader import Answer
-from app.requests import ROUTE
-from app.streaming import streamed
-from db.pages import PageTooLarge, Window
+from app.live.registry import Hub
+from app.observability.logs import REQUEST_ID
+from app.services.messages import Answer
+from db.flowdrop.pages import PageTooLarge, Window
 
 EVENT_ROWS = 50
 EVENT_BYTES = 2**20

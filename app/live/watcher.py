@@ -11,9 +11,9 @@ from collections.abc import Mapping
 import gevent
 
 from app.live.listener import Listener
-from app.logs import describe, log
-from db import changes
-from db.engine import Unavailable
+from app.observability.logs import describe, log
+from db.connection.database import Unavailable
+from db.flowdrop import changes
 from db.site import Site
 
 _TICK_SECONDS = 0.1

@@ -12,7 +12,7 @@ import pytest
 from sqlalchemy import NullPool, create_engine, inspect, text
 from sqlalchemy.exc import OperationalError
 
-from db.url import connect_arguments, parse_url
+from db.connection.url import connect_arguments, parse_url
 
 SITE = Path(__file__).parents[1] / "site"
 CALLERS = json.loads((SITE / "callers.json").read_text())

@@ -1,0 +1,1 @@
+"""The HTTP APIs. Each owns its routes and its error format."""

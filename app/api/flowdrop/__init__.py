@@ -1,0 +1,1 @@
+"""FlowDrop's message routes."""

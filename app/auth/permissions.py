@@ -1,0 +1,111 @@
+"""What a Drupal user may do: roles, scopes and FlowDrop's permissions."""
+
+from collections.abc import Callable, Iterable
+from datetime import UTC, tzinfo
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from db.drupal.accounts import Account
+from db.drupal.config import Role, SiteConfig
+
+_ADMINISTER = ("administer flowdrop", "administer flowdrop_session")
+_VIEW_MESSAGES = {"view any flowdrop_session_message", "view own flowdrop_session_message"}
+
+Holds = Callable[[str], bool]
+
+
+class Reach(IntEnum):
+    """Whose sessions a permission covers."""
+
+    NONE = 0
+    OWN = 1
+    ANY = 2
+
+
+class Caller(NamedTuple):
+    uid: int
+    zone: tzinfo
+    views: Reach
+    deletes: Reach
+    passes_maintenance: bool
+
+    def may_view(self, owner: int | None) -> bool:
+        return self.views is Reach.ANY or (self.views is Reach.OWN and owner == self.uid)
+
+
+# Keyed on all that decides the result, the user's current roles included, so it cannot go stale.
+@lru_cache(maxsize=4096)
+def caller_for(config: SiteConfig, account: Account | None, super_user: bool) -> Caller:
+    uid = account.uid if account else 0
+    roles = _roles(config, ["authenticated", *_split(account.roles)] if account else ["anonymous"])
+    is_admin = (super_user and uid == 1) or any(role.is_admin for role in roles)
+    scoped = None
+    if account and account.scopes is not None:
+        scoped = _granted_by(config, _split(account.scopes))
+
+    def holds_within_scopes(permission: str) -> bool:
+        if scoped is not None and permission not in scoped:
+            return False
+        is_client = account is not None and account.is_client
+        return is_admin or is_client or any(permission in role.permissions for role in roles)
+
+    def holds(permission: str) -> bool:
+        return is_admin or holds_within_scopes(permission)
+
+    views = _reach(holds, "view", "flowdrop_session")
+    # Whether FlowDrop's poll checks these is unknown. Drupal can overrule only a wrong refusal.
+    if any(role.permissions & _VIEW_MESSAGES for role in config.roles.values()):
+        views = min(views, _reach(holds, "view", "flowdrop_session_message"))
+    if not account and views is Reach.OWN:
+        views = Reach.NONE  # Anonymous owns nothing.
+    return Caller(
+        uid,
+        _zone(account.zone if account and config.user_zones else None, config.default_zone),
+        views,
+        # Scopes bind administrators too when they delete, and no one deletes what they cannot see.
+        deletes=min(views, _reach(holds_within_scopes, "delete", "flowdrop_session")),
+        passes_maintenance=holds("access site in maintenance mode"),
+    )
+
+
+def _reach(holds: Holds, verb: str, entity: str) -> Reach:
+    if any(map(holds, (*_ADMINISTER, f"{verb} any {entity}"))):
+        return Reach.ANY
+    return Reach.OWN if holds(f"{verb} own {entity}") else Reach.NONE
+
+
+def _granted_by(config: SiteConfig, scope_ids: list[str]) -> set[str]:
+    granted: set[str] = set()
+    pending, unvisited = list(scope_ids), dict(config.scopes)
+    while pending:
+        name = pending.pop()
+        scope = unvisited.pop(name, None)
+        if scope is None:
+            continue
+        if scope.umbrella:
+            pending += (child for child, other in unvisited.items() if other.parent == name)
+        elif scope.permission:
+            granted.add(scope.permission)
+        elif scope.role and scope.role in config.roles:
+            names = [scope.role] if scope.role == "anonymous" else [scope.role, "authenticated"]
+            granted.update(*(role.permissions for role in _roles(config, names)))
+    return granted
+
+
+def _roles(config: SiteConfig, names: Iterable[str]) -> list[Role]:
+    return [config.roles[name] for name in names if name in config.roles]
+
+
+def _split(joined: str | None) -> list[str]:
+    return joined.split(",") if joined else []
+
+
+def _zone(*names: str | None) -> tzinfo:
+    for name in filter(None, names):
+        try:
+            return ZoneInfo(name)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            continue
+    return UTC

@@ -1,0 +1,178 @@
+"""`compare`: asks Drupal and this code the same questions, and reports where they disagree."""
+
+import io
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import redirect_stderr
+from typing import NamedTuple
+
+import click
+
+from app.api.flowdrop.routes import FAMILIES
+from app.auth.authorizer import Gate
+from app.cli.compare.differences import Difference, Weight, differences
+from app.cli.drupal_client import Remote, Reply
+from app.errors import Refusal
+from app.factory import create_app, open_site
+from app.settings import Settings
+from db.connection.database import Unavailable
+from db.tools.diagnostics import recent_sessions
+
+_ATTEMPTS = 3
+_UNKNOWN_SESSION = "00000000-0000-4000-8000-000000000000"
+_PLAYGROUND, _SESSIONS = (f"{family.prefix}/{{session}}/messages" for family in FAMILIES)
+_QUERIES = (
+    "",
+    "since=0&limit=2",
+    "since=007&limit=1",
+    "since=-1&limit=2",
+    "before=5&limit=3",
+    "before=1",
+    "latest=true&limit=3",
+    "latest=1&limit=2&since=5&before=9",
+    "limit=0",
+)
+# The contract leaves these answers open.
+_OPEN_QUERIES = ("since=10&before=20&limit=3", "since=115&limit=abc")
+
+
+class Question(NamedTuple):
+    route: str
+    session: str
+    query: str = ""
+    message: str = ""
+
+    @property
+    def path(self) -> str:
+        path = self.route.format(session=self.session, message=self.message)
+        return f"{path}?{self.query}" if self.query else path
+
+
+class Outcome(NamedTuple):
+    question: Question
+    drupal_status: int
+    our_status: int
+    found: set[Difference]
+
+
+def run_compare(settings: Settings, remote: Remote, count: int) -> int:
+    sessions = _sessions(settings, remote, count)
+    comparer = _Comparer(settings, remote)
+    outcomes: list[Outcome] = []
+    with click.progressbar(sessions, label="Comparing", show_pos=True, file=sys.stderr) as progress:
+        for session in progress:
+            outcomes += map(comparer.compare, comparer.questions(session))
+    return _report(_excuse_missing_routes(outcomes), len(sessions) - 1)
+
+
+def _sessions(settings: Settings, remote: Remote, count: int) -> list[str]:
+    site = open_site(settings, timeout=30)
+    try:
+        try:
+            uid = Gate(site, settings.super_user).identify(remote.credential(settings))[1].uid
+        except Refusal as refusal:
+            click.echo(f"The sidecar refuses this caller: {refusal}")
+            uid = 0
+        store = site.current().store
+        own, others = (recent_sessions(store, uid, own, count) for own in (True, False))
+    except Unavailable as error:
+        raise click.ClickException(f"{error}\nRun `flowdrop-sidecar doctor`.") from None
+    finally:
+        site.database.close()
+    return [*own, *others, _UNKNOWN_SESSION]
+
+
+class _Comparer:
+    def __init__(self, settings: Settings, remote: Remote) -> None:
+        self._settings = settings
+        self._remote = remote
+        self._client = create_app(settings).test_client(use_cookies=False)
+
+    def questions(self, session: str) -> Iterator[Question]:
+        newest = self._ask_here(Question(_PLAYGROUND, session, "latest=true&limit=3"))
+        yield Question(_SESSIONS, session)
+        if newest.status != 200:
+            yield Question(_PLAYGROUND, session, "limit=1")
+            return
+        rows = newest.body["data"]
+        at_the_end = dict.fromkeys(f"since={row['sequenceNumber']}" for row in rows)
+        for query in (*_QUERIES, *_OPEN_QUERIES, *at_the_end):
+            yield Question(_PLAYGROUND, session, query)
+        for row in rows[-1:]:
+            yield Question(_PLAYGROUND + "/{message}", session, message=row["id"])
+            yield Question(_PLAYGROUND + "/{message}/status", session, message=row["id"])
+
+    def compare(self, question: Question) -> Outcome:
+        """A difference counts only if our own answer was the same before and after Drupal's."""
+        ours = self._ask_here(question)
+        for _ in range(_ATTEMPTS):
+            drupal = self._ask_drupal(question)
+            found = differences(drupal, ours, self._settings.hidden_metadata_keys)
+            if question.query in _OPEN_QUERIES:
+                unspecified = Difference(Weight.HARMLESS, "query", "the contract leaves it open")
+                found = {unspecified if d.weight is Weight.REAL else d for d in found}
+            before = ours
+            if not found or (ours := self._ask_here(question)) == before:
+                return Outcome(question, drupal.status, ours.status, found)
+        unsettled = Difference(Weight.HARMLESS, "data", "kept changing, so not compared")
+        return Outcome(question, 0, 0, {unsettled})
+
+    def _ask_here(self, question: Question) -> Reply:
+        with redirect_stderr(io.StringIO()):  # The request log would bury the progress bar.
+            response = self._client.get(
+                question.path,
+                base_url=f"{self._remote.public.scheme}://{self._remote.public.netloc}",
+                headers=self._remote.headers(self._settings),
+            )
+        return Reply(response.status_code, response.json)
+
+    def _ask_drupal(self, question: Question) -> Reply:
+        reply = self._remote.get(self._settings, question.path)
+        if reply.from_sidecar:
+            raise click.ClickException(
+                "A sidecar answered, not Drupal, so this would prove nothing. Give the address of"
+                " Drupal itself, with the public name in --host."
+            )
+        return reply
+
+
+def _excuse_missing_routes(outcomes: list[Outcome]) -> list[Outcome]:
+    """A FlowDrop version may lack a route. Its 404 refuses no session that it serves elsewhere."""
+    served = [outcome.question for outcome in outcomes if outcome.drupal_status == 200]
+    routes, sessions = {q.route for q in served}, {q.session for q in served}
+    missing = {Difference(Weight.HARMLESS, "status", "Drupal lacks this route")}
+    return [
+        outcome._replace(found=missing)
+        if outcome.drupal_status == 404
+        and outcome.question.route not in routes
+        and outcome.question.session in sessions
+        else outcome
+        for outcome in outcomes
+    ]
+
+
+def _report(outcomes: list[Outcome], sessions: int) -> int:
+    questions: dict[Difference, list[Question]] = defaultdict(list)
+    for outcome in outcomes:
+        for difference in outcome.found:
+            questions[difference].append(outcome.question)
+    for weight in Weight:
+        group = sorted((d for d in questions if d.weight is weight), key=lambda d: (d.key, d.note))
+        if group:
+            click.echo(f"\n{weight.value}:")
+        for difference in group:
+            asked = questions[difference]
+            click.echo(f"  {difference.key}: {difference.note} ({len(asked)}x)")
+            click.echo(f"    first at {asked[0].path}")
+
+    served = sum(outcome.drupal_status == outcome.our_status == 200 for outcome in outcomes)
+    click.echo(f"\n{len(outcomes)} questions on {sessions} sessions; both sides served {served}.")
+    if any(difference.weight is not Weight.HARMLESS for difference in questions):
+        click.echo("The answers differ.")
+        return 1
+    if not served:
+        click.echo("Nothing was compared. Use a current login of a user who has a chat session.")
+        return 1
+    click.echo("The answers match.")
+    return 0

@@ -1,0 +1,99 @@
+"""`doctor`'s checks of who can get in, and by which way."""
+
+from collections.abc import Iterator
+
+import click
+
+from app.api.flowdrop.routes import FAMILIES
+from app.auth.authorizer import Gate
+from app.auth.permissions import Reach, caller_for
+from app.cli.drupal_client import COOKIE_VARIABLE, TOKEN_VARIABLE, Remote
+from app.errors import Refusal
+from app.observability.findings import Finding, fail, ok, warn
+from app.settings import Settings
+from db.drupal.accounts import Account, Login, find_account
+from db.drupal.config import SiteConfig
+from db.site import Site, Snapshot
+from db.tools.diagnostics import recent_sessions
+
+
+def check_roles(settings: Settings, config: SiteConfig) -> Iterator[Finding]:
+    lines = ["user 1: any session"] if settings.super_user else []
+    for role in sorted(config.roles):
+        member = None if role == "anonymous" else Account(uid=2, zone=None, roles=role)
+        reach = caller_for(config, member, False).views
+        if reach is not Reach.NONE:
+            lines.append(f"{role}: {'any session' if reach is Reach.ANY else 'own sessions'}")
+    yield ok("These may read sessions:", *lines or ["nobody"])
+    if caller_for(config, None, False).views:
+        yield warn("Anonymous visitors may read every session.", "Review that role in Drupal.")
+    if config.maintenance:
+        yield warn("The site is in maintenance mode.", "Most polls get 503 until it ends.")
+
+
+def check_tokens(settings: Settings, snapshot: Snapshot) -> Iterator[Finding]:
+    store, config = snapshot
+    for module, key, name in (
+        ("simple_oauth", settings.oauth_public_key, "FLOWDROP_OAUTH_PUBLIC_KEY"),
+        ("jwt", settings.jwt_key, "FLOWDROP_JWT_KEY"),
+    ):
+        if module in config.modules and not key:
+            yield warn(
+                f"The {module} module is enabled, but its tokens get 401 here.", f"Set {name}."
+            )
+        elif key and module not in config.modules:
+            yield warn(f"{name} is set, but Drupal has no {module} module enabled.", "Unset it.")
+        elif key:
+            yield ok(f"Tokens of the {module} module are accepted.")
+    for uid in sorted({key.uid for key in settings.api_keys.values()}):
+        if find_account(store, Login("uid", uid))[0] is None:
+            yield warn(
+                f"An API key acts as user {uid}, who is blocked or gone.",
+                "Remove it from FLOWDROP_API_KEYS.",
+            )
+
+
+def check_cookie(settings: Settings, remote: Remote) -> Finding:
+    text = f"That URL implies the cookie name {remote.cookie_name}."
+    if settings.cookie_name not in (None, remote.cookie_name):
+        return warn(
+            f"{text} FLOWDROP_COOKIE_NAME says {settings.cookie_name}.",
+            "That is right only if the site sets cookie_domain or name_suffix.",
+        )
+    if remote.base_path and not settings.cookie_name:
+        return fail(
+            f"{text} The sidecar cannot see the site's base path.",
+            f"Set FLOWDROP_COOKIE_NAME={remote.cookie_name}",
+        )
+    return ok(text, "If your browser shows another, put that in FLOWDROP_COOKIE_NAME.")
+
+
+def check_proxy(settings: Settings, site: Site, remote: Remote) -> Finding:
+    if remote.secret is None:
+        return warn(
+            "No poll was tried, and the fall-back to Drupal would hide a broken install.",
+            f"Set {COOKIE_VARIABLE} or {TOKEN_VARIABLE} to try one.",
+        )
+    try:
+        store, caller = Gate(site, settings.super_user).identify(remote.credential(settings))
+    except Refusal as refusal:
+        return fail(
+            f"The sidecar refuses that credential: {refusal}",
+            "Use a current login. A cookie's name must be the one above.",
+        )
+    sessions = recent_sessions(store, caller.uid, own=True, count=1)
+    if caller.views is Reach.ANY:
+        sessions += recent_sessions(store, caller.uid, own=False, count=1)
+    if not sessions:
+        return fail("That user has no session to poll.", "Open a chat in FlowDrop as that user.")
+    try:
+        reply = remote.get(settings, f"{FAMILIES[0].prefix}/{sessions[0]}/messages?limit=1")
+    except click.ClickException as error:
+        return fail(error.message, "Check the URL.")
+    if reply.from_sidecar and reply.status == 200:
+        return ok("The sidecar answered a poll of that URL.")
+    return fail(
+        f"A poll of that URL was not served by the sidecar (status {reply.status}).",
+        "Look in the proxy's fall-back log. With no entry, the proxy does not route the poll.",
+        "With 502, the sidecar is down. With 403, check the forwarded host and scheme.",
+    )

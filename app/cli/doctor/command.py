@@ -1,0 +1,91 @@
+"""`doctor`: a report on the settings and the database, with a remedy for each fault."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import fields
+from difflib import get_close_matches
+
+import click
+
+from app.cli.doctor import access, storage
+from app.cli.drupal_client import Remote
+from app.factory import open_site, open_writer
+from app.observability.findings import Finding, Level, fail, ok, warn
+from app.settings.environment import Settings, variable
+from db.connection.database import Database, Unavailable
+from db.flowdrop.delete import write_needs
+from db.layout.resolve import LayoutError, read_layout
+from db.site import Site, Store
+from db.tools.diagnostics import server_version
+from db.tools.grants import read_needs
+
+
+def run_doctor(settings: Settings, environ: Mapping[str, str], remote: Remote | None) -> int:
+    levels: Counter[Level] = Counter()
+    for finding in _findings(settings, environ, remote):
+        finding.show()
+        levels[finding.level] += 1
+    verdict = "Not ready" if levels[Level.FAIL] else "Ready to serve"
+    click.echo(f"\n{verdict}. Faults: {levels[Level.FAIL]}. Warnings: {levels[Level.WARN]}.")
+    return 1 if levels[Level.FAIL] else 0
+
+
+def _findings(
+    settings: Settings, environ: Mapping[str, str], remote: Remote | None
+) -> Iterator[Finding]:
+    yield from _misspelt_settings(environ)
+    site = open_site(settings, timeout=10)
+    try:
+        with closing(site.database):
+            yield from _site_findings(settings, site, remote)
+    except Unavailable as error:
+        yield fail(
+            f"The database does not answer: {error}",
+            "Check FLOWDROP_DATABASE_URL, and that the server admits this account from here.",
+        )
+
+
+def _site_findings(settings: Settings, site: Site, remote: Remote | None) -> Iterator[Finding]:
+    database = site.database
+    yield ok(f"Connected to {database.url.database}, on server version {server_version(database)}.")
+    try:
+        layout = read_layout(database, settings.table_prefix, settings.columns)
+        findings = list(storage.check_columns(layout))
+    except LayoutError as error:
+        layout = None
+        findings = [fail("FlowDrop's tables are not as expected.", str(error))]
+    needs = read_needs(
+        settings.table_prefix, layout, bool(settings.oauth_public_key), bool(settings.jwt_key)
+    )
+    findings += storage.check_grants(database, needs, "reading")
+    yield from findings
+    if any(finding.level is Level.FAIL for finding in findings):
+        return
+
+    snapshot = site.current()
+    yield from storage.check_rows(snapshot.store)
+    yield from access.check_roles(settings, snapshot.config)
+    yield from access.check_tokens(settings, snapshot)
+    if writer := open_writer(settings):
+        yield from _writer_findings(writer, snapshot.store)
+    if remote:
+        yield access.check_cookie(settings, remote)
+        yield access.check_proxy(settings, site, remote)
+
+
+def _writer_findings(writer: Database, store: Store) -> Iterator[Finding]:
+    try:
+        with closing(writer):
+            yield from storage.check_grants(writer, write_needs(store), "writing")
+    except Unavailable as error:
+        yield fail(f"Deleting would fail: {error}", "Check FLOWDROP_WRITE_DATABASE_URL.")
+
+
+def _misspelt_settings(environ: Mapping[str, str]) -> Iterator[Finding]:
+    known = [setting.name for setting in fields(Settings)]
+    for name in environ:
+        short = name.removeprefix("FLOWDROP_").lower()
+        if name.startswith("FLOWDROP_") and short not in known:
+            for meant in get_close_matches(short, known, n=1, cutoff=0.8):
+                yield warn(f"{name} is not a setting.", f"Did you mean {variable(meant)}?")

@@ -1,0 +1,107 @@
+"""`doctor`'s checks of grants, columns, the index and a sample of rows."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from app.observability.findings import Finding, fail, ok, warn
+from db.connection.database import Database
+from db.layout.resolve import FIELDS, PIPELINE_TABLE, Layout
+from db.site import Store
+from db.tools import diagnostics, grants
+from db.tools.grants import Held, Need
+from schemas.common.stored import MAX_DEPTH, decode_json
+
+SAMPLE_ROWS = 1000
+
+
+def check_grants(database: Database, needs: list[Need], account: str) -> Iterator[Finding]:
+    held = {need: grants.check(database, need) for need in needs}
+    denied = [need for need in needs if held[need] is Held.NO]
+    absent = [need.table for need in needs if held[need] is Held.NO_TABLE and not need.optional]
+    if absent:
+        yield fail(
+            f"Missing tables: {', '.join(dict.fromkeys(absent))}.",
+            "Check the database name and FLOWDROP_TABLE_PREFIX, and that their module is on.",
+        )
+    if denied:
+        # Without that table, rows only lack their lineage.
+        only_lineage = all(need.optional and need.table.endswith(PIPELINE_TABLE) for need in denied)
+        report = warn if only_lineage else fail
+        yield report(
+            f"The {account} account lacks grants. These are the least that would do:",
+            *grants.grant_statements(database, denied),
+            "A table that does not exist cannot be granted. If one is absent, grant SELECT on the"
+            " whole database, so that the sidecar can tell.",
+        )
+    if not absent and not denied:
+        yield ok(f"The {account} account has the grants that it needs.")
+
+
+def check_columns(layout: Layout) -> Iterator[Finding]:
+    tables = {"session": layout.session, "message": layout.message, "pipeline": layout.pipeline}
+    for kind, table in tables.items():
+        if table is None:
+            yield ok("No pipeline table is visible, so rows carry no lineage.")
+            continue
+        lines = [
+            f"{f'{kind}.{field}':<28} {table.columns.get(field, '(no column)')}"
+            for field in FIELDS[kind]
+        ]
+        yield ok(f"Table {table.name}:", *lines, f"unused: {', '.join(table.unused) or 'none'}")
+    if layout.sequence_index:
+        yield ok(f"The index {layout.sequence_index} covers session and sequence number.")
+    else:
+        yield warn(
+            "No index covers session and sequence number, so each poll scans its session.",
+            "The sidecar never changes the database. To add the index, run:",
+            diagnostics.index_ddl(layout),
+        )
+
+
+def check_rows(store: Store) -> Iterator[Finding]:
+    places: Counter[tuple[int, int]] = Counter()
+    undecodable: Counter[str] = Counter()
+    unnumbered = php_serialized = 0
+    for row in diagnostics.recent_messages(store, SAMPLE_ROWS):
+        places[row.session_id, row.sequence_number] += 1
+        unnumbered += row.sequence_number <= 0
+        php_serialized += (row.metadata or b"").startswith(b"a:")
+        for field in ("metadata", "hierarchy", "tags", "tool_artifacts"):
+            undecodable[field] += not _is_json(getattr(row, field))
+        for field in ("display", "origin"):
+            undecodable[field] += not re.fullmatch(rb"[\w.-]*", getattr(row, field) or b"")
+
+    sample = f"of the newest {places.total()} rows"
+    tied = sum(count for count in places.values() if count > 1)
+    if tied or unnumbered:
+        yield warn(
+            f"{tied} {sample} share a sequence number, and {unnumbered} have NULL, 0 or less.",
+            "A cursor can skip such rows, here as in Drupal. Renumber them, or update FlowDrop.",
+        )
+    for field, count in (+undecodable).items():
+        column = store.layout.message.columns[field]
+        text = f"Column {column} does not decode in {count} {sample}."
+        if field != "metadata":
+            yield fail(
+                text,
+                f"It must hold {'a plain word' if field in ('display', 'origin') else 'JSON'}."
+                f" Name another column in FLOWDROP_COLUMNS, or none: message.{field}=none.",
+            )
+        elif php_serialized > places.total() / 2:
+            yield fail(text, "It is PHP-serialized, and the sidecar reads only JSON metadata.")
+        else:
+            yield warn(
+                text,
+                f"Their metadata is served as {{}}. Store JSON, at most {MAX_DEPTH} levels deep.",
+            )
+    if not (tied or unnumbered or +undecodable):
+        yield ok(f"All {sample} are numbered and decode.")
+
+
+def _is_json(raw: bytes | None) -> bool:
+    try:
+        decode_json(raw or b"null")
+    except ValueError:
+        return False
+    return True

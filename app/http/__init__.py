@@ -1,0 +1,1 @@
+"""HTTP plumbing that every API shares. It knows none of them."""

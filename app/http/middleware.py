@@ -1,0 +1,63 @@
+"""What every request gets: an id, a size limit, our mark, a log line and a timing.
+
+This is WSGI middleware because Flask's hooks cost a tenth of an empty poll.
+"""
+
+import os
+import re
+import time
+from collections.abc import Iterable
+from typing import Any
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+from werkzeug.wsgi import get_content_length
+
+from app import __version__
+from app.errors import RequestTooLarge
+from app.http.error_handlers import error_response
+from app.observability.logs import REQUEST_ID, log
+from app.observability.metrics import request_timer
+
+MARK_HEADER = "X-FlowDrop-Sidecar"
+# Where the WSGI environment names the route, if Flask's endpoint does not.
+ROUTE = "flowdrop.route"
+MAX_BODY_BYTES = 16 * 1024
+
+_SAFE_ID = re.compile(r"[\w@-]{8,64}", re.ASCII)
+_HEADERS = ((MARK_HEADER, __version__), ("X-Content-Type-Options", "nosniff"))
+
+
+def observed(app: WSGIApplication) -> WSGIApplication:
+    def observe(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        started = time.perf_counter()
+        given = environ.get("HTTP_X_REQUEST_ID", "")
+        request_id = given if _SAFE_ID.fullmatch(given) else os.urandom(16).hex()
+        environ[REQUEST_ID] = request_id
+
+        def start(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
+            _record(environ, int(status[:3]), time.perf_counter() - started)
+            return start_response(
+                status, [*headers, *_HEADERS, ("X-Request-ID", request_id)], *error
+            )
+
+        if "CONTENT_LENGTH" in environ and (get_content_length(environ) or 0) > MAX_BODY_BYTES:
+            return error_response(RequestTooLarge(), environ)(environ, start)
+        return app(environ, start)
+
+    return observe
+
+
+def _record(environ: WSGIEnvironment, status: int, seconds: float) -> None:
+    # The route's name and not the URL, which can hold anything that a caller typed.
+    request = environ.get("werkzeug.request")
+    route = environ.get(ROUTE) or getattr(request, "endpoint", None) or "unknown"
+    request_timer(route, status).observe(seconds)
+    log.info(
+        "request",
+        request_id=environ[REQUEST_ID],
+        client=environ.get("REMOTE_ADDR"),
+        method=environ["REQUEST_METHOD"],
+        route=route,
+        status=status,
+        ms=round(seconds * 1000, 2),
+    )

@@ -1,0 +1,1 @@
+"""Operations shared by routes, pages and commands. They know no HTTP."""

@@ -1,0 +1,37 @@
+"""DELETE: removes a selection, and leaves a record of it."""
+
+from contextlib import closing
+
+from app.errors import Conflict
+from app.observability.logs import log
+from app.services.history import Selection
+from db.connection.database import Unavailable
+from db.flowdrop.delete import SessionRunning, erase, forget
+
+MAX_ROWS = 50_000
+
+
+def remove(selection: Selection, request_id: str) -> int:
+    record = log.bind(
+        request_id=request_id,
+        uid=selection.uid,
+        workflow=selection.workflow,
+        filters=dict(selection.query),
+    )
+    with closing(selection.listing(MAX_ROWS)) as listing:
+        sessions = {key[0]: key[1] for batch in listing.batches() for key in batch}
+    ids = sorted(sessions)
+    try:
+        deleted = erase(selection.store, ids, set(sessions.values())) if ids else 0
+    except SessionRunning as running:
+        raise Conflict(f"Session {running.uuid} is running. Wait for its turn to end.") from None
+    except Unavailable:
+        # If only the commit's reply was lost, the rows are gone, and this is their one record.
+        record.warning("delete_failed", selected=len(ids))
+        raise
+    record.info("deleted", rows=deleted)
+    try:
+        forget(selection.store, ids)
+    except Unavailable as error:
+        record.warning("cache_not_cleared", reason=str(error))
+    return deleted

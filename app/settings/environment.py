@@ -1,0 +1,139 @@
+"""Every setting: its name, default and meaning. Field `x` is the variable `FLOWDROP_X`."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
+from sqlalchemy import URL
+
+from app.settings import keys
+from db.connection.url import parse_url
+from db.layout.resolve import Overrides, parse_overrides
+
+
+class SettingsError(Exception):
+    def __init__(self, faults: list[str]) -> None:
+        super().__init__("\n  - ".join(["flowdrop-sidecar cannot start. Mend these:", *faults]))
+
+
+def _setting(parse: Callable[[str], object], default: str | None, meaning: str) -> Any:
+    """With no default, an unset variable gives None."""
+    return field(metadata={"parse": parse, "default": default, "meaning": meaning})
+
+
+def _number(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,12}", text) or not least <= int(text) <= most:
+            raise ValueError(f"must be a whole number from {least} to {most}")
+        return int(text)
+
+    return parse
+
+
+def _matching(pattern: str, form: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"must be {form}")
+        return text
+
+    return parse
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("must be true or false")
+    return text.lower() in ("true", "yes", "on", "1")
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(name.strip() for name in re.split(r"[,\n]", text.lower())) - {""}
+
+
+def _algorithm(text: str) -> str:
+    if text.upper() not in keys.JWT_ALGORITHMS:
+        raise ValueError(f"must be one of {', '.join(keys.JWT_ALGORITHMS)}")
+    return text.upper()
+
+
+@dataclass(frozen=True, repr=False)
+class Settings:
+    database_url: URL = _setting(parse_url, None, "Drupal's database. SELECT is enough.")
+    table_prefix: str = _setting(
+        _matching(r"\w*", "letters, digits and underscores"), "", "Drupal's table prefix."
+    )
+    columns: Overrides = _setting(parse_overrides, "", "Columns that the sidecar cannot find.")
+    cookie_name: str | None = _setting(
+        _matching(r"[\w.-]+", "the cookie's name alone, without its value"),
+        None,
+        "The session cookie's name, where the host does not imply it.",
+    )
+    super_user: bool = _setting(_boolean, "true", "Whether user 1 passes every check.")
+    proxy_hops: int = _setting(_number(0, 10), "1", "Proxies trusted for `X-Forwarded-*`.")
+    hidden_metadata_keys: frozenset[str] = _setting(
+        _names, "", "Further metadata keys that are never published."
+    )
+    oauth_public_key: RSAPublicKey | None = _setting(
+        lambda path: keys.public_key(keys.read_key_file(path)),
+        None,
+        "Path of simple_oauth's public key.",
+    )
+    jwt_key: bytes | None = _setting(
+        keys.read_key_file, None, "Path of the jwt module's secret or public key."
+    )
+    jwt_algorithm: str = _setting(_algorithm, "HS256", "The jwt module's algorithm.")
+    api_keys: Mapping[str, keys.ApiKey] = _setting(
+        keys.parse_api_keys, "", "Entries printed by `flowdrop-sidecar key`."
+    )
+    write_database_url: URL | None = _setting(
+        parse_url, None, "Turns deleting on, and is used for nothing else."
+    )
+    pool_size: int = _setting(_number(1, 100), "8", "Connections per worker for polls.")
+    max_listeners: int = _setting(
+        _number(1, 50_000), "5000", "Open streams and held polls per worker."
+    )
+    max_user_listeners: int = _setting(
+        _number(1, 50_000), "100", "Open streams and held polls per user, in each worker."
+    )
+    max_page_mb: int = _setting(_number(1, 1024), "16", "The most stored text in one page, in MiB.")
+
+
+def variable(name: str) -> str:
+    return f"FLOWDROP_{name.upper()}"
+
+
+def describe_settings() -> list[tuple[str, str, str]]:
+    """Each variable with its default and meaning."""
+    return [
+        (variable(setting.name), setting.metadata["default"] or "", setting.metadata["meaning"])
+        for setting in fields(Settings)
+    ]
+
+
+def load_settings(environ: Mapping[str, str]) -> Settings:
+    values: dict[str, Any] = {}
+    faults = []
+    for setting in fields(Settings):
+        text = _unquoted(environ.get(variable(setting.name), "")) or setting.metadata["default"]
+        try:
+            values[setting.name] = None if text is None else setting.metadata["parse"](text)
+        except ValueError as error:
+            faults.append(f"{variable(setting.name)} {error}.")
+
+    if values.get("database_url", "") is None:
+        faults.insert(0, "FLOWDROP_DATABASE_URL is not set. Write mysql://user:password@host/name.")
+    if values.get("jwt_key") is not None and "jwt_algorithm" in values:
+        try:
+            keys.verifying_key(values["jwt_key"], values["jwt_algorithm"])
+        except ValueError as error:
+            faults.append(f"FLOWDROP_JWT_KEY {error}.")
+    if faults:
+        raise SettingsError(faults)
+    return Settings(**values)
+
+
+def _unquoted(text: str) -> str:
+    """`docker run --env-file` keeps the quotes that a shell or systemd would remove."""
+    quoted = re.fullmatch(r"""(["'])(.*)\1""", text.strip(), re.DOTALL)
+    return (quoted[2] if quoted else text).strip()

@@ -1,0 +1,1 @@
+"""Database URLs, connection pools and errors."""

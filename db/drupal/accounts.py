@@ -1,0 +1,101 @@
+"""Finds the Drupal user behind a credential, and a chat session in the same statement."""
+
+from typing import Any, Literal, NamedTuple
+
+import orjson
+from sqlalchemy import ColumnElement, FromClause, TableClause, and_, bindparam, func, select
+
+from db.flowdrop.sessions import Probe, Session, session_columns
+from db.layout.resolve import Layout
+from db.layout.tables import ONE, ZERO, AnySelect, Fields, core_table
+from db.site import Store
+
+LoginKind = Literal["sid", "jti", "uid", "uuid", "name"]
+
+
+class Login(NamedTuple):
+    """Names a user by session id, OAuth token id, or one of the user's own keys."""
+
+    kind: LoginKind
+    value: str | int
+
+
+class Account(NamedTuple):
+    """An active user. The lists are as SQL returns them, joined by commas."""
+
+    uid: int
+    zone: str | None
+    roles: str | None
+    # Only for OAuth tokens, where the scopes are never None.
+    scopes: str | None = None
+    is_client: bool = False
+
+
+def find_account(
+    store: Store, login: Login, session_uuid: str | None = None, probe: Probe = Probe.NOTHING
+) -> tuple[Account | None, Session | None]:
+    """The session is looked up only if there is an account."""
+    layout = store.layout
+    if not {"sid": layout.has_logins, "jti": layout.has_oauth}.get(login.kind, True):
+        return None, None
+    rows = store.run(_statement, login.kind, probe, login=login.value, session=session_uuid)
+    if len(rows) != 1:  # Two rows: translations let two users share a name.
+        return None, None
+    values = orjson.loads(rows[0][0])
+    session, account = values[: len(Session._fields)], values[len(Session._fields) :]
+    return Account(*account), None if session[0] is None else Session._make(session)
+
+
+def _statement(layout: Layout, kind: LoginKind, probe: Probe) -> AnySelect:
+    user = core_table(layout.prefix, "users_field_data")
+    roles = core_table(layout.prefix, "user__roles")
+    session = Fields(layout.session, "s")
+    source, matches, token_columns = _lookup(layout.prefix, kind, user)
+    # Packed into one value: PyMySQL spends longer on describing a column than on reading it.
+    packed = func.json_array(
+        *session_columns(layout, session, probe),
+        user.c.uid,
+        user.c.timezone,
+        _field_values(roles, "roles_target_id", user.c.uid),
+        *token_columns,
+    )
+    statement = (
+        select(packed)
+        .select_from(source.outerjoin(session.table, session["uuid"] == bindparam("session", None)))
+        .where(matches, user.c.default_langcode == ONE, user.c.status == ONE, user.c.uid > ZERO)
+    )
+    # Weighing the table's other indexes takes the server a fifth of this statement's time.
+    return (
+        statement if kind == "name" else statement.with_hint(user, "FORCE INDEX (PRIMARY)", "mysql")
+    )
+
+
+def _lookup(
+    prefix: str, kind: LoginKind, user: TableClause
+) -> tuple[FromClause, ColumnElement[bool], list[ColumnElement[Any]]]:
+    """The tables that lead to the user, the condition on them, and any further columns."""
+    login: ColumnElement[Any] = bindparam("login", None)
+    if kind in ("uid", "name"):
+        return user, user.c[kind] == login, []
+    if kind in ("sid", "uuid"):
+        keys = core_table(prefix, "sessions" if kind == "sid" else "users")
+        return keys.join(user, user.c.uid == keys.c.uid), keys.c[kind] == login, []
+
+    token = core_table(prefix, "oauth2_token")
+    client = core_table(prefix, "consumer_field_data")
+    scopes = _field_values(
+        core_table(prefix, "oauth2_token__scopes"), "scopes_scope_id", token.c.id
+    )
+    source = token.outerjoin(
+        client, and_(client.c.id == token.c.client, client.c.default_langcode == ONE)
+    ).join(user, user.c.uid == func.coalesce(token.c.auth_user_id, client.c.user_id))
+    matches = and_(token.c.value == login, token.c.bundle == "access_token", token.c.status == ONE)
+    return source, matches, [func.coalesce(scopes, ""), token.c.auth_user_id.is_(None)]
+
+
+def _field_values(field: TableClause, name: str, entity: ColumnElement[Any]) -> ColumnElement[Any]:
+    return (
+        select(func.group_concat(field.c[name]))
+        .where(field.c.entity_id == entity, field.c.deleted == ZERO)
+        .scalar_subquery()
+    )

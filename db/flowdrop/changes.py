@@ -1,0 +1,54 @@
+"""What the watcher asks. Each is one statement, however many sessions it is about."""
+
+from collections.abc import Collection
+
+from sqlalchemy import bindparam, func, select
+
+from db.flowdrop.sessions import newest_number
+from db.layout.resolve import Layout
+from db.layout.tables import ZERO, AnySelect, Fields, among
+from db.site import Store
+
+
+def last_row_id(store: Store) -> int:
+    return store.run(_last_row_id)[0][0] or 0
+
+
+def _last_row_id(layout: Layout) -> AnySelect:
+    return select(func.max(Fields(layout.message, "m")["id"]))
+
+
+def newest_above(store: Store, row_id: int) -> dict[int, int]:
+    """By session, the highest sequence number among the table's last rows."""
+    return dict(store.run(_newest_above, row_id=row_id))
+
+
+def _newest_above(layout: Layout) -> AnySelect:
+    message = Fields(layout.message, "m")
+    session, number = message["session_id"], func.coalesce(message["sequence_number"], ZERO)
+    statement = select(session, func.max(number)).where(message["id"] > bindparam("row_id", None))
+    return message.using("PRIMARY", statement.group_by(session))
+
+
+def newest_in(store: Store, session_ids: Collection[int]) -> dict[int, int]:
+    """By session, the highest sequence number of all. Empty sessions are left out."""
+    session = Fields(store.layout.session, "s")
+    statement = select(session["id"], newest_number(store.layout, session))
+    rows = store.rows(statement.where(among(session["id"], session_ids)))
+    return {session_id: number for session_id, number in rows if number is not None}
+
+
+def statuses(store: Store, session_ids: Collection[int]) -> dict[int, str | None]:
+    """Deleted sessions are left out."""
+    session = Fields(store.layout.session, "s")
+    # Grouped, because a few long rows parse far faster than thousands of short ones.
+    statement = (
+        select(session.raw("status").label("state"), func.group_concat(session["id"]))
+        .where(among(session["id"], session_ids))
+        .group_by("state")
+    )
+    found: dict[int, str | None] = {}
+    for status, ids in store.rows(statement):
+        text = None if status is None else status.decode(errors="replace")
+        found |= dict.fromkeys(map(int, ids.split(",")), text)
+    return found

@@ -1,0 +1,1 @@
+"""Which table and column holds each field."""

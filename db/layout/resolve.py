@@ -1,0 +1,180 @@
+"""Finds which table and column holds each of FlowDrop's fields on this site."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from db.connection.database import Database, Unavailable
+from db.layout.catalog import Catalog, read_columns, read_indexes
+
+
+class Field(NamedTuple):
+    """A field lives in the column of its own name, or else in one of `aliases`."""
+
+    required: bool = False
+    integer: bool = False
+    aliases: tuple[str, ...] = ()
+
+
+_KEY = Field(required=True, integer=True)
+_REQUIRED = Field(required=True)
+_OPTIONAL = Field()
+
+FIELDS: Mapping[str, Mapping[str, Field]] = {
+    "session": {
+        "id": _KEY,
+        "uuid": _REQUIRED,
+        "status": _REQUIRED,
+        "uid": _KEY,
+        "workflow_id": _REQUIRED,
+        "metadata": _OPTIONAL,
+    },
+    "message": {
+        "id": _KEY,
+        "uuid": _REQUIRED,
+        "session_id": _KEY,
+        "role": _REQUIRED,
+        # Drupal's formatted text fields add the suffix.
+        "content": Field(required=True, aliases=("content__value",)),
+        "sequence_number": _KEY,
+        "status": _REQUIRED,
+        "timestamp": Field(required=True, integer=True, aliases=("created",)),
+        "metadata": Field(required=True, aliases=("message_metadata",)),
+        "node_id": _OPTIONAL,
+        "execution_id": _OPTIONAL,
+        "parent_message_id": Field(integer=True),
+        "hierarchy": _OPTIONAL,
+        "tags": _OPTIONAL,
+        "display": _OPTIONAL,
+        "tool_artifacts": _OPTIONAL,
+        "origin": _OPTIONAL,
+    },
+    "pipeline": {"id": _KEY, "parent_pipeline_id": _OPTIONAL, "root_pipeline_id": _OPTIONAL},
+}
+
+# Session and message tables, newest naming first.
+TABLE_PAIRS = (
+    ("flowdrop_session", "flowdrop_session_message"),
+    ("flowdrop_playground_session", "flowdrop_playground_message"),
+)
+PIPELINE_TABLE = "flowdrop_pipeline"
+# Drupal creates `sessions` at the first login; the other comes with simple_oauth 6.
+_OPTIONAL_TABLES = ("sessions", "oauth2_token__scopes")
+
+# "message.timestamp" -> "sent_at". An optional field can be switched off with "none".
+Overrides = Mapping[str, str]
+
+
+class LayoutError(Unavailable):
+    """The tables are not as expected. A module update may be under way, so it can pass."""
+
+
+@dataclass(frozen=True)
+class TableLayout:
+    name: str
+    columns: Mapping[str, str]
+    unused: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    prefix: str
+    session: TableLayout
+    message: TableLayout
+    pipeline: TableLayout | None
+    has_logins: bool
+    has_oauth: bool
+    # Index names, where the message table has them.
+    sequence_index: str | None
+    session_index: str | None
+
+
+def parse_overrides(text: str) -> Overrides:
+    overrides: dict[str, str] = {}
+    for entry in filter(None, (part.strip() for part in re.split(r"[,\n]", text.lower()))):
+        match = re.fullmatch(r"(\w+)\.(\w+)\s*=\s*(\w+)", entry, re.ASCII)
+        if not match:
+            raise ValueError(f"has {entry!r}, which is not like message.timestamp=sent_at")
+        kind, field, name = match.groups()
+        if kind not in FIELDS:
+            raise ValueError(f"has {entry!r}, but the tables are {', '.join(FIELDS)}")
+        if field not in FIELDS[kind]:
+            raise ValueError(f"has {entry!r}, but {kind} has the fields {', '.join(FIELDS[kind])}")
+        if overrides.setdefault(f"{kind}.{field}", name) != name:
+            raise ValueError(f"names two columns for {kind}.{field}")
+    return overrides
+
+
+def read_layout(database: Database, prefix: str, overrides: Overrides) -> Layout:
+    wanted = (*TABLE_PAIRS[0], *TABLE_PAIRS[1], PIPELINE_TABLE, *_OPTIONAL_TABLES)
+    catalog = read_columns(database, (prefix + name for name in wanted))
+    session_table, message_table = _find_tables(catalog, prefix)
+
+    faults: list[str] = []
+
+    def resolve(kind: str, name: str) -> TableLayout:
+        return _resolve(kind, name, catalog[name], overrides, faults)
+
+    session = resolve("session", session_table)
+    message = resolve("message", message_table)
+    pipeline_table = prefix + PIPELINE_TABLE
+    pipeline = resolve("pipeline", pipeline_table) if pipeline_table in catalog else None
+    if faults:
+        raise LayoutError("\n".join(faults))
+
+    indexes = read_indexes(database, message_table)
+    by_session = (message.columns["session_id"],)
+    by_sequence = (*by_session, message.columns["sequence_number"])
+    return Layout(
+        prefix,
+        session,
+        message,
+        pipeline,
+        has_logins=prefix + "sessions" in catalog,
+        has_oauth=prefix + "oauth2_token__scopes" in catalog,
+        sequence_index=indexes.get(by_sequence)
+        or indexes.get((*by_sequence, message.columns["id"])),
+        session_index=indexes.get(by_session),
+    )
+
+
+def _find_tables(catalog: Catalog, prefix: str) -> tuple[str, str]:
+    for session, message in TABLE_PAIRS:
+        if prefix + session in catalog and prefix + message in catalog:
+            return prefix + session, prefix + message
+    session, message = TABLE_PAIRS[0]
+    raise LayoutError(
+        f"Cannot see both {prefix}{session} and {prefix}{message}, nor their older playground"
+        " names. Check the database name, FLOWDROP_TABLE_PREFIX and the account's grants."
+    )
+
+
+def _resolve(
+    kind: str, table: str, types: Mapping[str, str], overrides: Overrides, faults: list[str]
+) -> TableLayout:
+    columns = {}
+    for name, field in FIELDS[kind].items():
+        override = overrides.get(f"{kind}.{name}")
+        if override == "none" and not field.required:
+            continue
+        candidates = (override,) if override else (name, *field.aliases)
+        # MySQL compares text with a number by its leading digits, and would match the wrong rows.
+        fitting = [
+            candidate
+            for candidate in candidates
+            if candidate in types and (not field.integer or _is_integer(types[candidate]))
+        ]
+        if fitting:
+            columns[name] = fitting[0]
+        elif field.required or override:
+            faults.append(
+                f"Table {table} has no {'integer ' * field.integer}column for the field {name}"
+                f" (tried {', '.join(candidates)}). Its columns are {', '.join(types)}."
+                f" Name the right one in FLOWDROP_COLUMNS, as {kind}.{name}=COLUMN."
+            )
+    return TableLayout(table, columns, tuple(c for c in types if c not in columns.values()))
+
+
+def _is_integer(sql_type: str) -> bool:
+    return re.match(r"(tiny|small|medium|big)?int", sql_type) is not None

@@ -1,0 +1,78 @@
+"""SQLAlchemy handles on Drupal's tables and FlowDrop's."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from sqlalchemy import (
+    ColumnElement,
+    LargeBinary,
+    Select,
+    TableClause,
+    cast,
+    column,
+    literal_column,
+    null,
+    table,
+)
+
+from db.layout.resolve import TableLayout
+
+# Every column that is read outside FlowDrop's tables; `doctor` derives the least grants from it.
+CORE_COLUMNS = {
+    "config": ("collection", "name", "data"),
+    "key_value": ("collection", "name", "value"),
+    "sessions": ("sid", "uid"),
+    "users": ("uid", "uuid"),
+    "users_field_data": ("uid", "name", "status", "timezone", "default_langcode"),
+    "user__roles": ("entity_id", "deleted", "roles_target_id"),
+}
+OAUTH_COLUMNS = {
+    "oauth2_token": ("id", "bundle", "value", "status", "auth_user_id", "client"),
+    "oauth2_token__scopes": ("entity_id", "deleted", "scopes_scope_id"),
+    "consumer_field_data": ("id", "default_langcode", "user_id"),
+}
+
+AnySelect = Select[*tuple[Any, ...]]
+_Select = TypeVar("_Select", bound=AnySelect)
+
+ZERO: ColumnElement[int] = literal_column("0")
+ONE: ColumnElement[int] = literal_column("1")
+
+
+def named_table(name: str, columns: Iterable[str]) -> TableClause:
+    return table(name, *map(column, columns))
+
+
+def core_table(prefix: str, name: str) -> TableClause:
+    return named_table(prefix + name, (CORE_COLUMNS | OAUTH_COLUMNS)[name])
+
+
+def among(subject: ColumnElement[Any], ids: Iterable[int]) -> ColumnElement[bool]:
+    """An IN list written out, since binding thousands of values costs more than the query."""
+    return subject.op("IN", is_comparison=True)(
+        literal_column(f"({','.join(str(int(row_id)) for row_id in ids) or 'NULL'})")
+    )
+
+
+class Fields:
+    """One of FlowDrop's tables, addressed by field. A field that the site lacks reads as NULL."""
+
+    def __init__(self, layout: TableLayout, alias: str) -> None:
+        self._columns = layout.columns
+        self.table = named_table(layout.name, dict.fromkeys(layout.columns.values())).alias(alias)
+
+    def __contains__(self, field: str) -> bool:
+        return field in self._columns
+
+    def __getitem__(self, field: str) -> ColumnElement[Any]:
+        return self.table.c[self._columns[field]] if field in self else null()
+
+    def raw(self, field: str) -> ColumnElement[Any]:
+        """The field as bytes: compared exactly, and read without failing on damaged text."""
+        return cast(self[field], LargeBinary) if field in self else null()
+
+    def using(self, index: str | None, statement: _Select) -> _Select:
+        """Pins the index. Left alone, the optimiser often sorts a whole session instead."""
+        if index is None:
+            return statement
+        return statement.with_hint(self.table, f"FORCE INDEX (`{index}`)", "mysql")

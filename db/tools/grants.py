@@ -1,0 +1,76 @@
+"""The least privileges that the sidecar needs, and whether an account has them."""
+
+from collections.abc import Iterable
+from enum import Enum
+from typing import NamedTuple
+
+from sqlalchemy import func, select, text
+
+from db.connection.database import NO_SUCH_TABLE, Database, Unavailable
+from db.layout.resolve import PIPELINE_TABLE, TABLE_PAIRS, Layout
+from db.layout.tables import CORE_COLUMNS, OAUTH_COLUMNS
+
+_DENIED = (1142, 1143)
+# EXPLAIN checks the privilege and writes nothing. Only `cachetags` needs the last two.
+_TRIALS = {
+    "SELECT": "SELECT {columns} FROM `{table}` LIMIT 0",
+    "DELETE": "EXPLAIN DELETE FROM `{table}` WHERE 0",
+    "INSERT": "EXPLAIN INSERT INTO `{table}` (tag, invalidations) VALUES ('', 0)",
+    "UPDATE": "EXPLAIN UPDATE `{table}` SET invalidations = 0 WHERE 0",
+}
+# The only tables with columns that the sidecar must not see: password hashes, session data and
+# client secrets.
+_BY_COLUMN = ("users_field_data", "sessions", "consumer_field_data")
+
+
+class Need(NamedTuple):
+    privilege: str
+    table: str
+    columns: tuple[str, ...] = ()
+    # Whether the sidecar can work where the table does not exist.
+    optional: bool = False
+
+
+class Held(Enum):
+    YES = "held"
+    NO = "denied"
+    NO_TABLE = "no such table"
+
+
+def read_needs(prefix: str, layout: Layout | None, oauth: bool, jwt: bool) -> list[Need]:
+    tables = CORE_COLUMNS | (OAUTH_COLUMNS if oauth else {})
+    needs = [
+        Need("SELECT", prefix + name, columns if name in _BY_COLUMN else (), name == "sessions")
+        for name, columns in tables.items()
+        if jwt or name != "users"
+    ]
+    default_names = [prefix + name for name in TABLE_PAIRS[0]]
+    names = [layout.session.name, layout.message.name] if layout else default_names
+    needs += (Need("SELECT", name) for name in names)
+    return [*needs, Need("SELECT", prefix + PIPELINE_TABLE, optional=True)]
+
+
+def check(database: Database, need: Need) -> Held:
+    """Tries a statement that touches no row. Grants come by too many paths to work them out."""
+    trial = _TRIALS[need.privilege].format(table=need.table, columns=", ".join(need.columns) or "*")
+    try:
+        database.rows(text(trial))
+    except Unavailable as error:
+        if error.code == NO_SUCH_TABLE:
+            return Held.NO_TABLE
+        if error.code in _DENIED:
+            return Held.NO
+        raise
+    return Held.YES
+
+
+def grant_statements(database: Database, needs: Iterable[Need]) -> list[str]:
+    user, _, host = database.rows(select(func.current_user()))[0][0].rpartition("@")
+    privileges: dict[str, list[str]] = {}
+    for need in needs:
+        columns = f" ({', '.join(need.columns)})" if need.columns else ""
+        privileges.setdefault(need.table, []).append(need.privilege + columns)
+    return [
+        f"GRANT {', '.join(listed)} ON `{database.url.database}`.`{table}` TO '{user}'@'{host}';"
+        for table, listed in privileges.items()
+    ]

@@ -1,0 +1,31 @@
+"""Which of a message's metadata keys are published."""
+
+from typing import Any, NamedTuple
+
+from schemas.common.stored import json_object
+
+_LIFTED = frozenset({"hierarchy", "tags", "display", "origin", "toolArtifacts", "tool_artifacts"})
+
+
+class Metadata(NamedTuple):
+    published: dict[str, Any]
+    # The keys that belong at the top level of a row.
+    lifted: dict[str, Any]
+
+
+def is_withheld(key: str) -> bool:
+    """Artifacts held during a pause must stay private, and the key they wait under is unknown."""
+    return key.startswith("_") or "artifact" in key.lower()
+
+
+def split_metadata(raw: bytes | None, hidden: frozenset[str]) -> Metadata:
+    """`hidden` holds further keys to drop, in lower case."""
+    metadata = Metadata({}, {})
+    for key, value in json_object(raw).items():
+        if key.lower() in hidden:
+            continue
+        if key in _LIFTED:
+            metadata.lifted[key] = value
+        elif not is_withheld(key):
+            metadata.published[key] = value
+    return metadata

@@ -1,0 +1,56 @@
+"""What surrounds the poll's rows. Rows arrive here already encoded, so that they can be reused."""
+
+from collections.abc import Sequence
+
+import orjson
+from marshmallow import Schema, fields
+
+from schemas.flowdrop.message import MessageSchema, MessageStatusSchema
+
+
+class _SuccessSchema(Schema):
+    success = fields.Boolean(required=True)
+
+
+class PageSchema(_SuccessSchema):
+    data = fields.Nested(MessageSchema, many=True, required=True)
+    hasMore = fields.Boolean(required=True, metadata={"description": "The page is full."})
+    hasOlder = fields.Boolean(required=True, metadata={"description": "A row precedes the page."})
+    sessionStatus = fields.String(required=True, allow_none=True)
+
+
+class OneMessageSchema(_SuccessSchema):
+    data = fields.Nested(MessageSchema, required=True)
+
+
+class OneStatusSchema(_SuccessSchema):
+    data = fields.Nested(MessageStatusSchema, required=True)
+
+
+class ErrorSchema(_SuccessSchema):
+    error = fields.String(required=True)
+    code = fields.String(required=True)
+    error_code = fields.String(required=True)
+
+
+def encode_page(
+    rows: Sequence[bytes], has_more: bool, has_older: bool, status: str | None
+) -> bytes:
+    return orjson.dumps(
+        {
+            "success": True,
+            "data": list(map(orjson.Fragment, rows)),
+            "hasMore": has_more,
+            "hasOlder": has_older,
+            "sessionStatus": status,
+        }
+    )
+
+
+def encode_one(row: bytes) -> bytes:
+    return orjson.dumps({"success": True, "data": orjson.Fragment(row)})
+
+
+def encode_error(code: str, text: str) -> bytes:
+    # FlowDrop's OpenAPI document names the key `code`, and FlowDrop 2.6 `error_code`.
+    return orjson.dumps({"success": False, "error": text, "code": code, "error_code": code})

@@ -1,0 +1,1 @@
+"""Flowise's queries and responses."""

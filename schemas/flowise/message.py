@@ -1,0 +1,133 @@
+"""How a message looks to Flowise's clients."""
+
+from datetime import UTC
+from typing import Any, NamedTuple
+
+from marshmallow import Schema, fields
+
+from schemas.common.base import DictSchema
+from schemas.common.metadata import split_metadata
+from schemas.common.stored import StoredMessage, moment, text
+from schemas.flowdrop.message import DATE_TIME, UUID
+
+ROLES = {b"user": "userMessage", b"assistant": "apiMessage"}
+
+
+class ChatFacts(NamedTuple):
+    """What every row of a session shares."""
+
+    uuid: str
+    chat_type: str
+    memory_type: str | None
+    lead_email: str | None
+
+
+def _nullable_text() -> fields.String:
+    return fields.String(required=True, allow_none=True)
+
+
+def _as_stored() -> fields.Raw:
+    return fields.Raw(required=True, allow_none=True)
+
+
+class FeedbackSchema(DictSchema):
+    id = fields.String(required=True)
+    chatflowid = fields.String(required=True)
+    chatId = fields.String(required=True, metadata=UUID)
+    messageId = fields.String(required=True, metadata=UUID)
+    rating = _nullable_text()
+    content = _nullable_text()
+    createdDate = fields.String(required=True)
+
+
+class ChatMessageSchema(DictSchema):
+    id = fields.String(required=True, metadata=UUID)
+    role = fields.String(required=True, metadata={"enum": list(ROLES.values())})
+    chatflowid = fields.String(required=True)
+    executionId = _nullable_text()
+    content = fields.String(required=True)
+    sourceDocuments = _as_stored()
+    usedTools = _as_stored()
+    fileAnnotations = _as_stored()
+    agentReasoning = _as_stored()
+    reasonContent = _as_stored()
+    fileUploads = _as_stored()
+    artifacts = _as_stored()
+    action = _as_stored()
+    chatType = fields.String(required=True)
+    chatId = fields.String(required=True, metadata=UUID)
+    memoryType = _nullable_text()
+    sessionId = fields.String(required=True, metadata=UUID)
+    createdDate = fields.String(required=True, metadata=DATE_TIME)
+    leadEmail = _nullable_text()
+    followUpPrompts = _as_stored()
+    execution = _as_stored()
+    feedback = fields.Nested(FeedbackSchema, allow_none=True)
+
+
+_NOTHING_STORED: dict[str, Any] = dict.fromkeys(ChatMessageSchema().fields.keys() - {"feedback"})
+
+
+class DeletedSchema(Schema):
+    raw = fields.List(fields.Raw(), required=True)
+    affected = fields.Integer(required=True)
+
+
+class FlowiseErrorSchema(Schema):
+    statusCode = fields.Integer(required=True)
+    success = fields.Boolean(required=True)
+    message = fields.String(required=True)
+
+
+class FlowiseUnauthorizedSchema(Schema):
+    error = fields.String(required=True)
+
+
+def error_body(status: int, message: str) -> dict[str, Any]:
+    if status == 401:
+        return {"error": "Unauthorized Access"}
+    return {"statusCode": status, "success": False, "message": message}
+
+
+def chat_facts(uuid: str, metadata: bytes | None, hidden: frozenset[str]) -> ChatFacts:
+    words = _words(split_metadata(metadata, hidden).published)
+    chat_type = words.get("chatType", "INTERNAL")
+    return ChatFacts(uuid, chat_type, words.get("memoryType"), words.get("leadEmail"))
+
+
+def rating(row: StoredMessage, hidden: frozenset[str]) -> str | None:
+    return _words(split_metadata(row.metadata, hidden).published.get("feedback")).get("rating")
+
+
+def chat_message_values(
+    row: StoredMessage, chat: ChatFacts, workflow: str, hidden: frozenset[str], with_feedback: bool
+) -> dict[str, Any]:
+    """What `ChatMessageSchema` dumps. It picks the keys that it knows from the metadata."""
+    metadata = split_metadata(row.metadata, hidden).published
+    feedback = metadata.pop("feedback", None)
+    shared = {"chatflowid": workflow, "chatId": chat.uuid}
+    created = moment(row.timestamp, UTC).isoformat()[:19] + ".000Z"
+    values = _NOTHING_STORED | metadata | shared
+    values |= {
+        "id": text(row.uuid),
+        "role": ROLES[row.role or b""],
+        "executionId": text(row.execution_id) or None,
+        "content": text(row.content) or "",
+        "chatType": chat.chat_type,
+        "memoryType": chat.memory_type,
+        "sessionId": chat.uuid,
+        "createdDate": created,
+        "leadEmail": chat.lead_email,
+        "execution": None,
+    }
+    if with_feedback:
+        values["feedback"] = None
+        if feedback and isinstance(feedback, dict):
+            defaults = {"id": values["id"], "rating": None, "content": None, "createdDate": created}
+            values["feedback"] = defaults | _words(feedback) | shared | {"messageId": values["id"]}
+    return values
+
+
+def _words(value: object) -> dict[str, str]:
+    items = value.items() if isinstance(value, dict) else ()
+    return {key: word for key, word in items if word and isinstance(word, str)}

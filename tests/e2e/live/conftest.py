@@ -1,0 +1,28 @@
+import pytest
+
+from tests.support.events import Stream
+from tests.support.processes import BIN
+
+
+@pytest.fixture
+def sidecar(serve):
+    return serve()
+
+
+@pytest.fixture
+def listen(cleanup):
+    return lambda server, *more, **options: cleanup.enter_context(
+        Stream(server.port, *more, **options)
+    )
+
+
+@pytest.fixture
+def hasty(serve, tmp_path):
+    """Plain gunicorn with gevent, and with some of the app's time constants changed."""
+
+    def hasty(*assignments):
+        lines = ["import app.live.stream, app.http.streaming", *assignments, "from wsgi import app"]
+        (tmp_path / "hasty.py").write_text("\n".join(lines))
+        return serve(command=(BIN / "gunicorn", "--no-control-socket", "-kgevent", "hasty:app"))
+
+    return hasty

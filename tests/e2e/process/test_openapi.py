@@ -1,0 +1,58 @@
+import hashlib
+import re
+import subprocess
+
+from app.api.openapi import document
+from tests.support.drupal import session_uuid
+from tests.support.processes import BIN
+
+CHECKS = (
+    "not_a_server_error,status_code_conformance,content_type_conformance,"
+    "response_headers_conformance,response_schema_conformance,unsupported_method"
+)
+
+
+def test_every_api_route_is_in_the_document(client):
+    routes = {
+        (re.sub(r"<(\w+)>", r"{\1}", rule.rule), method.lower())
+        for rule in client.app.url_map.iter_rules()
+        for method in rule.methods - {"HEAD"}
+        if rule.rule.startswith("/api/")
+    }
+    paths = document()["paths"]
+    assert routes == {
+        (path, verb) for path in paths for verb in paths[path].keys() - {"parameters"}
+    }
+
+
+def test_schemathesis_finds_no_departure(site, serve, tmp_path):
+    key = "5:" + hashlib.sha256(b"boss").hexdigest() + ":delete"
+    sidecar = serve(api_keys=key, write_database_url=site.url)
+    site.sql("UPDATE flowdrop_session SET workflow_id = 'other' WHERE id = 1")
+    # Real ids, or it would see nothing but 404.
+    (tmp_path / "schemathesis.toml").write_text(
+        f'[parameters]\n"path.session_id" = "{session_uuid(1)}"\n'
+        '"path.message_id" = "f0e8be0a-3169-49ae-9c21-c765baac5ae8"\n'
+        '"path.workflow" = "support_bot"\n"query.wait" = 0.01\n'
+    )
+    command = [BIN / "schemathesis", "run", f"http://127.0.0.1:{sidecar.port}/openapi.json"]
+    command += ["--seed=1", "--max-examples=30", f"--checks={CHECKS}", "--generation-database=none"]
+    command += ["--exclude-path-regex=/stream$"]  # It would never end.
+    command += ["--header", "Authorization: Bearer boss"]
+    for folder in (tmp_path, tmp_path.parent):  # With those ids, then with generated ones.
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stdout
+    served = {event["route"] for event in sidecar.events if event.get("status") == 200}
+    assert {"playground.page", "sessions.message", "sessions.status"} <= served
+    assert {"flowise.list_messages", "flowise.delete_messages"} <= served
+
+
+def test_the_api_page_works_with_nothing_from_another_host(serve, browser_page):
+    origin = f"http://127.0.0.1:{serve().port}"
+    asked = []
+    browser_page.on("request", lambda request: asked.append(request.url))
+    browser_page.goto(f"{origin}/docs")
+    browser_page.get_by_text("A page of messages").first.click()
+    browser_page.get_by_text("Rows above this sequence number").wait_for()
+    assert f"{origin}/openapi.json" in asked
+    assert all(url.startswith((origin, "data:")) for url in asked)

@@ -1,0 +1,256 @@
+import json
+import random
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlencode
+
+import phpserialize
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from db.flowdrop import delete as erase
+from tests.support.drupal import ALICE, BOB, message, session_uuid
+from tests.support.flowise import PATH, Api, stored
+from tests.support.processes import eventually
+
+ENTITY = "flowdrop_session_message"
+FIRST = f"sessionId={session_uuid(1)}"
+RATINGS = ("THUMBS_UP", "THUMBS_DOWN")
+
+
+def cached(site, table="cache_entity"):
+    return {int(row[0].split(":")[-1]) for row in site.sql(f"SELECT cid FROM {table}")}
+
+
+def tags(site, table="cachetags"):
+    return dict(site.sql(f"SELECT tag, invalidations FROM {table} WHERE tag LIKE '{ENTITY}%'"))
+
+
+@pytest.fixture
+def untouched(site):
+    """Fails the test if it changes a row, a cached copy or a tag."""
+    before = stored(site), cached(site), tags(site)
+    yield
+    assert (stored(site), cached(site), tags(site)) == before
+
+
+def varied_rows():
+    chance = random.Random(4)
+    return [
+        message(
+            chance.randint(7, 12),
+            number,
+            {"feedback": {"rating": chance.choice([*RATINGS, None])}},
+            uuid=session_uuid(1000 + number),
+            role=chance.choice(["user", "assistant", "assistant", "log", "User", None]),
+            timestamp=86400 * chance.randint(0, 5),
+        )
+        for number in range(90)
+    ]
+
+
+days = st.integers(1, 6).map("1970-01-0{}".format)
+sessions = st.integers(7, 13).map(session_uuid) | st.just("junk")
+filters = st.lists(
+    st.tuples(st.just("chatType"), st.sampled_from(["INTERNAL", "EXTERNAL", '["MCP","INTERNAL"]']))
+    | st.tuples(st.sampled_from(["chatId", "sessionId"]), sessions)
+    | st.tuples(st.just("memoryType"), st.just("Buffer"))
+    | st.tuples(st.just("messageId"), st.integers(1000, 1090).map(session_uuid))
+    | st.tuples(st.sampled_from(["startDate", "endDate"]), days)
+    | st.tuples(st.just("feedbackType"), st.sampled_from(RATINGS)),
+    max_size=3,
+).map(dict)
+
+
+def test_delete_removes_exactly_what_get_lists(site, api):
+    for number in range(7, 13):
+        facts = [{}, {"chatType": "EXTERNAL"}, {"memoryType": "Buffer"}][number % 3]
+        workflow = "summariser" if number == 12 else "support_bot"
+        owner = (ALICE, BOB)[number % 2]
+        site.add_session(number, owner, metadata=json.dumps(facts), workflow_id=workflow)
+    sizes = set()
+
+    @given(query=filters.map(urlencode), caller=st.sampled_from(["alice", "bob", "boss"]))
+    def holds(query, caller):
+        site.sql(f"DELETE FROM {ENTITY}")
+        everything = set(site.add_messages(varied_rows()))
+        listed = {row["id"] for row in api.list(f"{query}&feedback=true", caller)}
+        assert api.delete(query, caller) == len(listed)
+        assert stored(site) == everything - listed
+        sizes.add(len(listed))
+
+    holds()
+    assert len(sizes) > 8
+
+
+def test_no_one_deletes_anothers_rows_without_the_permission(site, api):
+    assert api.delete(FIRST, "bob") == api.delete("", "rita") == 0
+    assert api.delete("hardDelete=true", "token alice chat:own chat:erase") == 128
+    assert len(api.list(caller="bob")) == 4
+    assert len(stored(site, "flowdrop_session")) == 6
+
+
+def test_no_one_deletes_what_they_may_not_view(site, api):
+    site.set_role("cleaner", "delete any flowdrop_session")
+    site.give_role(BOB, "cleaner")
+    assert api.delete("", "bob") == 4
+
+
+@pytest.mark.usefixtures("untouched")
+@pytest.mark.parametrize("caller", ["read-only", "token boss content", "token alice chat:own"])
+def test_a_credential_for_reading_deletes_nothing(api, caller):
+    assert api.list(caller=caller)
+    assert api.ask("DELETE", caller=caller).status_code == 403
+
+
+@pytest.mark.usefixtures("untouched")
+def test_deleting_is_off_by_default(make_client):
+    response = Api(make_client(write_database_url="")).ask("DELETE")
+    assert response.status_code == 405
+    assert "FLOWDROP_WRITE_DATABASE_URL" in response.json["message"]
+
+
+@pytest.mark.usefixtures("untouched")
+@pytest.mark.parametrize(
+    "query",
+    [
+        "chatId=",
+        "chatId",
+        "sessionId=%20",
+        "chatid=x",
+        "chatType=[]",
+        "chatType=[1]",
+        "chatType=[INTERNAL",
+        "chatType=INTERNAL&chatType=",
+        "chatType=OTHER",
+        "startDate=01/02/2026",
+        "endDate=2026-02-30",
+        "endDate=2026-01-21%2B02:00",
+        "endDate=1768986212",
+        "sessionId=a&sessionId=b",
+        "feedbackType=MEH",
+        "hardDelete=perhaps",
+        "feedback=true",
+        "page=1",
+        "limit=1",
+        "chatflowid=summariser",
+    ],
+)
+def test_bad_input_is_named_and_deletes_nothing(api, query):
+    response = api.ask("DELETE", query)
+    assert response.status_code == 400
+    assert response.json["message"].startswith(query.split("=")[0] + ":")
+
+
+@pytest.mark.usefixtures("untouched")
+def test_filters_in_a_body_are_refused(api):
+    for body in ('{"chatId": "x"}', " " * 100 + '{"chatId": "x"}'):
+        assert api.ask("DELETE", data=body).status_code == 400
+
+
+def test_what_flowises_own_ui_sends_is_accepted_and_logged(api, capsys):
+    query = f"{FIRST}&{FIRST}&chatflowid=support_bot&isClearFromViewMessageDialog=true"
+    assert [api.delete(f"{query}&chatType[]=INTERNAL", "alice") for _ in range(2)] == [3, 0]
+    events = map(json.loads, capsys.readouterr().err.splitlines())
+    record = next(event for event in events if event["event"] == "deleted")
+    assert (record["uid"], record["rows"], record["workflow"]) == (ALICE, 3, "support_bot")
+    assert record["filters"]["sessionId"] == session_uuid(1)
+
+
+def test_a_hard_delete_takes_the_unlisted_roles_too(site, api):
+    log = "f0e8be0a-3169-49ae-9c21-c765baac5ae8"
+    assert api.delete(f"hardDelete=true&messageId={log}") == 0
+    assert api.delete("hardDelete=true&feedbackType=THUMBS_UP") == 0
+    assert api.delete(f"hardDelete=true&{FIRST}&endDate=2026-02-01") == 7
+    assert api.contents(FIRST) == ["Refund the postage?"]
+
+
+def test_a_running_session_with_selected_rows_stops_all(site, api):
+    site.set_status(4, "running")
+    before = stored(site)
+    response = api.ask("DELETE")
+    assert (response.status_code, stored(site)) == (409, before)
+    assert session_uuid(4) in response.json["message"]
+    assert api.delete("endDate=2026-01-20") == 82
+
+
+@pytest.mark.usefixtures("untouched")
+def test_too_many_rows_are_refused(api, monkeypatch):
+    monkeypatch.setattr("app.services.deletion.MAX_ROWS", 86)
+    response = api.ask("DELETE")
+    assert (response.status_code, "startDate" in response.json["message"]) == (400, True)
+
+
+@pytest.mark.parametrize("prefix", ["", "site1_"])
+def test_field_rows_caches_and_tags_follow(site, make_client, prefix):
+    field_tables = (f"{ENTITY}__mood", "flowdrop_session_mes__5b1c2d3e4f")
+    for table in field_tables:
+        site.sql(f"CREATE TABLE {table} (entity_id INT)")
+        site.insert(table, {"entity_id": 1}, {"entity_id": 2})
+    recorded = {name: {"fields": {"entity_id": {}}} for name in (field_tables[1], "since_dropped")}
+    schema = {"collection": "entity.storage_schema.sql", "value": phpserialize.dumps(recorded)}
+    site.insert("key_value", schema | {"name": f"{ENTITY}.field_schema_data.long"})
+    site.insert("cachetags", {"tag": f"{ENTITY}:4", "invalidations": 6})
+    before = cached(site)
+    if prefix:
+        site.add_prefix(prefix)
+
+    assert Api(make_client(table_prefix=prefix)).delete(FIRST) == 3
+    assert cached(site, f"{prefix}cache_entity") == before - {1, 4, 8} != before
+    expected = {f"{ENTITY}:1": 1, f"{ENTITY}:4": 7, f"{ENTITY}:8": 1, f"{ENTITY}_list": 2}
+    assert tags(site, f"{prefix}cachetags") == expected
+    for table in field_tables:
+        assert site.sql(f"SELECT entity_id FROM {prefix}{table}") == [(2,)]
+
+
+def test_cache_tables_that_do_not_exist_yet(site, api):
+    site.sql("DROP TABLE cache_entity")
+    site.sql("DROP TABLE cachetags")
+    assert api.delete(FIRST) == 3
+
+
+def test_a_copy_cached_during_the_delete_is_dropped_too(site, api, monkeypatch):
+    def erase_while_drupal_caches(*arguments):
+        deleted = erase.erase(*arguments)
+        site.insert("cache_entity", {"cid": f"values:{ENTITY}:1", "checksum": "0"})
+        return deleted
+
+    monkeypatch.setattr("app.services.deletion.erase", erase_while_drupal_caches)
+    api.delete(FIRST)
+    assert 1 not in cached(site)
+
+
+@pytest.mark.server
+@pytest.mark.usefixtures("untouched")
+def test_a_cache_table_out_of_reach_stops_the_delete(site, make_client):
+    readable = ("key_value", "flowdrop_session", "flowdrop_pipeline")
+    url = site.account(f"SELECT, DELETE ON {ENTITY}", *(f"SELECT ON {name}" for name in readable))
+    assert Api(make_client(write_database_url=url)).ask("DELETE").status_code == 503
+
+
+def blocked_connection(site, statement):
+    waiting = f"SELECT id FROM information_schema.processlist WHERE info LIKE '{statement}%'"
+    return eventually(lambda: site.sql(f"{waiting} AND db = DATABASE()"))[0][0]
+
+
+@pytest.mark.server
+@pytest.mark.usefixtures("untouched")
+def test_a_connection_killed_mid_delete_leaves_every_row(site, api):
+    with site.engine.connect() as drupal, ThreadPoolExecutor() as pool:
+        drupal.exec_driver_sql("BEGIN")
+        drupal.exec_driver_sql("SELECT * FROM cachetags FOR UPDATE")  # Holds up the last step.
+        response = pool.submit(api.ask, "DELETE")
+        site.sql(f"KILL {blocked_connection(site, 'INSERT INTO cachetags')}")
+        assert response.result().status_code == 503
+
+
+@pytest.mark.server
+@pytest.mark.usefixtures("untouched")
+def test_a_turn_that_starts_meanwhile_is_seen(site, api):
+    with site.engine.connect() as drupal, ThreadPoolExecutor() as pool:
+        drupal.exec_driver_sql("BEGIN")
+        drupal.exec_driver_sql("UPDATE flowdrop_session SET status = 'running' WHERE id = 1")
+        response = pool.submit(api.ask, "DELETE", path=PATH)
+        blocked_connection(site, "SELECT s.uuid%SHARE")
+        drupal.exec_driver_sql("COMMIT")
+        assert response.result().status_code == 409

@@ -1,0 +1,197 @@
+import json
+
+import pytest
+
+from app.api.flowise.routes import MAX_EXPORTS
+from db.connection.database import Unavailable
+from tests.support.client import bearer
+from tests.support.drupal import BOB, message, session_uuid
+from tests.support.flowise import PATH
+
+BOBS = f"sessionId={session_uuid(4)}"
+UP = {"feedback": {"rating": "THUMBS_UP", "content": "Spot on"}}
+
+
+def bobs(*numbers):
+    return [f"Private to bob {number}" for number in numbers]
+
+
+def test_a_row_has_all_21_keys(site, api):
+    facts = {"chatType": "MCP", "memoryType": "Buffer Memory", "leadEmail": "lead@example.com"}
+    site.add_session(7, metadata=json.dumps(facts))
+    metadata = {"usedTools": [{"tool": "a"}], "artifacts": [1], "execution": 1, "content": "no"}
+    uuid = site.add_message(7, 1, metadata=metadata | UP, timestamp=1736767716, execution_id="2")
+    nulls = ("sourceDocuments", "fileAnnotations", "agentReasoning", "reasonContent", "fileUploads")
+    nulls += ("action", "followUpPrompts", "execution", "artifacts")
+    shared = {"id": uuid, "chatflowid": "support_bot", "chatId": session_uuid(7)}
+    shared["createdDate"] = "2025-01-13T11:28:36.000Z"
+    expected = shared | facts | dict.fromkeys(nulls)
+    expected |= {"role": "apiMessage", "content": "Row 1", "executionId": "2"}
+    expected |= {"sessionId": session_uuid(7), "usedTools": [{"tool": "a"}]}
+    assert len(expected) == 21
+    assert api.list("chatType=MCP") == [expected]
+    feedback = shared | UP["feedback"] | {"messageId": uuid}
+    assert api.list("chatType=MCP&feedback=true") == [expected | {"feedback": feedback}]
+
+
+def test_only_questions_and_replies_are_listed(api):
+    rows = api.list(f"chatId={session_uuid(1).upper()}&feedback=true")
+    assert [row["role"] for row in rows] == ["userMessage", "apiMessage", "apiMessage"]
+    assert {(r["chatType"], r["memoryType"], r["feedback"]) for r in rows} == {
+        ("INTERNAL", None, None)
+    }
+
+
+def test_callers_see_only_the_sessions_that_they_may_view(api):
+    def sessions(caller):
+        return {int(row["sessionId"][-1]) for row in api.list(caller=caller)}
+
+    assert (sessions("alice"), sessions("bob"), sessions("rita")) == ({1, 3}, {4}, {1, 3, 4})
+    assert api.list(BOBS, "alice") == api.list(BOBS, "token rita chat:own") == []
+    assert api.ask("GET", caller="token alice content").status_code == 403
+
+
+@pytest.mark.parametrize("method", ["GET", "DELETE"])
+@pytest.mark.parametrize("caller", ["nobody", "admin", "token revoked"])
+def test_a_cookie_is_not_enough(client, method, caller):
+    response = client.ask(PATH, caller, method)
+    assert (response.status_code, response.json) == (401, {"error": "Unauthorized Access"})
+
+
+def test_maintenance_mode_counts_here_too(site, api):
+    site.set_maintenance()
+    assert api.ask("GET", caller="alice").json["statusCode"] == 503
+
+
+def test_which_workflows_exist(site, api):
+    site.add_session(7, workflow_id="without_config")
+    names = {"never_run": 200, "without_config": 200, "SUPPORT_BOT": 404, "köln": 404, "%25": 404}
+    for name, status in names.items():
+        response = api.ask("GET", path=f"/api/v1/chatmessage/{name}")
+        assert response.status_code == status
+        assert response.json == [] or list(response.json) == ["statusCode", "success", "message"]
+
+
+def test_the_alias(api):
+    alias = "/api/v1/chatmessage"
+    assert api.ask("GET", "chatflowid=support_bot", path=alias).json == api.list()
+    assert api.ask("GET", path=alias).status_code == 400
+    assert api.ask("DELETE", "chatflowid=support_bot", path=alias).json["statusCode"] == 405
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "2026-01-21T09:03:32Z",
+        "2026-01-21T09:03:32.000Z",
+        "2026-01-21t09:03:32z",
+        "2026-01-21T09:03:32",
+        "2026-01-21%2009:03:32",
+        "2026-01-21%2009:03:32+00:00",
+        "2026-01-21+10:03:32+01:00",
+        "2026-01-21T10:03:32%2B01:00",
+        "2026-01-21T14:33:32+0530",
+        "2026-01-21 10:03:32 +0100",
+        "2026-01-21T04:03:32-05:00",
+        "20260121T090332Z",
+    ],
+)
+def test_each_spelling_of_a_moment_is_inclusive(api, spelling):
+    assert api.contents(f"{BOBS}&startDate={spelling}") == bobs(2, 3, 4)
+    assert api.contents(f"{BOBS}&endDate={spelling}") == bobs(1, 2)
+    assert api.delete(f"{BOBS}&startDate={spelling}&endDate={spelling}") == 1
+
+
+def test_bare_dates_and_fractions(api):
+    assert api.contents(f"{BOBS}&startDate=2026-01-21&endDate=2026-01-23") == bobs(2, 3)
+    between = "startDate=2026-01-21T09:03:32.001Z&endDate=2026-01-23T09:03:31.999Z"
+    assert api.contents(f"{BOBS}&{between}") == bobs(3)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "chatType=EXTERNAL&chatType=webhook",
+        "chatType[]=EXTERNAL&chatType[]=WEBHOOK",
+        'chatType=["EXTERNAL","WEBHOOK"]',
+    ],
+)
+def test_each_spelling_of_chat_types(site, api, query):
+    for number, kind in enumerate(("EXTERNAL", "WEBHOOK", "MCP"), 7):
+        # The padding makes the session's metadata too large to be read with the others.
+        site.add_session(number, metadata=json.dumps({"chatType": kind, "pad": "x" * 20_000}))
+        site.add_message(number, 1, content=kind)
+    assert api.contents(query) == ["EXTERNAL", "WEBHOOK"]
+
+
+def test_equality_filters(site, api):
+    site.add_session(7, BOB, metadata='{"memoryType": "Buffer Memory"}')
+    uuid = site.add_message(7, 1)
+    assert (
+        api.contents("memoryType=Buffer+Memory") == api.contents(f"messageId={uuid}") == ["Row 1"]
+    )
+    for nothing in ("chatId=é", "messageId=1", f"{BOBS}&chatId={session_uuid(7)}", "memoryType=x"):
+        assert api.list(nothing) == []
+
+
+def test_a_rating_keeps_the_reply_and_the_row_before_it_in_its_session(site, api):
+    site.add_session(7)
+    site.add_session(8)
+    down = {"feedback": {"rating": "THUMBS_DOWN"}}
+    script = [(7, "user", {}), (8, "user", UP), (7, "log", {}), (7, "assistant", UP)]
+    script += [(8, "assistant", down), (7, "user", {})]
+    for number, (session, role, metadata) in enumerate(script, 1):
+        site.add_message(session, number, role=role, metadata=metadata, timestamp=number)
+    assert api.contents("feedback=true&feedbackType=THUMBS_UP") == ["Row 1", "Row 4"]
+    assert api.contents("feedback=true&feedbackType=THUMBS_DOWN&order=DESC") == ["Row 5", "Row 2"]
+    assert api.list("feedbackType=THUMBS_UP") == api.list()
+
+
+def test_order_and_pages_hold_across_batches(site, api, monkeypatch):
+    monkeypatch.setattr("db.flowdrop.history.KEYS_AT_ONCE", 7)
+    monkeypatch.setattr("db.flowdrop.history.SESSIONS_AT_ONCE", 2)
+    monkeypatch.setattr("app.services.history.SESSIONS_AT_ONCE", 3)
+    site.sql("DELETE FROM flowdrop_session_message")
+    rows = [message(1 + n % 4, (n * 7) % 11 or None, timestamp=n % 3 or None) for n in range(450)]
+    rows[5]["content"] = "x" * 100_000
+    site.add_messages(rows)
+    rows.sort(key=lambda r: (r["timestamp"] or 0, r["session_id"], r["sequence_number"] or 0))
+    expected = [(row["uuid"], row["content"]) for row in rows]
+
+    def listed(query):
+        return [(row["id"], row["content"]) for row in api.list(query)]
+
+    assert listed("unknown=1&chatId=") == expected
+    assert listed("order=desc") == expected[::-1]
+    assert listed("limit=30") == expected[:30]
+    assert listed("limit=200&page=3") == expected[400:]
+
+
+@pytest.mark.parametrize(
+    "query", ["order=up", "page=0&limit=5", "page=2", "limit=x", "chatflowid=x"]
+)
+def test_a_bad_query_is_named(api, query):
+    response = api.ask("GET", query)
+    assert (response.status_code, response.json["message"][:4]) == (400, query[:4])
+
+
+def test_a_failure_mid_stream_leaves_no_well_formed_array(site, client):
+    site.add_messages([message(2, number) for number in range(1000)])
+    with client.ask(PATH, bearer("boss"), buffered=False) as response:
+        chunks = response.iter_encoded()
+        received = [next(chunks)]
+        site.sql("DROP TABLE flowdrop_pipeline")
+        with pytest.raises(Unavailable):
+            received.extend(chunks)
+    with pytest.raises(json.JSONDecodeError):
+        json.loads(b"".join(received))
+
+
+def test_stalled_readers_hold_no_connection_but_are_limited(site, client, api, cleanup):
+    site.add_messages([message(2, number) for number in range(500)])
+    for _ in range(MAX_EXPORTS):  # Many more than there are connections.
+        response = cleanup.enter_context(client.ask(PATH, bearer("boss"), buffered=False))
+        assert next(response.iter_encoded()).startswith(b"[{")
+    assert (api.ask("GET").status_code, client.status(1)) == (503, 200)
+    response.close()
+    assert api.ask("HEAD").status_code == api.ask("GET").status_code == 200

@@ -1,0 +1,162 @@
+import gc
+import json
+import tracemalloc
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from schemas.common.stored import MAX_DEPTH
+from tests.support import contract
+from tests.support.drupal import message, messages_path
+
+
+@pytest.fixture
+def row(site, client):
+    """Stores a row and returns it as published."""
+
+    def row(metadata="[]", **columns):
+        site.sql("DELETE FROM flowdrop_session_message WHERE session_id = 2")
+        site.add_message(2, columns.pop("number", 1), metadata=metadata, **columns)
+        page = client.page(2)
+        contract.check(page)
+        return page["data"][0]
+
+    return row
+
+
+def test_nulls_are_published_without_invented_defaults(row):
+    published = row(None, number=None, role=None, content=None, timestamp=None, status=None)
+    assert list(published.items())[2:] == [
+        ("role", None),
+        ("content", ""),
+        ("timestamp", "1970-01-01T01:00:00+01:00"),
+        ("status", None),
+        ("sequenceNumber", 0),
+        ("nodeId", None),
+        ("metadata", {}),
+    ]
+
+
+@pytest.mark.parametrize(
+    "stored",
+    ["", "[]", "[1]", "null", "7", "{", 'a:1:{s:1:"a";i:1;}', '{"a":NaN}', '{"a":"\\ud800"}'],
+)
+def test_metadata_that_is_no_json_object_is_empty(row, stored):
+    assert row(stored)["metadata"] == {}
+
+
+def test_long_integers_stay_exact(row):
+    metadata = {"above": 2**64, "below": -(2**63) - 1, "edge": 2**64 - 1, "real": 0.1}
+    assert json.dumps(row(metadata)["metadata"]) == json.dumps(metadata)
+
+
+@pytest.mark.parametrize("depth", [MAX_DEPTH, MAX_DEPTH + 1, 100_000])
+def test_metadata_nested_past_the_limit_is_empty(row, depth):
+    published = row('{"a":' * depth + "1" + "}" * depth)["metadata"]
+    assert bool(published) == (depth <= MAX_DEPTH)
+
+
+def test_held_artifacts_are_never_published(row):
+    metadata = {"_held": 1, "pendingARTIFACTS": 2, "tool_artifacts": [3], "kept": {"_inner": 4}}
+    reply, log = row(metadata), row(metadata, role="log")
+    assert reply["metadata"] == log["metadata"] == {"kept": {"_inner": 4}}
+    assert reply["toolArtifacts"] == [3]
+    assert "toolArtifacts" not in log
+
+
+def test_a_setting_hides_more_keys(site, make_client):
+    site.add_message(2, 1, metadata={"apiKey": "x", "level": "info"})
+    page = make_client(hidden_metadata_keys="other, APIKEY,").page(2)
+    assert page["data"][0]["metadata"] == {"level": "info"}
+
+
+def test_tags_are_mended(row):
+    tags = [
+        {"id": 1, "label": 2.5, "color": "plaid", "icon": None, "surplus": "x"},
+        {"id": "1", "label": "repeat"},
+        {"id": "no label"},
+        {"id": True, "label": "not a number"},
+        "text",
+    ]
+    published = row({"tags": tags, "hierarchy": [{"label": "no id"}], "display": 5})
+    assert published["tags"] == [{"id": "1", "label": "2.5", "color": "plaid"}]
+    assert not {"hierarchy", "display"} & set(published)
+
+
+def test_a_set_column_outranks_the_metadata_key(site, row):
+    for column in ("tags", "hierarchy", "display", "origin", "tool_artifacts"):
+        site.sql(f"ALTER TABLE flowdrop_session_message ADD {column} TEXT")
+    inner, outer = [{"id": "m", "label": "M"}], [{"id": "c", "label": "C"}]
+    metadata = {"tags": inner, "hierarchy": inner, "display": "log", "origin": "user"}
+    published = row(metadata, tags=json.dumps(outer), display="card", tool_artifacts="[1]")
+    assert (published["tags"], published["hierarchy"]) == (outer, inner)
+    assert (published["display"], published["origin"]) == ("card", "user")
+    assert (published["toolArtifacts"], published["metadata"]) == ([1], {})
+
+
+@pytest.mark.parametrize("execution", ["12abc", "012", "1.2e1", " 12"])
+def test_lineage_needs_the_exact_pipeline_id(row, execution):
+    assert row(execution_id="12")["rootPipelineId"] == "12"
+    assert "rootPipelineId" not in row(execution_id=execution)
+
+
+@pytest.mark.server
+def test_damaged_bytes_and_times_do_not_fail_the_page(site, row):
+    site.sql("ALTER TABLE flowdrop_session_message MODIFY content BLOB, MODIFY timestamp BIGINT")
+    published = row(content=b"caf\xe9\xff", timestamp=2**62)
+    assert (published["content"], published["timestamp"][:4]) == ("caf\ufffd\ufffd", "9999")
+
+
+@pytest.mark.server
+def test_a_site_with_mixed_collations(site, client):
+    expected = client.page(1)
+    for table in ("flowdrop_session", "flowdrop_pipeline", "oauth2_token__scopes"):
+        site.sql(f"ALTER TABLE {table} CONVERT TO CHARACTER SET utf8mb4 COLLATE utf8mb4_unicode_ci")
+    assert client.page(1) == client.page(1, caller="token alice chat:own") == expected
+
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["id", "label", "x"]), inner),
+    max_leaves=12,
+)
+lifted_keys = st.sampled_from(["tags", "hierarchy", "display", "origin", "toolArtifacts", "x"])
+
+
+@given(metadata=st.dictionaries(lifted_keys, json_values), content=st.text())
+def test_any_stored_row_keeps_to_the_contract(row, metadata, content):
+    assert row(metadata, content=content)["content"] == content
+
+
+def test_a_cached_row_takes_little_more_memory_than_its_text(site, client):
+    site.add_messages([message(2, number, content="x" * 300) for number in range(500)])
+    client.page(2, "limit=1")
+    tracemalloc.start()
+    try:
+        assert len(client.page(2, "limit=500")["data"]) == 500
+        gc.collect()
+        retained = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert retained / 500 < 2048
+
+
+@pytest.mark.parametrize("family", ["", "/playground"])
+def test_one_message_is_the_row_of_the_page(client, family):
+    for published in client.page(1)["data"]:
+        path = f"{messages_path(1, family)}/{published['id'].upper()}"
+        one, status = client.ask(path).json, client.ask(f"{path}/status").json
+        contract.check(one, "one")
+        contract.check(status, "status")
+        assert one["data"] == published
+        keys = ("id", "status", "sequenceNumber", "timestamp")
+        assert list(status["data"].items()) == [(key, published[key]) for key in keys]
+
+
+@pytest.mark.parametrize("suffix", ["", "/status"])
+def test_one_message_is_guarded_by_its_own_session(client, suffix):
+    private = client.page(4, caller="bob")["data"][0]["id"]
+    assert client.ask(f"{messages_path(1)}/{private}{suffix}").status_code == 404
+    assert client.ask(f"{messages_path(4)}/{private}{suffix}").status_code == 403
+    assert client.ask(f"{messages_path(1)}/é{suffix}").status_code == 404

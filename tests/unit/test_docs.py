@@ -1,0 +1,61 @@
+import re
+
+import pytest
+
+from app.api.flowdrop.routes import FAMILIES
+from app.cli import main
+from app.errors import Refusal
+from app.settings.environment import describe_settings
+from db.layout.resolve import FIELDS
+from tests.support.processes import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def page(name):
+    return (ROOT / "docs" / f"{name}.md").read_text()
+
+
+def test_the_settings_and_their_defaults_are_as_documented():
+    documented = re.findall(r"^\| `(FLOWDROP_\w+)` \| ?`?(\w*)`? \|", page("settings"), re.M)
+    assert documented == [(name, default) for name, default, _ in describe_settings()]
+
+
+def test_every_command_and_field_is_documented():
+    names = [f"`{command} " for command in main.commands]
+    for fields in FIELDS.values():
+        names += (f"`{n}`" for name, field in fields.items() for n in (name, *field.aliases))
+    assert [name for name in names if name not in page("settings")] == []
+
+
+def test_every_route_is_documented(client):
+    manual = "".join(path.read_text() for path in PAGES)
+    for rule in client.app.url_map.iter_rules():
+        path = re.sub(r"<(\w+)>", r"{\1}", rule.rule)
+        for family in FAMILIES:
+            path = path.replace(family.prefix, "/sessions")
+        assert path.startswith("/docs/") or f"{path}`" in manual or f"{path}?" in manual
+
+
+def test_every_error_code_is_documented():
+    documented = set(re.findall(r"^\| (\d+) \| `(\w+)`", page("api"), re.M))
+    # Only Flowise's routes answer 400, and their errors carry no code.
+    refusals = [refusal for refusal in Refusal.__subclasses__() if refusal.status != 400]
+    assert documented == {(str(refusal.status), refusal.code) for refusal in refusals}
+
+
+def test_the_code_map_names_every_module_and_no_other():
+    named = set(re.findall(r"`([\w/]+)\.py`", page("code-map")))
+    packages = ("app", "db", "schemas")
+    modules = {f"{p}/{path.stem}" for p in packages for path in (ROOT / p).glob("[!_]*.py")}
+    assert named == modules | {"wsgi"}
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(path):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text()):
+        text = (path.parent / (target or path.name)).read_text()
+        headings = re.findall(r"^#+ (.*)", text.lower(), re.M)
+        assert not anchor or anchor in [
+            re.sub(r"[^\w ]", "", h).replace(" ", "-") for h in headings
+        ]
