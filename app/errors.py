@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     status: ClassVar[int]
     code: ClassVar[str]
     default_text: ClassVar[str] = ""
@@ -12,66 +12,66 @@ class Refusal(Exception):
         super().__init__(text or self.default_text)
 
 
-class BadRequest(Refusal):
+class BadRequest(ApiError):
     status, code = 400, "BAD_REQUEST"
 
 
-class Unauthorized(Refusal):
+class Unauthorized(ApiError):
     status, code = 401, "UNAUTHORIZED"
     default_text = "The bearer token is invalid, expired or revoked."
 
 
-class AccessDenied(Refusal):
+class AccessDenied(ApiError):
     status, code = 403, "ACCESS_DENIED"
     default_text = "Access denied. Log in as a user who may view this session."
 
 
-class NotFound(Refusal):
+class NotFound(ApiError):
     status, code = 404, "NOT_FOUND"
 
 
-class DeletingIsOff(Refusal):
+class DeleteDisabled(ApiError):
     status, code = 405, "METHOD_NOT_ALLOWED"
     default_text = "Deleting is off. Set FLOWDROP_WRITE_DATABASE_URL to turn it on."
 
 
-class Conflict(Refusal):
+class Conflict(ApiError):
     status, code = 409, "CONFLICT"
 
 
-class RequestTooLarge(Refusal):
+class RequestTooLarge(ApiError):
     status, code = 413, "REQUEST_TOO_LARGE"
     default_text = "The request's body is too large. No route here reads one."
 
 
-class TooManyListeners(Refusal):
+class TooManyListeners(ApiError):
     status, code = 429, "TOO_MANY_LISTENERS"
     default_text = "This user has too many streams and held polls open. Close some."
 
 
-class InternalError(Refusal):
+class InternalError(ApiError):
     status, code = 500, "INTERNAL_ERROR"
     default_text = "Internal error. The log has details under this response's X-Request-ID."
 
 
-class Oversized(Refusal):
+class PageTooLarge(ApiError):
     status, code = 500, "PAGE_TOO_LARGE"
 
 
-class CannotHold(Refusal):
+class LiveUnsupported(ApiError):
     status, code = 501, "LIVE_UNSUPPORTED"
     default_text = "This worker class cannot hold connections. Run `flowdrop-sidecar serve`."
 
 
-class Maintenance(Refusal):
+class Maintenance(ApiError):
     status, code = 503, "MAINTENANCE"
     default_text = "The site is in maintenance mode. Try again later."
 
 
-class Busy(Refusal):
+class Busy(ApiError):
     status, code = 503, "BUSY"
 
 
-class ServiceUnavailable(Refusal):
+class ServiceUnavailable(ApiError):
     status, code = 503, "UNAVAILABLE"
     default_text = "The database is unavailable. Try again shortly."

@@ -9,13 +9,13 @@ from werkzeug.middleware.proxy_fix import ProxyFix
 from app.api import health, openapi
 from app.api.flowdrop import routes as poll
 from app.api.flowise import routes as flowise
-from app.auth.authenticator import Credentials
-from app.auth.authorizer import Gate
+from app.auth.authenticator import Authenticator
+from app.auth.authorizer import Authorizer
 from app.http import error_handlers
-from app.http.fast_path import shortcut
-from app.http.middleware import observed
-from app.live.registry import Hub
-from app.services.messages import Reader
+from app.http.fast_path import fast_path
+from app.http.middleware import observe_requests
+from app.live.registry import ListenerRegistry
+from app.services.messages import MessageService
 from app.settings import Settings, SettingsError, load_settings
 from db.connection.database import Database
 from db.site import Site
@@ -49,25 +49,27 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     error_handlers.install(app)
 
     site = open_site(settings)
-    credentials = Credentials(settings)
-    gate = Gate(site, settings.super_user)
-    reader = Reader(gate, settings)
+    authenticator = Authenticator(settings)
+    authorizer = Authorizer(site, settings.super_user)
+    reader = MessageService(authorizer, settings)
     # A fifth of the connections is kept for plain polls.
-    hub = Hub(site, min(settings.max_listeners, connections * 4 // 5), settings.max_user_listeners)
-    views = [poll.PollViews(family, credentials, reader, hub) for family in poll.FAMILIES]
+    registry = ListenerRegistry(
+        site, min(settings.max_listeners, connections * 4 // 5), settings.max_user_listeners
+    )
+    views = [poll.PollViews(group, authenticator, reader, registry) for group in poll.ROUTE_GROUPS]
     for view in views:
         app.register_blueprint(view.blueprint())
-    # Bulk work has its own connections and more patience, so that it cannot hold up the polls.
+    # Bulk work has its own connections, so that it cannot hold up the polls.
     exporter = Database(settings.database_url, pool_size=2, pool_wait=_BULK_WAIT_SECONDS)
     writer = open_writer(settings)
     hidden = settings.hidden_metadata_keys
-    app.register_blueprint(flowise.blueprint(credentials, gate, hidden, exporter, writer))
+    app.register_blueprint(flowise.blueprint(authenticator, authorizer, hidden, exporter, writer))
     app.register_blueprint(health.blueprint(site))
     app.register_blueprint(openapi.blueprint())
     app.extensions["databases"] = list(filter(None, (site.database, exporter, writer)))
 
     hops = settings.proxy_hops
-    layers = ProxyFix(observed(shortcut(app.wsgi_app, views)), hops, hops, hops)
+    layers = ProxyFix(observe_requests(fast_path(app.wsgi_app, views)), hops, hops, hops)
     app.wsgi_app = layers  # type: ignore[method-assign]
     return app
 

@@ -8,7 +8,7 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from app.auth.cookie import cookie_name, session_id
+from app.auth.cookie import cookie_name, login_key
 from tests.support.drupal import Drupal
 
 # Session N belongs to user N.
@@ -56,7 +56,7 @@ class Tokens:
 def grow(site: Drupal) -> None:
     user = {"langcode": "en", "status": 1, "created": 0, "access": 0, "default_langcode": 1}
     site.insert("users_field_data", *(user | {"uid": n, "name": f"user{n}"} for n in _USERS))
-    site.insert("sessions", *({"uid": n, "sid": session_id(f"bench{n}")} for n in _USERS))
+    site.insert("sessions", *({"uid": n, "sid": login_key(f"bench{n}")} for n in _USERS))
     token = {"bundle": "access_token", "status": 1, "client": 4}
     scope = {"delta": 0, "revision_id": 0, "scopes_scope_id": "chat_own"}
     for n in _USERS:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ClauseElement
 
-from db.connection.database import POOL_WAIT_SECONDS, Database, Query, Row, Unavailable
+from db.connection.database import POOL_WAIT_SECONDS, Database, DatabaseError, Query, Row
 from db.drupal.config import SiteConfig, read_config
 from db.layout.resolve import Layout, Overrides, read_layout
 
@@ -35,7 +35,7 @@ class Store:
     def rows(self, statement: Query | ClauseElement, **values: object) -> Sequence[Row]:
         try:
             return self.database.rows(statement, **values)
-        except Unavailable as error:
+        except DatabaseError as error:
             self.outdated |= error.schema_changed
             raise
 
@@ -66,7 +66,7 @@ class Site:
 
     def _refresh(self) -> Snapshot:
         if not self._refreshing.acquire(timeout=POOL_WAIT_SECONDS):
-            raise Unavailable("reading the site's config takes too long")
+            raise DatabaseError("reading the site's config takes too long")
         try:
             return self._fresh() or self._read()
         finally:

@@ -88,7 +88,7 @@ def site(loaded_site):
 
 
 @pytest.fixture
-def fragile_site(own_server):
+def own_site(own_server):
     with closing(Drupal(own_server.url)) as site:
         yield site
         if own_server.popen.poll() is not None:
@@ -138,10 +138,10 @@ def kind(request):
 
 
 @pytest.fixture
-def front(kind, program, cleanup):
+def start_proxy(kind, program, cleanup):
     """Starts the proxy in front of some sidecars."""
 
-    def front(*sidecars, **options):
+    def start_proxy(*sidecars, **options):
         # Not tmp_path, which Apache's unprivileged children could not enter.
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         folder.chmod(0o755)
@@ -153,7 +153,7 @@ def front(kind, program, cleanup):
         proxy.fallbacks = (folder / "flowdrop-fallback.log").read_text
         return proxy
 
-    return front
+    return start_proxy
 
 
 @pytest.fixture

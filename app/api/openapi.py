@@ -11,7 +11,7 @@ from marshmallow import Schema
 from orjson import dumps
 
 from app import __version__
-from app.api.flowdrop.routes import FAMILIES, Family
+from app.api.flowdrop.routes import ROUTE_GROUPS, RouteGroup
 from app.api.flowise.routes import PREFIX as FLOWISE_PREFIX
 from schemas.flowdrop import envelopes
 from schemas.flowdrop.query import StreamQuerySchema
@@ -66,28 +66,28 @@ def document() -> Object:
     spec.components.security_scheme(
         "cookie", cookie | {"description": "Drupal's session cookie. Its name differs by site."}
     )
-    for family in FAMILIES:
-        _add_family(spec, family)
+    for group in ROUTE_GROUPS:
+        _add_group(spec, group)
     _add_flowise(spec)
     return spec.to_dict()
 
 
-def _add_family(spec: APISpec, family: Family) -> None:
+def _add_group(spec: APISpec, group: RouteGroup) -> None:
     def add(suffix: str, summary: str, responses: Object, *parameters: Object) -> None:
         operation = {
-            "tags": [family.name],
+            "tags": [group.name],
             "summary": summary,
             "security": [{"bearer": []}, {"cookie": []}],
             "parameters": [_in_path("session_id"), *parameters],
             "responses": responses | _errors(_POLL_ERRORS, envelopes.ErrorSchema),
         }
-        spec.path(f"{family.prefix}/{{session_id}}/messages{suffix}", operations={"get": operation})
+        spec.path(f"{group.prefix}/{{session_id}}/messages{suffix}", operations={"get": operation})
 
     def tagged(schema: type[Schema]) -> Object:
         unchanged = {"description": "The `ETag` in `If-None-Match` still holds."}
         return {"200": _json("The answer.", schema), "304": unchanged}
 
-    add("", "A page of messages", tagged(envelopes.PageSchema), _in_query(family.query))
+    add("", "A page of messages", tagged(envelopes.PageSchema), _in_query(group.query))
     resume = {"in": "header", "name": "Last-Event-ID", "schema": {"type": "string"}}
     add("/stream", "Messages as they come", {"200": _EVENTS}, _in_query(StreamQuerySchema), resume)
     message = _in_path("message_id")

@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 import jwt
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 
-from app.auth.cookie import cookie_name, find_cookie, session_id
+from app.auth.cookie import cookie_name, find_cookie, login_key
 from app.errors import Unauthorized
 from app.settings import Settings
 from app.settings.keys import key_digest, verifying_key
-from db.drupal.accounts import Login
+from db.drupal.accounts import UserLookup
 from schemas.flowdrop.query import parse_cursor, parse_uuid
 
 _JWT_MODULE_LEEWAY_SECONDS = 300
 
 
 class Credential(NamedTuple):
-    login: Login | None = None
+    lookup: UserLookup | None = None
     is_bearer: bool = False
     read_only: bool = False
     expires: float = math.inf
@@ -30,7 +30,7 @@ class Credential(NamedTuple):
         return time.time() >= self.expires
 
 
-class Credentials:
+class Authenticator:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._jwt_key = (
@@ -39,7 +39,7 @@ class Credentials:
         # A signature stays valid. Expiry and revocation are checked on each use, by the gate.
         self._verified = lru_cache(maxsize=2048)(self._verify)
 
-    def of(self, environ: Mapping[str, Any]) -> Credential:
+    def authenticate(self, environ: Mapping[str, Any]) -> Credential:
         """A token outranks a cookie, and a bad one never falls back to it."""
         return self.bearer(environ) or self._cookie(environ)
 
@@ -54,23 +54,25 @@ class Credentials:
             environ["wsgi.url_scheme"], environ.get("HTTP_HOST", "")
         )
         cookie = find_cookie(environ.get("HTTP_COOKIE", ""), name)
-        return Credential(Login("sid", session_id(cookie)) if cookie else None)
+        return Credential(UserLookup("sid", login_key(cookie)) if cookie else None)
 
     def _verify(self, token: str) -> Credential:
         if key := self._settings.api_keys.get(key_digest(token)):
-            return Credential(Login("uid", key.uid), is_bearer=True, read_only=not key.may_delete)
+            return Credential(
+                UserLookup("uid", key.uid), is_bearer=True, read_only=not key.may_delete
+            )
         try:
             if "drupal" in jwt.decode(token, options={"verify_signature": False}):
                 leeway = _JWT_MODULE_LEEWAY_SECONDS
                 claims = _claims(token, self._jwt_key, self._settings.jwt_algorithm, leeway)
-                login = _jwt_module_login(claims["drupal"])
+                lookup = _jwt_module_login(claims["drupal"])
             else:
                 leeway = 0
                 claims = _claims(token, self._settings.oauth_public_key, "RS256", leeway)
-                login = Login("jti", _text(claims.get("jti")))
+                lookup = UserLookup("jti", _text(claims.get("jti")))
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError):
             raise Unauthorized from None
-        return Credential(login, is_bearer=True, expires=claims["exp"] + leeway)
+        return Credential(lookup, is_bearer=True, expires=claims["exp"] + leeway)
 
 
 def _claims(
@@ -90,14 +92,14 @@ def _claims(
     return claims
 
 
-def _jwt_module_login(claim: object) -> Login:
+def _jwt_module_login(claim: object) -> UserLookup:
     match claim:
         case {"uid": uid}:
-            return Login("uid", parse_cursor(_text(uid)) or 0)
+            return UserLookup("uid", parse_cursor(_text(uid)) or 0)
         case {"uuid": uuid}:
-            return Login("uuid", _text(parse_uuid(_text(uuid))))
+            return UserLookup("uuid", _text(parse_uuid(_text(uuid))))
         case {"name": name}:
-            return Login("name", _text(name))
+            return UserLookup("name", _text(name))
     raise Unauthorized
 
 

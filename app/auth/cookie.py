@@ -24,7 +24,7 @@ def find_cookie(header: str, name: str) -> str | None:
     return None
 
 
-def session_id(cookie: str) -> str:
+def login_key(cookie: str) -> str:
     """The cookie's key in the `sessions` table."""
     digest = hashlib.sha256(unquote_to_bytes(cookie)).digest()
     return urlsafe_b64encode(digest).rstrip(b"=").decode()

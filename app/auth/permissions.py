@@ -13,10 +13,10 @@ from db.drupal.config import Role, SiteConfig
 _ADMINISTER = ("administer flowdrop", "administer flowdrop_session")
 _VIEW_MESSAGES = {"view any flowdrop_session_message", "view own flowdrop_session_message"}
 
-Holds = Callable[[str], bool]
+HasPermission = Callable[[str], bool]
 
 
-class Reach(IntEnum):
+class AccessLevel(IntEnum):
     """Whose sessions a permission covers."""
 
     NONE = 0
@@ -27,12 +27,14 @@ class Reach(IntEnum):
 class Caller(NamedTuple):
     uid: int
     zone: tzinfo
-    views: Reach
-    deletes: Reach
-    passes_maintenance: bool
+    views: AccessLevel
+    deletes: AccessLevel
+    bypasses_maintenance: bool
 
     def may_view(self, owner: int | None) -> bool:
-        return self.views is Reach.ANY or (self.views is Reach.OWN and owner == self.uid)
+        return self.views is AccessLevel.ANY or (
+            self.views is AccessLevel.OWN and owner == self.uid
+        )
 
 
 # Keyed on all that decides the result, the user's current roles included, so it cannot go stale.
@@ -54,26 +56,26 @@ def caller_for(config: SiteConfig, account: Account | None, super_user: bool) ->
     def holds(permission: str) -> bool:
         return is_admin or holds_within_scopes(permission)
 
-    views = _reach(holds, "view", "flowdrop_session")
+    views = _access_level(holds, "view", "flowdrop_session")
     # Whether FlowDrop's poll checks these is unknown. Drupal can overrule only a wrong refusal.
     if any(role.permissions & _VIEW_MESSAGES for role in config.roles.values()):
-        views = min(views, _reach(holds, "view", "flowdrop_session_message"))
-    if not account and views is Reach.OWN:
-        views = Reach.NONE  # Anonymous owns nothing.
+        views = min(views, _access_level(holds, "view", "flowdrop_session_message"))
+    if not account and views is AccessLevel.OWN:
+        views = AccessLevel.NONE  # Anonymous owns nothing.
     return Caller(
         uid,
         _zone(account.zone if account and config.user_zones else None, config.default_zone),
         views,
         # Scopes bind administrators too when they delete, and no one deletes what they cannot see.
-        deletes=min(views, _reach(holds_within_scopes, "delete", "flowdrop_session")),
-        passes_maintenance=holds("access site in maintenance mode"),
+        deletes=min(views, _access_level(holds_within_scopes, "delete", "flowdrop_session")),
+        bypasses_maintenance=holds("access site in maintenance mode"),
     )
 
 
-def _reach(holds: Holds, verb: str, entity: str) -> Reach:
+def _access_level(holds: HasPermission, verb: str, entity: str) -> AccessLevel:
     if any(map(holds, (*_ADMINISTER, f"{verb} any {entity}"))):
-        return Reach.ANY
-    return Reach.OWN if holds(f"{verb} own {entity}") else Reach.NONE
+        return AccessLevel.ANY
+    return AccessLevel.OWN if holds(f"{verb} own {entity}") else AccessLevel.NONE
 
 
 def _granted_by(config: SiteConfig, scope_ids: list[str]) -> set[str]:

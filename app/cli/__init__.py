@@ -10,13 +10,13 @@ from app import __version__
 from app.cli.compare.command import run_compare
 from app.cli.demo import run_demo
 from app.cli.doctor.command import run_doctor
-from app.cli.drupal_client import Remote, ask_for_secret, secret_from
+from app.cli.drupal_client import DrupalClient, ask_for_secret, secret_from
 from app.factory import open_site
 from app.observability.logs import log
 from app.server import launcher
 from app.settings.environment import Settings, SettingsError, describe_settings, load_settings
 from app.settings.keys import ApiKey, key_entry
-from db.connection.database import Unavailable
+from db.connection.database import DatabaseError
 from db.layout.resolve import LayoutError
 
 
@@ -59,7 +59,7 @@ def serve(bind: str, workers: int) -> None:
     site = open_site(_settings())
     try:
         site.current()
-    except Unavailable as error:
+    except DatabaseError as error:
         # A server that is not up yet will come. Wrong settings will not mend themselves.
         if error.login_refused:
             raise click.ClickException(f"Check FLOWDROP_DATABASE_URL: {error}") from None
@@ -86,8 +86,8 @@ def doctor(url: str | None) -> None:
     With --url, and FLOWDROP_CHECK_COOKIE or FLOWDROP_CHECK_TOKEN set, it also checks that the
     sidecar answers a poll of that URL.
     """
-    remote = Remote(url, None, secret_from(os.environ)) if url else None
-    raise SystemExit(run_doctor(_settings(), os.environ, remote))
+    drupal_client = DrupalClient(url, None, secret_from(os.environ)) if url else None
+    raise SystemExit(run_doctor(_settings(), os.environ, drupal_client))
 
 
 @main.command()
@@ -106,8 +106,8 @@ def compare(drupal_url: str, host: str | None, sessions: int) -> None:
     Asks as the caller in FLOWDROP_CHECK_COOKIE or FLOWDROP_CHECK_TOKEN, or prompts for one.
     """
     settings = _settings()
-    remote = Remote(drupal_url, host, secret_from(os.environ) or ask_for_secret())
-    raise SystemExit(run_compare(settings, remote, sessions))
+    drupal_client = DrupalClient(drupal_url, host, secret_from(os.environ) or ask_for_secret())
+    raise SystemExit(run_compare(settings, drupal_client, sessions))
 
 
 @main.command()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from app.auth.cookie import session_id
+from app.auth.cookie import login_key
 from app.server import launcher
 from db.tools.demo import SESSION_UUID, DemoSite
 
@@ -32,7 +32,7 @@ def run_demo(bind: str) -> int:
     cookie = secrets.token_urlsafe(24)
     with (
         tempfile.TemporaryDirectory(prefix="flowdrop-demo-") as folder,
-        closing(DemoSite(Path(folder, "site.db"), session_id(cookie))) as site,
+        closing(DemoSite(Path(folder, "site.db"), login_key(cookie))) as site,
     ):
         for _ in _turn(site, 0):
             pass
@@ -66,10 +66,10 @@ def _print_directions(bind: str, cookie: str) -> None:
 
 def _turn(site: DemoSite, number: int) -> Iterator[None]:
     """Writes one exchange, pausing after each step."""
-    question, reply = _EXCHANGES[number % len(_EXCHANGES)]
+    sample, reply = _EXCHANGES[number % len(_EXCHANGES)]
     order = 4711 + number
     site.set_status("running")
-    asked = site.say("user", question.format(order), {"origin": "user"})
+    asked = site.say("user", sample.format(order), {"origin": "user"})
     yield
     trace = {"level": "info", "duration": 182, "hierarchy": [_WORKFLOW, _LOOKUP], "tags": [_TOOL]}
     site.say("log", f"Fetched order {order}", trace, execution_id="2", node_id="http_request.1")

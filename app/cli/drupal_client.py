@@ -9,9 +9,9 @@ from urllib.parse import SplitResult, urlsplit
 
 import click
 
-from app.auth.authenticator import Credential, Credentials
+from app.auth.authenticator import Authenticator, Credential
 from app.auth.cookie import cookie_name
-from app.http.middleware import MARK_HEADER
+from app.http.middleware import SIDECAR_HEADER
 from app.settings import Settings
 
 COOKIE_VARIABLE, TOKEN_VARIABLE = "FLOWDROP_CHECK_COOKIE", "FLOWDROP_CHECK_TOKEN"
@@ -61,7 +61,7 @@ def _parse_url(text: str, scheme: str) -> SplitResult:
     return url._replace(path=url.path.rstrip("/").removesuffix("/api/flowdrop"))
 
 
-class Remote:
+class DrupalClient:
     def __init__(self, url: str, public: str | None, secret: Secret | None) -> None:
         self._url = _parse_url(url, "https")
         self.secret = secret
@@ -86,7 +86,9 @@ class Remote:
     def credential(self, settings: Settings) -> Credential:
         """What the sidecar makes of those headers."""
         environ = {f"HTTP_{name.upper()}": value for name, value in self.headers(settings).items()}
-        return Credentials(settings).of(environ | {"wsgi.url_scheme": self.public.scheme})
+        return Authenticator(settings).authenticate(
+            environ | {"wsgi.url_scheme": self.public.scheme}
+        )
 
     def get(self, settings: Settings, path: str) -> Reply:
         """Follows no redirect, which could carry the credential to another host."""
@@ -104,4 +106,4 @@ class Remote:
             body = json.loads(content)
         except (ValueError, RecursionError):
             body = None
-        return Reply(response.status, body, MARK_HEADER in response.headers)
+        return Reply(response.status, body, SIDECAR_HEADER in response.headers)

@@ -8,11 +8,11 @@ from flask import Flask, Response, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from app.api.flowise.routes import PREFIX as FLOWISE_PREFIX
-from app.errors import InternalError, Oversized, Refusal, ServiceUnavailable
+from app.errors import ApiError, InternalError, PageTooLarge, ServiceUnavailable
 from app.observability.logs import REQUEST_ID, describe, log
-from db.connection.database import Unavailable
+from db.connection.database import DatabaseError
 from db.flowdrop.messages import RowTooLarge
-from db.flowdrop.pages import PageTooLarge
+from db.flowdrop.pages import PageOverflow
 from schemas.flowdrop.envelopes import encode_error
 from schemas.flowise.message import error_body
 
@@ -33,19 +33,19 @@ def diagnose(error: Exception, request_id: str) -> Problem:
     """What the caller may be told. The rest goes to the log."""
     if isinstance(error, HTTPException):
         return Problem(error.code or 500, error.name.upper().replace(" ", "_"), f"{error.name}.")
-    if isinstance(error, Refusal):
-        refusal = error
-    elif isinstance(error, PageTooLarge):
-        refusal = Oversized(f"The page is too large. Ask again with limit={error.fitting}.")
+    if isinstance(error, ApiError):
+        api_error = error
+    elif isinstance(error, PageOverflow):
+        api_error = PageTooLarge(f"The page is too large. Ask again with limit={error.fitting}.")
     elif isinstance(error, RowTooLarge):
-        refusal = Oversized("A message is larger than the database's max_allowed_packet.")
-    elif isinstance(error, Unavailable):
+        api_error = PageTooLarge("A message is larger than the database's max_allowed_packet.")
+    elif isinstance(error, DatabaseError):
         log.warning("database_unavailable", request_id=request_id, reason=str(error))
-        refusal = ServiceUnavailable()
+        api_error = ServiceUnavailable()
     else:
         log.error("internal_error", request_id=request_id, **describe(error))
-        refusal = InternalError()
-    return Problem(refusal.status, refusal.code, str(refusal))
+        api_error = InternalError()
+    return Problem(api_error.status, api_error.code, str(api_error))
 
 
 def error_response(error: Exception, environ: WSGIEnvironment) -> Response:

@@ -16,15 +16,15 @@ _PAGE_PATH = re.compile(r"(.*)/([0-9a-f-]{36})/messages")
 _STATUS_LINES = {200: "200 OK", 304: "304 Not Modified"}
 
 
-def shortcut(flask: WSGIApplication, views: Sequence[PollViews]) -> WSGIApplication:
-    by_prefix = {view.family.prefix: view for view in views}
+def fast_path(flask: WSGIApplication, views: Sequence[PollViews]) -> WSGIApplication:
+    by_prefix = {view.group.prefix: view for view in views}
 
     def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         path = _PAGE_PATH.fullmatch(environ["PATH_INFO"])
         if not path or path[1] not in by_prefix or environ["REQUEST_METHOD"] != "GET":
             return flask(environ, start_response)
         view = by_prefix[path[1]]
-        environ[ROUTE] = f"{view.family.name}.page"
+        environ[ROUTE] = f"{view.group.name}.page"
         try:
             body, status, headers = view.page(environ, path[2])
         except Exception as error:

@@ -18,16 +18,16 @@ from app.http.error_handlers import error_response
 from app.observability.logs import REQUEST_ID, log
 from app.observability.metrics import request_timer
 
-MARK_HEADER = "X-FlowDrop-Sidecar"
+SIDECAR_HEADER = "X-FlowDrop-Sidecar"
 # Where the WSGI environment names the route, if Flask's endpoint does not.
 ROUTE = "flowdrop.route"
 MAX_BODY_BYTES = 16 * 1024
 
 _SAFE_ID = re.compile(r"[\w@-]{8,64}", re.ASCII)
-_HEADERS = ((MARK_HEADER, __version__), ("X-Content-Type-Options", "nosniff"))
+_HEADERS = ((SIDECAR_HEADER, __version__), ("X-Content-Type-Options", "nosniff"))
 
 
-def observed(app: WSGIApplication) -> WSGIApplication:
+def observe_requests(app: WSGIApplication) -> WSGIApplication:
     def observe(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         started = time.perf_counter()
         given = environ.get("HTTP_X_REQUEST_ID", "")

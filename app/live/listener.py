@@ -6,15 +6,15 @@ from typing import Any
 import gevent
 from gevent.event import Event
 
-from app.services.messages import Answer
+from app.services.messages import EncodedPage
 
 _READABLE = 1
 
 
 class Listener:
-    """Holds what its client has seen, and is woken when the database may hold more."""
+    """HasPermission what its client has seen, and is woken when the database may hold more."""
 
-    def __init__(self, answer: Answer, cursor: int | None) -> None:
+    def __init__(self, answer: EncodedPage, cursor: int | None) -> None:
         self.uid = answer.uid
         self.session_id = answer.session.id
         self.status = answer.session.status

@@ -5,20 +5,20 @@ from collections.abc import Callable
 from wsgiref.types import WSGIEnvironment
 
 from app.live.listener import Listener
-from app.live.registry import Hub
-from app.services.messages import Answer
+from app.live.registry import ListenerRegistry
+from app.services.messages import EncodedPage
 
 
-def hold(
-    hub: Hub,
+def long_poll(
+    registry: ListenerRegistry,
     environ: WSGIEnvironment,
     listener: Listener,
-    poll: Callable[[], Answer],
+    poll: Callable[[], EncodedPage],
     seconds: float,
-) -> Answer:
+) -> EncodedPage:
     """Whatever ends the wait, the answer comes from a new poll, with access checked afresh."""
     deadline = time.monotonic() + seconds
-    hub.join(listener, environ)
+    registry.join(listener, environ)
     try:
         while True:
             woken = listener.wait(deadline - time.monotonic())
@@ -27,4 +27,4 @@ def hold(
             if is_news or listener.ended or not woken:
                 return answer
     finally:
-        hub.leave(listener)
+        registry.leave(listener)

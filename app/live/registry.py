@@ -8,14 +8,14 @@ from wsgiref.types import WSGIEnvironment
 import gevent
 from gevent.monkey import is_module_patched
 
-from app.errors import Busy, CannotHold, TooManyListeners
+from app.errors import Busy, LiveUnsupported, TooManyListeners
 from app.live.listener import Listener
 from app.live.watcher import Watcher
 from app.observability.metrics import LISTENERS
 from db.site import Site
 
 
-class Hub:
+class ListenerRegistry:
     def __init__(self, site: Site, capacity: int, per_user: int) -> None:
         self._watcher = Watcher(site)
         self._room = capacity
@@ -28,7 +28,7 @@ class Hub:
 
     def require_gevent(self) -> None:
         if not self._can_hold:
-            raise CannotHold
+            raise LiveUnsupported
 
     def join(self, listener: Listener, environ: WSGIEnvironment) -> None:
         if self._by_user[listener.uid] >= self._per_user:

@@ -11,10 +11,10 @@ from app.http.error_handlers import diagnose
 from app.http.middleware import ROUTE
 from app.http.streaming import streamed
 from app.live.listener import Listener
-from app.live.registry import Hub
+from app.live.registry import ListenerRegistry
 from app.observability.logs import REQUEST_ID
-from app.services.messages import Answer
-from db.flowdrop.pages import PageTooLarge, Window
+from app.services.messages import EncodedPage
+from db.flowdrop.pages import PageOverflow, PageRequest
 
 EVENT_ROWS = 50
 EVENT_BYTES = 2**20
@@ -24,14 +24,16 @@ LIFETIME_SECONDS = (300, 600)
 
 _CONTENT_TYPE = "text/event-stream"
 
-Poll = Callable[[Window, int], Answer]
+Poll = Callable[[PageRequest, int], EncodedPage]
 
 
-def open_stream(hub: Hub, environ: WSGIEnvironment, poll: Poll, cursor: int | None) -> Response:
-    hub.require_gevent()
+def open_stream(
+    registry: ListenerRegistry, environ: WSGIEnvironment, poll: Poll, cursor: int | None
+) -> Response:
+    registry.require_gevent()
     try:
         stream = _Stream(poll, cursor)
-        hub.join(stream.listener, environ)
+        registry.join(stream.listener, environ)
     except Exception as error:
         if diagnose(error, environ[REQUEST_ID]).status < 500:
             raise
@@ -39,7 +41,7 @@ def open_stream(hub: Hub, environ: WSGIEnvironment, poll: Poll, cursor: int | No
         environ[ROUTE] = "stream_retry"
         return streamed([_retry()], _CONTENT_TYPE, lambda: None)
     events = stream.events(environ[REQUEST_ID])
-    return streamed(events, _CONTENT_TYPE, lambda: hub.leave(stream.listener))
+    return streamed(events, _CONTENT_TYPE, lambda: registry.leave(stream.listener))
 
 
 def _retry() -> bytes:
@@ -75,19 +77,19 @@ class _Stream:
         is_news = answer.rows or answer.session.status != self.listener.status
         return self._event(answer) if is_news else b""
 
-    def _read(self, cursor: int | None) -> Answer:
+    def _read(self, cursor: int | None) -> EncodedPage:
         """Large rows make the events smaller, and small ones let them grow back."""
         while True:
             try:
-                answer = self._poll(Window(self._limit, since=cursor), EVENT_BYTES)
-            except PageTooLarge as error:
+                answer = self._poll(PageRequest(self._limit, since=cursor), EVENT_BYTES)
+            except PageOverflow as error:
                 self._limit = error.fitting
             else:
                 self._has_more = answer.rows == self._limit
                 self._limit = min(2 * self._limit, EVENT_ROWS)
                 return answer
 
-    def _event(self, answer: Answer) -> bytes:
+    def _event(self, answer: EncodedPage) -> bytes:
         listener = self.listener
         listener.status = answer.session.status
         if answer.last_number is not None:

@@ -12,7 +12,7 @@ import gevent
 
 from app.live.listener import Listener
 from app.observability.logs import describe, log
-from db.connection.database import Unavailable
+from db.connection.database import DatabaseError
 from db.flowdrop import changes
 from db.site import Site
 
@@ -53,7 +53,7 @@ class Watcher:
                 self._tick(last_ids)
             except Exception as error:  # Listeners stay, and catch up once it works again.
                 details = (
-                    {"reason": str(error)} if isinstance(error, Unavailable) else describe(error)
+                    {"reason": str(error)} if isinstance(error, DatabaseError) else describe(error)
                 )
                 log.warning("watcher_failed", **details)
                 pause = 1.0

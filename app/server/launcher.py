@@ -37,7 +37,7 @@ class Server(BaseApplication):
             "forwarder_headers": "",
             "logger_class": "app.worker.Logger",
             "on_starting": _share_metrics,
-            "child_exit": _forget_worker,
+            "child_exit": _remove_worker_gauges,
             "on_exit": lambda _: shutil.rmtree(os.environ["PROMETHEUS_MULTIPROC_DIR"]),
         }
         super().__init__()
@@ -64,7 +64,7 @@ def _share_metrics(_arbiter: object) -> None:
     os.environ["PROMETHEUS_MULTIPROC_DIR"] = tempfile.mkdtemp(prefix="flowdrop-metrics-")
 
 
-def _forget_worker(_arbiter: object, worker: Any) -> None:
+def _remove_worker_gauges(_arbiter: object, worker: Any) -> None:
     # As prometheus_client's mark_process_dead, whose import would load ssl into the master.
     for gauges in Path(os.environ["PROMETHEUS_MULTIPROC_DIR"]).glob(f"gauge_live*_{worker.pid}.db"):
         gauges.unlink()

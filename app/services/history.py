@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
-from app.auth.permissions import Reach
+from app.auth.permissions import AccessLevel
 from app.errors import BadRequest
 from db.connection.database import Row
 from db.flowdrop.history import SESSIONS_AT_ONCE, Criteria, read_chats, read_keys
 from db.flowdrop.messages import load_messages
-from db.flowdrop.sorted_keys import Listing
+from db.flowdrop.sorted_keys import SortedMessageKeys
 from db.site import Store
 from schemas.flowdrop.query import parse_uuid
-from schemas.flowise.message import ROLES, chat_facts, rating
+from schemas.flowise.message import ROLES, rating, session_info
 
 BATCH_BYTES = 4 * 2**20
 
@@ -22,13 +22,13 @@ class Selection(NamedTuple):
     store: Store
     workflow: str
     uid: int
-    reach: Reach
+    level: AccessLevel
     query: Mapping[str, Any]
     hidden: frozenset[str]
 
-    def listing(self, most: float = math.inf) -> Listing:
+    def listing(self, most: float = math.inf) -> SortedMessageKeys:
         """The caller closes it."""
-        listing = Listing()
+        listing = SortedMessageKeys()
         try:
             self._fill(listing, most)
         except BaseException:
@@ -36,7 +36,7 @@ class Selection(NamedTuple):
             raise
         return listing
 
-    def _fill(self, listing: Listing, most: float) -> None:
+    def _fill(self, listing: SortedMessageKeys, most: float) -> None:
         query = self.query
         sessions = {parse_uuid(query[name]) for name in ("chatId", "sessionId") if name in query}
         message = parse_uuid(query.get("messageId", ""))
@@ -63,22 +63,22 @@ class Selection(NamedTuple):
             _check_size(listing, most)
 
     def _chats(self, uuid: str | None) -> Iterator[Row]:
-        owner = None if self.reach is Reach.ANY else self.uid
+        owner = None if self.level is AccessLevel.ANY else self.uid
         for chat in read_chats(self.store, self.workflow, owner, uuid):
-            facts = chat_facts(chat.uuid, chat.metadata, self.hidden)
+            facts = session_info(chat.uuid, chat.metadata, self.hidden)
             if facts.chat_type in self.query.get(
                 "chatType", [facts.chat_type]
             ) and facts.memory_type == self.query.get("memoryType", facts.memory_type):
                 yield chat.id, *facts
 
-    def _rated(self, listing: Listing, wanted: str) -> Iterator[int]:
+    def _rated(self, listing: SortedMessageKeys, wanted: str) -> Iterator[int]:
         for ids in listing.replies():
             for row in load_messages(self.store, ids, BATCH_BYTES):
                 if rating(row, self.hidden) == wanted:
                     yield row.id
 
 
-def _check_size(listing: Listing, most: float) -> None:
+def _check_size(listing: SortedMessageKeys, most: float) -> None:
     if listing.count > most:
         raise BadRequest(
             f"More than {most:,} messages match. Narrow the range with startDate and endDate."

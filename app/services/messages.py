@@ -8,11 +8,11 @@ import orjson
 from marshmallow import Schema
 
 from app.auth.authenticator import Credential
-from app.auth.authorizer import Gate
+from app.auth.authorizer import Authorizer
 from app.errors import NotFound
 from app.settings import Settings
 from db.flowdrop.messages import find_message, unpack
-from db.flowdrop.pages import Window, read_page
+from db.flowdrop.pages import PageRequest, read_page
 from db.flowdrop.sessions import Session
 from schemas.flowdrop.envelopes import encode_one, encode_page
 from schemas.flowdrop.message import MessageSchema, message_values
@@ -22,7 +22,7 @@ _ROW = MessageSchema()
 _SMALL_ROW_BYTES = 2048
 
 
-class Answer(NamedTuple):
+class EncodedPage(NamedTuple):
     body: bytes
     uid: int
     session: Session
@@ -30,32 +30,38 @@ class Answer(NamedTuple):
     last_number: int | None
 
 
-class Reader:
-    def __init__(self, gate: Gate, settings: Settings) -> None:
-        self._gate = gate
+class MessageService:
+    def __init__(self, authorizer: Authorizer, settings: Settings) -> None:
+        self._authorizer = authorizer
         self._hidden = settings.hidden_metadata_keys
         self._max_bytes = settings.max_page_mb * 2**20
 
     def page(
-        self, credential: Credential, session_id: str, window: Window, max_bytes: int | None = None
-    ) -> Answer:
+        self,
+        credential: Credential,
+        session_uuid: str,
+        page_request: PageRequest,
+        max_bytes: int | None = None,
+    ) -> EncodedPage:
         # The status is read before the rows, so a finished turn never lacks its reply.
-        store, caller, session = self._gate.enter(credential, session_id, window.probe)
-        messages, has_older = read_page(store, session, window, max_bytes or self._max_bytes)
+        store, caller, session = self._authorizer.authorize_session(
+            credential, session_uuid, page_request.prefetch
+        )
+        messages, has_older = read_page(store, session, page_request, max_bytes or self._max_bytes)
         context = session.uuid, caller.zone, self._hidden
         rows = [
             (_encode_small if len(row) <= _SMALL_ROW_BYTES else _encode)(_ROW, row, *context)
             for row in messages
         ]
-        body = encode_page(rows, len(rows) == window.limit, has_older, session.status)
+        body = encode_page(rows, len(rows) == page_request.limit, has_older, session.status)
         last_number = unpack(messages[-1]).sequence_number if messages else None
-        return Answer(body, caller.uid, session, len(rows), last_number)
+        return EncodedPage(body, caller.uid, session, len(rows), last_number)
 
     def one(
-        self, credential: Credential, session_id: str, message_id: str, schema: Schema
+        self, credential: Credential, session_uuid: str, message_uuid: str, schema: Schema
     ) -> bytes:
-        store, caller, session = self._gate.enter(credential, session_id)
-        uuid = parse_uuid(message_id)
+        store, caller, session = self._authorizer.authorize_session(credential, session_uuid)
+        uuid = parse_uuid(message_uuid)
         row = find_message(store, session.id, uuid) if uuid else None
         if row is None:
             raise NotFound("This session has no message with this id.")

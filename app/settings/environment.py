@@ -14,8 +14,8 @@ from db.layout.resolve import Overrides, parse_overrides
 
 
 class SettingsError(Exception):
-    def __init__(self, faults: list[str]) -> None:
-        super().__init__("\n  - ".join(["flowdrop-sidecar cannot start. Mend these:", *faults]))
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__("\n  - ".join(["flowdrop-sidecar cannot start. Mend these:", *problems]))
 
 
 def _setting(parse: Callable[[str], object], default: str | None, meaning: str) -> Any:
@@ -113,23 +113,25 @@ def describe_settings() -> list[tuple[str, str, str]]:
 
 def load_settings(environ: Mapping[str, str]) -> Settings:
     values: dict[str, Any] = {}
-    faults = []
+    problems = []
     for setting in fields(Settings):
         text = _unquoted(environ.get(variable(setting.name), "")) or setting.metadata["default"]
         try:
             values[setting.name] = None if text is None else setting.metadata["parse"](text)
         except ValueError as error:
-            faults.append(f"{variable(setting.name)} {error}.")
+            problems.append(f"{variable(setting.name)} {error}.")
 
     if values.get("database_url", "") is None:
-        faults.insert(0, "FLOWDROP_DATABASE_URL is not set. Write mysql://user:password@host/name.")
+        problems.insert(
+            0, "FLOWDROP_DATABASE_URL is not set. Write mysql://user:password@host/name."
+        )
     if values.get("jwt_key") is not None and "jwt_algorithm" in values:
         try:
             keys.verifying_key(values["jwt_key"], values["jwt_algorithm"])
         except ValueError as error:
-            faults.append(f"FLOWDROP_JWT_KEY {error}.")
-    if faults:
-        raise SettingsError(faults)
+            problems.append(f"FLOWDROP_JWT_KEY {error}.")
+    if problems:
+        raise SettingsError(problems)
     return Settings(**values)
 
 

@@ -26,7 +26,7 @@ _FAILURES = (OSError, pymysql.Error, sqlite3.OperationalError, exc.DBAPIError, e
 _RETRY_WITHIN_SECONDS = 0.4
 
 
-class Unavailable(Exception):
+class DatabaseError(Exception):
     """The database cannot answer now. The text is safe to log."""
 
     def __init__(self, reason: str, code: int = 0) -> None:
@@ -81,13 +81,13 @@ class Database:
         )
 
     def _connect(self) -> "pymysql.Connection[Any]":
-        patience = self._timeout + 0.5  # Lets the server's own time-out speak first.
+        socket_timeout = self._timeout + 0.5  # Lets the server's own time-out speak first.
         connection: pymysql.Connection[Any] = pymysql.connect(
             **connect_arguments(self.url),
             autocommit=True,
             connect_timeout=2,
-            read_timeout=patience,
-            write_timeout=patience,
+            read_timeout=socket_timeout,
+            write_timeout=socket_timeout,
         )
         cursor = connection.cursor()
         cursor.execute("SELECT VERSION()")
@@ -158,14 +158,14 @@ class Database:
         self._engine.dispose()
 
 
-def _unavailable(error: BaseException) -> Unavailable:
+def _unavailable(error: BaseException) -> DatabaseError:
     if isinstance(error, exc.TimeoutError):
-        return Unavailable("every pooled connection is busy")
+        return DatabaseError("every pooled connection is busy")
     if isinstance(error, exc.DBAPIError) and error.orig:
         error = error.orig  # SQLAlchemy's own text quotes the statement and its values.
     match error.args:
         case (1064, _):
-            return Unavailable("the server could not parse a statement (error 1064)", 1064)
+            return DatabaseError("the server could not parse a statement (error 1064)", 1064)
         case (int(code), str(reason)):
-            return Unavailable(f"{reason} (error {code})", code)
-    return Unavailable(str(error), NO_SUCH_TABLE if "no such " in str(error) else 0)
+            return DatabaseError(f"{reason} (error {code})", code)
+    return DatabaseError(str(error), NO_SUCH_TABLE if "no such " in str(error) else 0)

@@ -5,18 +5,18 @@ from typing import Any, Literal, NamedTuple
 import orjson
 from sqlalchemy import ColumnElement, FromClause, TableClause, and_, bindparam, func, select
 
-from db.flowdrop.sessions import Probe, Session, session_columns
+from db.flowdrop.sessions import Session, SessionPrefetch, session_columns
 from db.layout.resolve import Layout
-from db.layout.tables import ONE, ZERO, AnySelect, Fields, core_table
+from db.layout.tables import ONE, ZERO, AnySelect, TableFields, core_table
 from db.site import Store
 
-LoginKind = Literal["sid", "jti", "uid", "uuid", "name"]
+LookupKind = Literal["sid", "jti", "uid", "uuid", "name"]
 
 
-class Login(NamedTuple):
+class UserLookup(NamedTuple):
     """Names a user by session id, OAuth token id, or one of the user's own keys."""
 
-    kind: LoginKind
+    kind: LookupKind
     value: str | int
 
 
@@ -32,13 +32,16 @@ class Account(NamedTuple):
 
 
 def find_account(
-    store: Store, login: Login, session_uuid: str | None = None, probe: Probe = Probe.NOTHING
+    store: Store,
+    lookup: UserLookup,
+    session_uuid: str | None = None,
+    prefetch: SessionPrefetch = SessionPrefetch.NOTHING,
 ) -> tuple[Account | None, Session | None]:
     """The session is looked up only if there is an account."""
     layout = store.layout
-    if not {"sid": layout.has_logins, "jti": layout.has_oauth}.get(login.kind, True):
+    if not {"sid": layout.has_logins, "jti": layout.has_oauth}.get(lookup.kind, True):
         return None, None
-    rows = store.run(_statement, login.kind, probe, login=login.value, session=session_uuid)
+    rows = store.run(_statement, lookup.kind, prefetch, lookup=lookup.value, session=session_uuid)
     if len(rows) != 1:  # Two rows: translations let two users share a name.
         return None, None
     values = orjson.loads(rows[0][0])
@@ -46,14 +49,14 @@ def find_account(
     return Account(*account), None if session[0] is None else Session._make(session)
 
 
-def _statement(layout: Layout, kind: LoginKind, probe: Probe) -> AnySelect:
+def _statement(layout: Layout, kind: LookupKind, prefetch: SessionPrefetch) -> AnySelect:
     user = core_table(layout.prefix, "users_field_data")
     roles = core_table(layout.prefix, "user__roles")
-    session = Fields(layout.session, "s")
+    session = TableFields(layout.session, "s")
     source, matches, token_columns = _lookup(layout.prefix, kind, user)
     # Packed into one value: PyMySQL spends longer on describing a column than on reading it.
     packed = func.json_array(
-        *session_columns(layout, session, probe),
+        *session_columns(layout, session, prefetch),
         user.c.uid,
         user.c.timezone,
         _field_values(roles, "roles_target_id", user.c.uid),
@@ -71,15 +74,15 @@ def _statement(layout: Layout, kind: LoginKind, probe: Probe) -> AnySelect:
 
 
 def _lookup(
-    prefix: str, kind: LoginKind, user: TableClause
+    prefix: str, kind: LookupKind, user: TableClause
 ) -> tuple[FromClause, ColumnElement[bool], list[ColumnElement[Any]]]:
     """The tables that lead to the user, the condition on them, and any further columns."""
-    login: ColumnElement[Any] = bindparam("login", None)
+    lookup: ColumnElement[Any] = bindparam("lookup", None)
     if kind in ("uid", "name"):
-        return user, user.c[kind] == login, []
+        return user, user.c[kind] == lookup, []
     if kind in ("sid", "uuid"):
         keys = core_table(prefix, "sessions" if kind == "sid" else "users")
-        return keys.join(user, user.c.uid == keys.c.uid), keys.c[kind] == login, []
+        return keys.join(user, user.c.uid == keys.c.uid), keys.c[kind] == lookup, []
 
     token = core_table(prefix, "oauth2_token")
     client = core_table(prefix, "consumer_field_data")
@@ -89,7 +92,7 @@ def _lookup(
     source = token.outerjoin(
         client, and_(client.c.id == token.c.client, client.c.default_langcode == ONE)
     ).join(user, user.c.uid == func.coalesce(token.c.auth_user_id, client.c.user_id))
-    matches = and_(token.c.value == login, token.c.bundle == "access_token", token.c.status == ONE)
+    matches = and_(token.c.value == lookup, token.c.bundle == "access_token", token.c.status == ONE)
     return source, matches, [func.coalesce(scopes, ""), token.c.auth_user_id.is_(None)]
 
 

@@ -6,7 +6,7 @@ from sqlalchemy import bindparam, func, select
 
 from db.flowdrop.sessions import newest_number
 from db.layout.resolve import Layout
-from db.layout.tables import ZERO, AnySelect, Fields, among
+from db.layout.tables import ZERO, AnySelect, TableFields, in_ids
 from db.site import Store
 
 
@@ -15,7 +15,7 @@ def last_row_id(store: Store) -> int:
 
 
 def _last_row_id(layout: Layout) -> AnySelect:
-    return select(func.max(Fields(layout.message, "m")["id"]))
+    return select(func.max(TableFields(layout.message, "m")["id"]))
 
 
 def newest_above(store: Store, row_id: int) -> dict[int, int]:
@@ -24,7 +24,7 @@ def newest_above(store: Store, row_id: int) -> dict[int, int]:
 
 
 def _newest_above(layout: Layout) -> AnySelect:
-    message = Fields(layout.message, "m")
+    message = TableFields(layout.message, "m")
     session, number = message["session_id"], func.coalesce(message["sequence_number"], ZERO)
     statement = select(session, func.max(number)).where(message["id"] > bindparam("row_id", None))
     return message.using("PRIMARY", statement.group_by(session))
@@ -32,19 +32,19 @@ def _newest_above(layout: Layout) -> AnySelect:
 
 def newest_in(store: Store, session_ids: Collection[int]) -> dict[int, int]:
     """By session, the highest sequence number of all. Empty sessions are left out."""
-    session = Fields(store.layout.session, "s")
+    session = TableFields(store.layout.session, "s")
     statement = select(session["id"], newest_number(store.layout, session))
-    rows = store.rows(statement.where(among(session["id"], session_ids)))
+    rows = store.rows(statement.where(in_ids(session["id"], session_ids)))
     return {session_id: number for session_id, number in rows if number is not None}
 
 
 def statuses(store: Store, session_ids: Collection[int]) -> dict[int, str | None]:
     """Deleted sessions are left out."""
-    session = Fields(store.layout.session, "s")
+    session = TableFields(store.layout.session, "s")
     # Grouped, because a few long rows parse far faster than thousands of short ones.
     statement = (
         select(session.raw("status").label("state"), func.group_concat(session["id"]))
-        .where(among(session["id"], session_ids))
+        .where(in_ids(session["id"], session_ids))
         .group_by("state")
     )
     found: dict[int, str | None] = {}

@@ -6,12 +6,12 @@ from typing import TypeVar
 from sqlalchemy import Connection, delete, select
 from sqlalchemy.dialects import mysql, sqlite
 
-from db.connection.database import Unavailable
+from db.connection.database import DatabaseError
 from db.drupal.config import unserialize
 from db.layout.catalog import tables_starting
-from db.layout.tables import Fields, among, core_table, named_table
+from db.layout.tables import TableFields, core_table, in_ids, named_table
 from db.site import Store
-from db.tools.grants import Held, Need, check
+from db.tools.grants import GrantStatus, RequiredGrant, check
 
 T = TypeVar("T")
 
@@ -24,21 +24,24 @@ class SessionRunning(Exception):
         self.uuid = uuid
 
 
-def write_needs(store: Store) -> list[Need]:
+def write_grants(store: Store) -> list[RequiredGrant]:
     """The least grants for deleting, and so for selecting what to delete."""
     layout = store.layout
     cache, tags = layout.prefix + "cache_entity", layout.prefix + "cachetags"
-    needs = [
-        Need("SELECT", layout.prefix + "key_value"),
-        Need("SELECT", layout.session.name),
-        Need("SELECT", layout.message.name),
-        Need("DELETE", layout.message.name),
-        *([Need("SELECT", layout.pipeline.name)] if layout.pipeline else []),
-        *(Need(verb, tags, optional=True) for verb in ("SELECT", "INSERT", "UPDATE")),
+    required = [
+        RequiredGrant("SELECT", layout.prefix + "key_value"),
+        RequiredGrant("SELECT", layout.session.name),
+        RequiredGrant("SELECT", layout.message.name),
+        RequiredGrant("DELETE", layout.message.name),
+        *([RequiredGrant("SELECT", layout.pipeline.name)] if layout.pipeline else []),
+        *(RequiredGrant(verb, tags, optional=True) for verb in ("SELECT", "INSERT", "UPDATE")),
     ]
     for table, key in [(cache, "cid"), *((name, "entity_id") for name in _field_tables(store))]:
-        needs += Need("SELECT", table, (key,), optional=True), Need("DELETE", table, optional=True)
-    return needs
+        required += (
+            RequiredGrant("SELECT", table, (key,), optional=True),
+            RequiredGrant("DELETE", table, optional=True),
+        )
+    return required
 
 
 def erase(store: Store, ids: Sequence[int], session_ids: Collection[int]) -> int:
@@ -52,11 +55,11 @@ def erase(store: Store, ids: Sequence[int], session_ids: Collection[int]) -> int
     with store.database.transaction() as connection:
         _lock_idle_sessions(store, connection, sorted(session_ids))
         for chunk in _chunks(ids):
-            doomed = among(messages.c[id_column], chunk)
+            doomed = in_ids(messages.c[id_column], chunk)
             deleted += connection.execute(delete(messages).where(doomed)).rowcount
             for name in field_tables:
                 field = named_table(name, ["entity_id"])
-                connection.execute(delete(field).where(among(field.c.entity_id, chunk)))
+                connection.execute(delete(field).where(in_ids(field.c.entity_id, chunk)))
         if has_cache:
             _drop_cached(store, connection, ids)
         if has_tags:
@@ -66,7 +69,7 @@ def erase(store: Store, ids: Sequence[int], session_ids: Collection[int]) -> int
     return deleted
 
 
-def forget(store: Store, ids: Sequence[int]) -> None:
+def purge_entity_cache(store: Store, ids: Sequence[int]) -> None:
     if _exists(store, store.layout.prefix + "cache_entity", "cid"):
         with store.database.transaction() as connection:
             _drop_cached(store, connection, ids)
@@ -74,9 +77,9 @@ def forget(store: Store, ids: Sequence[int]) -> None:
 
 def _lock_idle_sessions(store: Store, connection: Connection, session_ids: Sequence[int]) -> None:
     """A shared lock is enough to keep a turn from starting, and needs no grant beyond SELECT."""
-    session = Fields(store.layout.session, "s")
+    session = TableFields(store.layout.session, "s")
     for chunk in _chunks(session_ids):
-        statement = select(session["uuid"], session["status"]).where(among(session["id"], chunk))
+        statement = select(session["uuid"], session["status"]).where(in_ids(session["id"], chunk))
         for uuid, status in connection.execute(statement.with_for_update(read=True)).all():
             if status == "running":
                 raise SessionRunning(uuid)
@@ -124,10 +127,10 @@ def _field_tables(store: Store) -> list[str]:
 
 def _exists(store: Store, table: str, key: str) -> bool:
     """A table that is merely out of reach must not pass for an absent one."""
-    held = check(store.database, Need("SELECT", table, (key,)))
-    if held is Held.NO:
-        raise Unavailable(f"the writing account has no grant on {table}; run doctor")
-    return held is Held.YES
+    held = check(store.database, RequiredGrant("SELECT", table, (key,)))
+    if held is GrantStatus.DENIED:
+        raise DatabaseError(f"the writing account has no grant on {table}; run doctor")
+    return held is GrantStatus.GRANTED
 
 
 def _chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:

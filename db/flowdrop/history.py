@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import LargeBinary, and_, case, cast, exists, func, or_, select
 
 from db.connection.database import Row
-from db.layout.tables import ZERO, Fields, among, core_table
+from db.layout.tables import ZERO, TableFields, core_table, in_ids
 from db.site import Store
 
 SESSIONS_AT_ONCE = 200
@@ -33,7 +33,7 @@ class Criteria(NamedTuple):
 
 def workflow_exists(store: Store, workflow: str) -> bool:
     config = core_table(store.layout.prefix, "config")
-    session = Fields(store.layout.session, "s")
+    session = TableFields(store.layout.session, "s")
     name = (_WORKFLOW_CONFIG + workflow).encode()
     configured = exists().where(config.c.collection == "", cast(config.c.name, LargeBinary) == name)
     used = exists().where(session.raw("workflow_id") == workflow.encode())
@@ -41,7 +41,7 @@ def workflow_exists(store: Store, workflow: str) -> bool:
 
 
 def read_chats(store: Store, workflow: str, owner: int | None, uuid: str | None) -> Iterator[Chat]:
-    session = Fields(store.layout.session, "s")
+    session = TableFields(store.layout.session, "s")
     row_id, metadata = session["id"], session.raw("metadata")
     is_large = func.length(metadata) > _SMALL_METADATA_BYTES
     statement = select(row_id, session["uuid"], case((~is_large, metadata)), is_large).where(
@@ -63,12 +63,12 @@ def read_chats(store: Store, workflow: str, owner: int | None, uuid: str | None)
 
 def read_keys(store: Store, session_ids: list[int], criteria: Criteria) -> Iterator[Sequence[Row]]:
     """Batches of (session id, row id, time, sequence number, whether it is a reply)."""
-    message = Fields(store.layout.message, "m")
+    message = TableFields(store.layout.message, "m")
     session, row_id, role = message["session_id"], message["id"], message.raw("role")
     time = func.coalesce(message["timestamp"], ZERO)
     number = func.coalesce(message["sequence_number"], ZERO)
     statement = select(session, row_id, time, number, role == b"assistant")
-    statement = statement.where(among(session, session_ids))
+    statement = statement.where(in_ids(session, session_ids))
     if criteria.roles is not None:
         statement = statement.where(or_(*(role == wanted for wanted in criteria.roles)))
     if criteria.first_second is not None:

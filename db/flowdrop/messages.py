@@ -23,7 +23,7 @@ from sqlalchemy import (
 )
 
 from db.layout.resolve import Layout
-from db.layout.tables import ZERO, AnySelect, Fields, among
+from db.layout.tables import ZERO, AnySelect, TableFields, in_ids
 from db.site import Store
 
 NO_CAP = 2**62
@@ -65,7 +65,7 @@ class RowTooLarge(Exception):
     """The server packs no row that is larger than its own max_allowed_packet."""
 
 
-def whole(packed: bytes | None) -> bytes:
+def require_row(packed: bytes | None) -> bytes:
     """A row that was read without a cap."""
     if packed is None:
         raise RowTooLarge
@@ -79,11 +79,11 @@ def unpack(packed: bytes) -> Message:
 
 def find_message(store: Store, session_id: int, uuid: str) -> bytes | None:
     rows = store.run(_by_uuid, session=session_id, uuid=uuid, cap=NO_CAP)
-    return whole(rows[0][1]) if rows else None
+    return require_row(rows[0][1]) if rows else None
 
 
 def _by_uuid(layout: Layout) -> AnySelect:
-    message = Fields(layout.message, "m")
+    message = TableFields(layout.message, "m")
     return select_packed(layout, message, message.table).where(
         message["uuid"] == bindparam("uuid", None),
         message["session_id"] == bindparam("session", None),
@@ -92,11 +92,11 @@ def _by_uuid(layout: Layout) -> AnySelect:
 
 def load_messages(store: Store, ids: Sequence[int], max_bytes: int) -> Iterator[Message]:
     """The rows that still exist, in the order of `ids`, with about `max_bytes` in hand at once."""
-    message = Fields(store.layout.message, "m")
+    message = TableFields(store.layout.message, "m")
     statement = select_packed(store.layout, message, message.table).add_columns(message["id"])
 
     def read(wanted: Sequence[int], cap: int) -> dict[int, bytes | None]:
-        rows = store.rows(statement.where(among(message["id"], wanted)), cap=cap)
+        rows = store.rows(statement.where(in_ids(message["id"], wanted)), cap=cap)
         return {row_id: packed for _, packed, row_id in rows}
 
     found = read(ids, max_bytes // max(len(ids), 1))
@@ -105,18 +105,18 @@ def load_messages(store: Store, ids: Sequence[int], max_bytes: int) -> Iterator[
             del found[row_id]
             found |= read([row_id], NO_CAP)
         if row_id in found:
-            yield unpack(whole(found.pop(row_id)))
+            yield unpack(require_row(found.pop(row_id)))
 
 
-def select_packed(layout: Layout, message: Fields, source: FromClause) -> AnySelect:
+def select_packed(layout: Layout, message: TableFields, source: FromClause) -> AnySelect:
     """Each row's size and its packed form, which is NULL if the size is above `cap`."""
     values = {field: message[field] for field in Message._fields if field in message}
     if "parent_message_id" in message:
-        parent = Fields(layout.message, "parent")
+        parent = TableFields(layout.message, "parent")
         source = source.outerjoin(parent.table, parent["id"] == message["parent_message_id"])
         values["parent_uuid"] = parent["uuid"]
     if layout.pipeline and "execution_id" in message:
-        pipeline = Fields(layout.pipeline, "p")
+        pipeline = TableFields(layout.pipeline, "p")
         execution = message["execution_id"]
         # The first test uses the key; the second stops MySQL from taking "12abc" for 12.
         same_id = and_(pipeline["id"] == execution, pipeline["id"].concat("") == execution)

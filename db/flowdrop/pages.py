@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Integer, and_, bindparam, func, or_, select
 
 from db.connection.database import Row
-from db.flowdrop.messages import NO_CAP, select_packed, whole
-from db.flowdrop.sessions import Probe, Session
+from db.flowdrop.messages import NO_CAP, require_row, select_packed
+from db.flowdrop.sessions import Session, SessionPrefetch
 from db.layout.resolve import Layout
-from db.layout.tables import ONE, ZERO, AnySelect, Fields
+from db.layout.tables import ONE, ZERO, AnySelect, TableFields
 from db.site import Store
 
 _NO_BOUND = 2**63 - 1
 
 
-class Window(NamedTuple):
+class PageRequest(NamedTuple):
     limit: int
     since: int | None = None
     before: int | None = None
@@ -31,11 +31,11 @@ class Window(NamedTuple):
         return self.since is not None and not self.backward
 
     @property
-    def probe(self) -> Probe:
+    def prefetch(self) -> SessionPrefetch:
         """What `read_page` needs to know of the session."""
         if self.since is None:
-            return Probe.ORDER
-        return Probe.NEWEST if self.is_tail else Probe.NOTHING
+            return SessionPrefetch.ORDER
+        return SessionPrefetch.NEWEST if self.is_tail else SessionPrefetch.NOTHING
 
 
 class Page(NamedTuple):
@@ -43,54 +43,58 @@ class Page(NamedTuple):
     has_older: bool
 
 
-class PageTooLarge(Exception):
+class PageOverflow(Exception):
     def __init__(self, fitting: int) -> None:
         super().__init__(f"only {fitting} rows fit")
         self.fitting = fitting
 
 
-def read_page(store: Store, session: Session, window: Window, max_bytes: int) -> Page:
-    since = window.since
-    if since is not None and window.is_tail and (session.newest or 0) <= since:
+def read_page(store: Store, session: Session, page_request: PageRequest, max_bytes: int) -> Page:
+    since = page_request.since
+    if since is not None and page_request.is_tail and (session.newest or 0) <= since:
         return Page((), has_older=session.newest is not None)
 
-    before = _NO_BOUND if window.before is None else window.before
-    messages, has_older = _read(store, session, window, before, max_bytes)
+    before = _NO_BOUND if page_request.before is None else page_request.before
+    messages, has_older = _read(store, session, page_request, before, max_bytes)
     if since is not None and not has_older:
         has_older = bool(store.run(_any_up_to, session=session.id, last=min(since, before - 1)))
-    return Page(messages[:: -1 if window.backward else 1], has_older)
+    return Page(messages[:: -1 if page_request.backward else 1], has_older)
 
 
-def _read(store: Store, session: Session, window: Window, before: int, max_bytes: int) -> Page:
+def _read(
+    store: Store, session: Session, page_request: PageRequest, before: int, max_bytes: int
+) -> Page:
     """Reads with each row capped at its share of the bytes, and again only if one is larger."""
 
     def read(limit: int, cap: int) -> Sequence[Row]:
         return store.run(
             _page,
-            window.since is not None,
-            window.backward,
-            window.since is None and not session.in_index_order,
+            page_request.since is not None,
+            page_request.backward,
+            page_request.since is None and not session.in_index_order,
             session=session.id,
-            since=window.since,
+            since=page_request.since,
             before=before,
             limit=limit,
             cap=cap,
         )
 
     # Going backward, one row more tells whether older ones exist.
-    count = window.limit + window.backward
+    count = page_request.limit + page_request.backward
     rows = read(count, max_bytes // count)
-    wanted = rows[: window.limit]
+    wanted = rows[: page_request.limit]
     if any(packed is None for _, packed in wanted):
         fitting = max(1, sum(total <= max_bytes for total in accumulate(row[0] for row in wanted)))
         if fitting < len(wanted):
-            raise PageTooLarge(fitting)
-        wanted = read(window.limit, NO_CAP)
-    return Page([whole(packed) for _, packed in wanted], has_older=len(rows) > window.limit)
+            raise PageOverflow(fitting)
+        wanted = read(page_request.limit, NO_CAP)
+    return Page(
+        [require_row(packed) for _, packed in wanted], has_older=len(rows) > page_request.limit
+    )
 
 
 def _page(layout: Layout, has_since: bool, backward: bool, with_nulls: bool) -> AnySelect:
-    key = Fields(layout.message, "k")
+    key = TableFields(layout.message, "k")
     number = key["sequence_number"]
     if with_nulls:  # Only then, since it defeats the index.
         number = func.coalesce(number, ZERO)
@@ -105,20 +109,20 @@ def _page(layout: Layout, has_since: bool, backward: bool, with_nulls: bool) -> 
         .limit(bindparam("limit", 1, type_=Integer))
         .subquery()
     )
-    message = Fields(layout.message, "m")
+    message = TableFields(layout.message, "m")
     rows = select_packed(layout, message, keys.join(message.table, message["id"] == keys.c.id))
     return rows.order_by(*_order(backward, keys.c.number, keys.c.id))
 
 
 def _any_up_to(layout: Layout) -> AnySelect:
-    message = Fields(layout.message, "m")
+    message = TableFields(layout.message, "m")
     number = message["sequence_number"]
     last: ColumnElement[Any] = bindparam("last", None)
     older = select(ONE).where(or_(number <= last, and_(number.is_(None), last >= ZERO)))
     return _in_session(layout, message, older).limit(ONE)
 
 
-def _in_session(layout: Layout, message: Fields, statement: AnySelect) -> AnySelect:
+def _in_session(layout: Layout, message: TableFields, statement: AnySelect) -> AnySelect:
     statement = statement.where(message["session_id"] == bindparam("session", None))
     return message.using(layout.sequence_index or layout.session_index, statement)
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, bindparam, func, null, select
 
 from db.layout.resolve import Layout
-from db.layout.tables import ONE, ZERO, AnySelect, Fields
+from db.layout.tables import ONE, ZERO, AnySelect, TableFields
 from db.site import Store
 
 
-class Probe(Enum):
+class SessionPrefetch(Enum):
     """What to find out about a session's rows while reading the session, to spare a statement."""
 
     NOTHING = auto()
@@ -24,36 +24,38 @@ class Session(NamedTuple):
     owner: int | None
     status: str | None
     workflow: str | None
-    # With Probe.NEWEST: the highest sequence number, or None if there are no rows.
+    # With NEWEST: the highest sequence number, or None if there are no rows.
     newest: int | None
-    # With Probe.ORDER: whether an index has the rows in page order, which a NULL number upsets.
+    # With ORDER: whether an index has the rows in page order, which a NULL number upsets.
     in_index_order: bool | None
 
 
-def find_session(store: Store, uuid: str, probe: Probe) -> Session | None:
-    rows = store.run(_by_uuid, probe, session=uuid)
+def find_session(store: Store, uuid: str, prefetch: SessionPrefetch) -> Session | None:
+    rows = store.run(_by_uuid, prefetch, session=uuid)
     return Session._make(rows[0]) if rows else None
 
 
-def _by_uuid(layout: Layout, probe: Probe) -> AnySelect:
-    session = Fields(layout.session, "s")
-    columns = session_columns(layout, session, probe)
+def _by_uuid(layout: Layout, prefetch: SessionPrefetch) -> AnySelect:
+    session = TableFields(layout.session, "s")
+    columns = session_columns(layout, session, prefetch)
     return select(*columns).where(session["uuid"] == bindparam("session", None))
 
 
-def session_columns(layout: Layout, session: Fields, probe: Probe) -> list[ColumnElement[Any]]:
+def session_columns(
+    layout: Layout, session: TableFields, prefetch: SessionPrefetch
+) -> list[ColumnElement[Any]]:
     """The columns of a `Session`."""
     return [
         *(session[field] for field in ("id", "uuid", "uid", "status", "workflow_id")),
-        newest_number(layout, session) if probe is Probe.NEWEST else null(),
+        newest_number(layout, session) if prefetch is SessionPrefetch.NEWEST else null(),
         _all_numbered(layout, session)
-        if probe is Probe.ORDER and layout.sequence_index
+        if prefetch is SessionPrefetch.ORDER and layout.sequence_index
         else null(),
     ]
 
 
-def _all_numbered(layout: Layout, session: Fields) -> ColumnElement[Any]:
-    message = Fields(layout.message, "n")
+def _all_numbered(layout: Layout, session: TableFields) -> ColumnElement[Any]:
+    message = TableFields(layout.message, "n")
     unnumbered = select(ONE).where(
         message["session_id"] == session["id"], message["sequence_number"].is_(None)
     )
@@ -61,9 +63,9 @@ def _all_numbered(layout: Layout, session: Fields) -> ColumnElement[Any]:
     return unnumbered.limit(ONE).scalar_subquery().is_(None)
 
 
-def newest_number(layout: Layout, session: Fields) -> ColumnElement[Any]:
+def newest_number(layout: Layout, session: TableFields) -> ColumnElement[Any]:
     """One index look-up or, without the index, one pass over the session."""
-    message = Fields(layout.message, "n")
+    message = TableFields(layout.message, "n")
     number = func.coalesce(message["sequence_number"], ZERO)
     if layout.sequence_index:
         # In a correlated subquery MAX() scans, and so does MySQL unless told the whole index order.

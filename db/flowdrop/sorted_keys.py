@@ -20,7 +20,7 @@ CREATE TABLE rated (id INTEGER PRIMARY KEY);
 _BATCH = 200
 
 
-class Listing:
+class SortedMessageKeys:
     def __init__(self) -> None:
         self._db = sqlite3.connect("")
         self._db.executescript(_TABLES)

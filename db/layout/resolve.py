@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from db.connection.database import Database, Unavailable
+from db.connection.database import Database, DatabaseError
 from db.layout.catalog import Catalog, read_columns, read_indexes
 
 
@@ -66,7 +66,7 @@ _OPTIONAL_TABLES = ("sessions", "oauth2_token__scopes")
 Overrides = Mapping[str, str]
 
 
-class LayoutError(Unavailable):
+class LayoutError(DatabaseError):
     """The tables are not as expected. A module update may be under way, so it can pass."""
 
 
@@ -111,17 +111,17 @@ def read_layout(database: Database, prefix: str, overrides: Overrides) -> Layout
     catalog = read_columns(database, (prefix + name for name in wanted))
     session_table, message_table = _find_tables(catalog, prefix)
 
-    faults: list[str] = []
+    problems: list[str] = []
 
     def resolve(kind: str, name: str) -> TableLayout:
-        return _resolve(kind, name, catalog[name], overrides, faults)
+        return _resolve(kind, name, catalog[name], overrides, problems)
 
     session = resolve("session", session_table)
     message = resolve("message", message_table)
     pipeline_table = prefix + PIPELINE_TABLE
     pipeline = resolve("pipeline", pipeline_table) if pipeline_table in catalog else None
-    if faults:
-        raise LayoutError("\n".join(faults))
+    if problems:
+        raise LayoutError("\n".join(problems))
 
     indexes = read_indexes(database, message_table)
     by_session = (message.columns["session_id"],)
@@ -151,7 +151,7 @@ def _find_tables(catalog: Catalog, prefix: str) -> tuple[str, str]:
 
 
 def _resolve(
-    kind: str, table: str, types: Mapping[str, str], overrides: Overrides, faults: list[str]
+    kind: str, table: str, types: Mapping[str, str], overrides: Overrides, problems: list[str]
 ) -> TableLayout:
     columns = {}
     for name, field in FIELDS[kind].items():
@@ -168,7 +168,7 @@ def _resolve(
         if fitting:
             columns[name] = fitting[0]
         elif field.required or override:
-            faults.append(
+            problems.append(
                 f"Table {table} has no {'integer ' * field.integer}column for the field {name}"
                 f" (tried {', '.join(candidates)}). Its columns are {', '.join(types)}."
                 f" Name the right one in FLOWDROP_COLUMNS, as {kind}.{name}=COLUMN."

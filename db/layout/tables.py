@@ -47,14 +47,14 @@ def core_table(prefix: str, name: str) -> TableClause:
     return named_table(prefix + name, (CORE_COLUMNS | OAUTH_COLUMNS)[name])
 
 
-def among(subject: ColumnElement[Any], ids: Iterable[int]) -> ColumnElement[bool]:
+def in_ids(subject: ColumnElement[Any], ids: Iterable[int]) -> ColumnElement[bool]:
     """An IN list written out, since binding thousands of values costs more than the query."""
     return subject.op("IN", is_comparison=True)(
         literal_column(f"({','.join(str(int(row_id)) for row_id in ids) or 'NULL'})")
     )
 
 
-class Fields:
+class TableFields:
     """One of FlowDrop's tables, addressed by field. A field that the site lacks reads as NULL."""
 
     def __init__(self, layout: TableLayout, alias: str) -> None:

@@ -7,7 +7,7 @@ from sqlalchemy import func, or_, select
 from db.connection.database import Database
 from db.flowdrop.messages import Message, load_messages
 from db.layout.resolve import Layout
-from db.layout.tables import Fields
+from db.layout.tables import TableFields
 from db.site import Store
 
 _SAMPLE_BYTES = 16 * 2**20
@@ -19,14 +19,14 @@ def server_version(database: Database) -> str:
 
 
 def recent_messages(store: Store, count: int) -> Iterator[Message]:
-    row_id = Fields(store.layout.message, "m")["id"]
+    row_id = TableFields(store.layout.message, "m")["id"]
     rows = store.rows(select(row_id).order_by(row_id.desc()).limit(count))
     return load_messages(store, [row[0] for row in rows], _SAMPLE_BYTES)
 
 
 def recent_sessions(store: Store, uid: int, own: bool, count: int) -> list[str]:
     """The UUIDs of one user's newest sessions, or of everybody else's."""
-    session = Fields(store.layout.session, "s")
+    session = TableFields(store.layout.session, "s")
     owner = session["uid"]
     whose = owner == uid if own else or_(owner != uid, owner.is_(None))
     statement = select(session["uuid"]).where(whose).order_by(session["id"].desc()).limit(count)

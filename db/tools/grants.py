@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select, text
 
-from db.connection.database import NO_SUCH_TABLE, Database, Unavailable
+from db.connection.database import NO_SUCH_TABLE, Database, DatabaseError
 from db.layout.resolve import PIPELINE_TABLE, TABLE_PAIRS, Layout
 from db.layout.tables import CORE_COLUMNS, OAUTH_COLUMNS
 
@@ -23,7 +23,7 @@ _TRIALS = {
 _BY_COLUMN = ("users_field_data", "sessions", "consumer_field_data")
 
 
-class Need(NamedTuple):
+class RequiredGrant(NamedTuple):
     privilege: str
     table: str
     columns: tuple[str, ...] = ()
@@ -31,45 +31,49 @@ class Need(NamedTuple):
     optional: bool = False
 
 
-class Held(Enum):
-    YES = "held"
-    NO = "denied"
+class GrantStatus(Enum):
+    GRANTED = "granted"
+    DENIED = "denied"
     NO_TABLE = "no such table"
 
 
-def read_needs(prefix: str, layout: Layout | None, oauth: bool, jwt: bool) -> list[Need]:
+def read_grants(prefix: str, layout: Layout | None, oauth: bool, jwt: bool) -> list[RequiredGrant]:
     tables = CORE_COLUMNS | (OAUTH_COLUMNS if oauth else {})
-    needs = [
-        Need("SELECT", prefix + name, columns if name in _BY_COLUMN else (), name == "sessions")
+    required = [
+        RequiredGrant(
+            "SELECT", prefix + name, columns if name in _BY_COLUMN else (), name == "sessions"
+        )
         for name, columns in tables.items()
         if jwt or name != "users"
     ]
     default_names = [prefix + name for name in TABLE_PAIRS[0]]
     names = [layout.session.name, layout.message.name] if layout else default_names
-    needs += (Need("SELECT", name) for name in names)
-    return [*needs, Need("SELECT", prefix + PIPELINE_TABLE, optional=True)]
+    required += (RequiredGrant("SELECT", name) for name in names)
+    return [*required, RequiredGrant("SELECT", prefix + PIPELINE_TABLE, optional=True)]
 
 
-def check(database: Database, need: Need) -> Held:
+def check(database: Database, grant: RequiredGrant) -> GrantStatus:
     """Tries a statement that touches no row. Grants come by too many paths to work them out."""
-    trial = _TRIALS[need.privilege].format(table=need.table, columns=", ".join(need.columns) or "*")
+    trial = _TRIALS[grant.privilege].format(
+        table=grant.table, columns=", ".join(grant.columns) or "*"
+    )
     try:
         database.rows(text(trial))
-    except Unavailable as error:
+    except DatabaseError as error:
         if error.code == NO_SUCH_TABLE:
-            return Held.NO_TABLE
+            return GrantStatus.NO_TABLE
         if error.code in _DENIED:
-            return Held.NO
+            return GrantStatus.DENIED
         raise
-    return Held.YES
+    return GrantStatus.GRANTED
 
 
-def grant_statements(database: Database, needs: Iterable[Need]) -> list[str]:
+def grant_statements(database: Database, required: Iterable[RequiredGrant]) -> list[str]:
     user, _, host = database.rows(select(func.current_user()))[0][0].rpartition("@")
     privileges: dict[str, list[str]] = {}
-    for need in needs:
-        columns = f" ({', '.join(need.columns)})" if need.columns else ""
-        privileges.setdefault(need.table, []).append(need.privilege + columns)
+    for grant in required:
+        columns = f" ({', '.join(grant.columns)})" if grant.columns else ""
+        privileges.setdefault(grant.table, []).append(grant.privilege + columns)
     return [
         f"GRANT {', '.join(listed)} ON `{database.url.database}`.`{table}` TO '{user}'@'{host}';"
         for table, listed in privileges.items()

@@ -13,7 +13,7 @@ class Metadata(NamedTuple):
     lifted: dict[str, Any]
 
 
-def is_withheld(key: str) -> bool:
+def is_private(key: str) -> bool:
     """Artifacts held during a pause must stay private, and the key they wait under is unknown."""
     return key.startswith("_") or "artifact" in key.lower()
 
@@ -26,6 +26,6 @@ def split_metadata(raw: bytes | None, hidden: frozenset[str]) -> Metadata:
             continue
         if key in _LIFTED:
             metadata.lifted[key] = value
-        elif not is_withheld(key):
+        elif not is_private(key):
             metadata.published[key] = value
     return metadata

@@ -56,7 +56,7 @@ def text(raw: bytes | None) -> str | None:
     return None if raw is None else raw.decode(errors="replace")
 
 
-def moment(seconds: int, zone: tzinfo) -> datetime:
+def to_datetime(seconds: int, zone: tzinfo) -> datetime:
     return datetime.fromtimestamp(min(max(seconds, -(2**31)), _LAST_SECOND), zone)
 
 

@@ -19,12 +19,12 @@ class TagSchema(HierarchyItemSchema):
     type = fields.String()
 
 
-def mend_labels(items: object) -> list[dict[str, Any]]:
+def sanitize_labels(items: object) -> list[dict[str, Any]]:
     """Keeps what the editor can list: an id and a label each, and no id twice."""
-    mended: dict[str, dict[str, Any]] = {}
+    sanitized: dict[str, dict[str, Any]] = {}
     for item in items if isinstance(items, list) else ():
         if isinstance(item, dict):
             words = {key: value for key, value in item.items() if type(value) in (str, int, float)}
             if "id" in words and "label" in words:
-                mended.setdefault(str(words["id"]), words)
-    return list(mended.values())
+                sanitized.setdefault(str(words["id"]), words)
+    return list(sanitized.values())

@@ -7,8 +7,8 @@ from marshmallow import fields
 
 from schemas.common.base import DictSchema
 from schemas.common.metadata import split_metadata
-from schemas.common.stored import StoredMessage, json_value, moment, text
-from schemas.flowdrop.labels import HierarchyItemSchema, TagSchema, mend_labels
+from schemas.common.stored import StoredMessage, json_value, text, to_datetime
+from schemas.flowdrop.labels import HierarchyItemSchema, TagSchema, sanitize_labels
 
 UUID = {"format": "uuid"}
 DATE_TIME = {"format": "date-time"}
@@ -53,8 +53,8 @@ def message_values(
         or lifted.get("tool_artifacts")
     )
     optional = {
-        "hierarchy": mend_labels(json_value(row.hierarchy) or lifted.get("hierarchy")),
-        "tags": mend_labels(json_value(row.tags) or lifted.get("tags")),
+        "hierarchy": sanitize_labels(json_value(row.hierarchy) or lifted.get("hierarchy")),
+        "tags": sanitize_labels(json_value(row.tags) or lifted.get("tags")),
         "display": text(row.display) or _word(lifted.get("display")),
         "toolArtifacts": artifacts,
         "origin": text(row.origin) or _word(lifted.get("origin")),
@@ -69,7 +69,7 @@ def message_values(
         "role": text(row.role),
         "content": text(row.content) or "",
         # The cut drops the seconds of a historic offset, as PHP does.
-        "timestamp": moment(row.timestamp, zone).isoformat()[:25],
+        "timestamp": to_datetime(row.timestamp, zone).isoformat()[:25],
         "status": text(row.status),
         "sequenceNumber": row.sequence_number,
         "nodeId": text(row.node_id),

@@ -7,13 +7,13 @@ from marshmallow import Schema, fields
 
 from schemas.common.base import DictSchema
 from schemas.common.metadata import split_metadata
-from schemas.common.stored import StoredMessage, moment, text
+from schemas.common.stored import StoredMessage, text, to_datetime
 from schemas.flowdrop.message import DATE_TIME, UUID
 
 ROLES = {b"user": "userMessage", b"assistant": "apiMessage"}
 
 
-class ChatFacts(NamedTuple):
+class SessionInfo(NamedTuple):
     """What every row of a session shares."""
 
     uuid: str
@@ -89,10 +89,10 @@ def error_body(status: int, message: str) -> dict[str, Any]:
     return {"statusCode": status, "success": False, "message": message}
 
 
-def chat_facts(uuid: str, metadata: bytes | None, hidden: frozenset[str]) -> ChatFacts:
+def session_info(uuid: str, metadata: bytes | None, hidden: frozenset[str]) -> SessionInfo:
     words = _words(split_metadata(metadata, hidden).published)
     chat_type = words.get("chatType", "INTERNAL")
-    return ChatFacts(uuid, chat_type, words.get("memoryType"), words.get("leadEmail"))
+    return SessionInfo(uuid, chat_type, words.get("memoryType"), words.get("leadEmail"))
 
 
 def rating(row: StoredMessage, hidden: frozenset[str]) -> str | None:
@@ -100,13 +100,17 @@ def rating(row: StoredMessage, hidden: frozenset[str]) -> str | None:
 
 
 def chat_message_values(
-    row: StoredMessage, chat: ChatFacts, workflow: str, hidden: frozenset[str], with_feedback: bool
+    row: StoredMessage,
+    chat: SessionInfo,
+    workflow: str,
+    hidden: frozenset[str],
+    with_feedback: bool,
 ) -> dict[str, Any]:
     """What `ChatMessageSchema` dumps. It picks the keys that it knows from the metadata."""
     metadata = split_metadata(row.metadata, hidden).published
     feedback = metadata.pop("feedback", None)
     shared = {"chatflowid": workflow, "chatId": chat.uuid}
-    created = moment(row.timestamp, UTC).isoformat()[:19] + ".000Z"
+    created = to_datetime(row.timestamp, UTC).isoformat()[:19] + ".000Z"
     values = _NOTHING_STORED | metadata | shared
     values |= {
         "id": text(row.uuid),

@@ -23,16 +23,16 @@ def test_the_released_grants(site, make_client, run):
     assert client.page(1) == client.page(1, caller="token alice chat:own") == make_client().page(1)
     assert client.page(1, "since=9")["data"] == []
     path, token = "/api/v1/chatmessage/support_bot", "token alice chat:own chat:erase"
-    assert len(client.ask(path, token).json) == 83
-    assert client.ask(path, token, "DELETE").json["affected"] == 83
+    assert len(client.request(path, token).json) == 83
+    assert client.request(path, token, "DELETE").json["affected"] == 83
     status, said = run("doctor", **urls)
     assert status == 0, said
 
 
-def test_the_released_proxy_files(site, serve, front):
+def test_the_released_proxy_files(site, serve, start_proxy):
     site.sql("UPDATE sessions SET timestamp = 1")
     sidecar = serve()
-    proxy = front(sidecar, files=RELEASED)
+    proxy = start_proxy(sidecar, files=RELEASED)
     sent = headers("alice") | {"Accept-Encoding": "gzip"}
     served = proxy.fetch(PATH, sent)
     assert (served.status, "X-FlowDrop-Sidecar" in served.headers) == (200, True)

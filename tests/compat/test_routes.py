@@ -47,7 +47,7 @@ ROUTES = [
 def test_routes(client, capsys, subtests):
     for method, path, status, label, keys in ROUTES:
         with subtests.test(method=method, path=path):
-            response = client.ask(path, TOKEN, method)
+            response = client.request(path, TOKEN, method)
             assert response.status_code == status
             assert keys is None or list(response.json) == keys
             assert {"X-Request-ID", "X-FlowDrop-Sidecar"} <= set(response.headers.keys())
@@ -55,7 +55,7 @@ def test_routes(client, capsys, subtests):
             assert (event["event"], event["route"], event["status"]) == ("request", label, status)
             assert {"time", "level", "request_id", "client", "method", "ms"} <= set(event)
             series = f'flowdrop_request_seconds_count{{route="{label}",status="{status}"}}'
-            assert series in client.ask("/metrics").text
+            assert series in client.request("/metrics").text
 
 
 def test_live_labels(site, serve):
@@ -81,6 +81,6 @@ def test_live_labels(site, serve):
 )
 def test_errors(site, client, caller, session, status, code, header):
     site.add_session(7, workflow_id=None)
-    response = client.ask(messages_path(session), caller)
+    response = client.request(messages_path(session), caller)
     assert (response.status_code, response.json["code"]) == (status, code)
     assert response.headers[header[0]] == header[1]

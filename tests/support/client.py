@@ -13,17 +13,17 @@ class Client:
         self.app = create_app(load_settings(environment(**settings)))
         self._client = self.app.test_client(use_cookies=False)
 
-    def ask(self, path, caller="alice", method="GET", extra=None, **options):
+    def request(self, path, caller="alice", method="GET", extra=None, **options):
         """`caller` is a name in callers.json, or headers."""
         sent = headers(caller) if isinstance(caller, str) else {"Host": "127.0.0.1", **caller}
         options = {"buffered": True, **options}
         return self._client.open(path, method=method, headers=sent | (extra or {}), **options)
 
     def status(self, session, caller="alice"):
-        return self.ask(messages_path(session), caller).status_code
+        return self.request(messages_path(session), caller).status_code
 
     def page(self, session, query="", caller="alice"):
-        response = self.ask(f"{messages_path(session)}?{query}", caller)
+        response = self.request(f"{messages_path(session)}?{query}", caller)
         assert response.status_code == 200, response.text
         return response.json
 

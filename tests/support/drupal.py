@@ -30,8 +30,8 @@ def session_uuid(number):
     return f"5e551000-0000-4000-8000-{number:012}"
 
 
-def messages_path(number, family="/playground"):
-    return f"/api/flowdrop{family}/sessions/{session_uuid(number)}/messages"
+def messages_path(number, group="/playground"):
+    return f"/api/flowdrop{group}/sessions/{session_uuid(number)}/messages"
 
 
 def headers(caller):

@@ -8,10 +8,10 @@ from tests.support.drupal import headers, messages_path
 
 
 class Stream:
-    def __init__(self, port, session, query="", caller="alice", extra=None, family="/playground"):
+    def __init__(self, port, session, query="", caller="alice", extra=None, group="/playground"):
         self._connection = HTTPConnection("127.0.0.1", port, timeout=30)
         sent = (headers(caller) if isinstance(caller, str) else caller) | (extra or {})
-        path = f"{messages_path(session, family)}/stream?{query}"
+        path = f"{messages_path(session, group)}/stream?{query}"
         self._connection.request("GET", path, headers=sent)
         self.response = self._connection.getresponse()
         self.status = self.response.status

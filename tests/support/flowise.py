@@ -16,12 +16,12 @@ class Api:
     def __init__(self, client):
         self.client = client
 
-    def ask(self, method, query="", caller="boss", path=PATH, **options):
+    def request(self, method, query="", caller="boss", path=PATH, **options):
         sent = CALLERS[caller] if caller.startswith("token") else bearer(caller)
-        return self.client.ask(f"{path}?{query}", sent, method, **options)
+        return self.client.request(f"{path}?{query}", sent, method, **options)
 
     def list(self, query="", caller="boss"):
-        response = self.ask("GET", query, caller)
+        response = self.request("GET", query, caller)
         assert response.status_code == 200, response.text
         return response.json
 
@@ -29,7 +29,7 @@ class Api:
         return [row["content"] for row in self.list(query, caller)]
 
     def delete(self, query="", caller="boss"):
-        response = self.ask("DELETE", query, caller)
+        response = self.request("DELETE", query, caller)
         assert response.status_code == 200, response.text
         assert response.json["raw"] == []
         return response.json["affected"]

@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from app.api.flowdrop.routes import FAMILIES
+from app.api.flowdrop.routes import ROUTE_GROUPS
 from app.cli import main
-from app.errors import Refusal
+from app.errors import ApiError
 from app.settings.environment import describe_settings
 from db.layout.resolve import FIELDS
 from tests.support.processes import ROOT
@@ -32,15 +32,15 @@ def test_every_route_is_documented(client):
     manual = "".join(path.read_text() for path in PAGES)
     for rule in client.app.url_map.iter_rules():
         path = re.sub(r"<(\w+)>", r"{\1}", rule.rule)
-        for family in FAMILIES:
-            path = path.replace(family.prefix, "/sessions")
+        for group in ROUTE_GROUPS:
+            path = path.replace(group.prefix, "/sessions")
         assert path.startswith("/docs/") or f"{path}`" in manual or f"{path}?" in manual
 
 
 def test_every_error_code_is_documented():
     documented = set(re.findall(r"^\| (\d+) \| `(\w+)`", page("api"), re.M))
     # Only Flowise's routes answer 400, and their errors carry no code.
-    refusals = [refusal for refusal in Refusal.__subclasses__() if refusal.status != 400]
+    refusals = [refusal for refusal in ApiError.__subclasses__() if refusal.status != 400]
     assert documented == {(str(refusal.status), refusal.code) for refusal in refusals}
 
 

@@ -11,14 +11,14 @@ from flask import Blueprint, Response, request
 from marshmallow import Schema
 from werkzeug.http import parse_etags
 
-from app.auth.authenticator import Credentials
+from app.auth.authenticator import Authenticator
 from app.http.middleware import ROUTE
 from app.live.listener import Listener
-from app.live.long_poll import hold
-from app.live.registry import Hub
+from app.live.long_poll import long_poll
+from app.live.registry import ListenerRegistry
 from app.live.stream import open_stream
-from app.services.messages import Reader
-from db.flowdrop.pages import Window
+from app.services.messages import MessageService
+from db.flowdrop.pages import PageRequest
 from schemas.flowdrop.message import MessageSchema, MessageStatusSchema
 from schemas.flowdrop.query import (
     PageQuerySchema,
@@ -28,15 +28,15 @@ from schemas.flowdrop.query import (
 )
 
 
-class Family(NamedTuple):
+class RouteGroup(NamedTuple):
     name: str
     prefix: str
     query: Schema
 
 
-FAMILIES = (
-    Family("playground", "/api/flowdrop/playground/sessions", PlaygroundQuerySchema()),
-    Family("sessions", "/api/flowdrop/sessions", PageQuerySchema()),
+ROUTE_GROUPS = (
+    RouteGroup("playground", "/api/flowdrop/playground/sessions", PlaygroundQuerySchema()),
+    RouteGroup("sessions", "/api/flowdrop/sessions", PageQuerySchema()),
 )
 
 
@@ -47,44 +47,54 @@ _ROW, _STATUS, _STREAM_QUERY = MessageSchema(), MessageStatusSchema(), StreamQue
 
 
 class PollViews:
-    def __init__(self, family: Family, credentials: Credentials, reader: Reader, hub: Hub) -> None:
-        self.family = family
-        self._credentials = credentials
+    def __init__(
+        self,
+        group: RouteGroup,
+        authenticator: Authenticator,
+        reader: MessageService,
+        registry: ListenerRegistry,
+    ) -> None:
+        self.group = group
+        self._authenticator = authenticator
         self._reader = reader
-        self._hub = hub
+        self._registry = registry
 
     def page(self, environ: WSGIEnvironment, session_id: str) -> Reply:
-        window, wait = _parse(self.family.query, environ.get("QUERY_STRING", ""))
-        poll = partial(self._reader.page, self._credentials.of(environ), session_id, window)
+        page_request, wait = _parse(self.group.query, environ.get("QUERY_STRING", ""))
+        poll = partial(
+            self._reader.page, self._authenticator.authenticate(environ), session_id, page_request
+        )
         if wait:
-            self._hub.require_gevent()
-            environ[ROUTE] = f"{self.family.name}.wait"
+            self._registry.require_gevent()
+            environ[ROUTE] = f"{self.group.name}.wait"
         answer = poll()
         reply = _conditional(environ, answer.body)
         # An ETag that no longer holds means that the status changed between two polls.
         if not wait or answer.rows or ("HTTP_IF_NONE_MATCH" in environ and reply[1] == 200):
             return reply
-        answer = hold(self._hub, environ, Listener(answer, window.since), poll, wait)
+        answer = long_poll(
+            self._registry, environ, Listener(answer, page_request.since), poll, wait
+        )
         return _conditional(environ, answer.body)
 
     def stream(self, environ: WSGIEnvironment, session_id: str) -> Response:
         cursor = parse_cursor(environ.get("HTTP_LAST_EVENT_ID", ""))
         if cursor is None:
             cursor = _load(_STREAM_QUERY, environ.get("QUERY_STRING", "")).get("since")
-        poll = partial(self._reader.page, self._credentials.of(environ), session_id)
-        return open_stream(self._hub, environ, poll, cursor)
+        poll = partial(self._reader.page, self._authenticator.authenticate(environ), session_id)
+        return open_stream(self._registry, environ, poll, cursor)
 
     def message(self, environ: WSGIEnvironment, session_id: str, message_id: str) -> Reply:
-        credential = self._credentials.of(environ)
+        credential = self._authenticator.authenticate(environ)
         return _conditional(environ, self._reader.one(credential, session_id, message_id, _ROW))
 
     def status(self, environ: WSGIEnvironment, session_id: str, message_id: str) -> Reply:
-        credential = self._credentials.of(environ)
+        credential = self._authenticator.authenticate(environ)
         return _conditional(environ, self._reader.one(credential, session_id, message_id, _STATUS))
 
     def blueprint(self) -> Blueprint:
-        prefix = f"{self.family.prefix}/<session_id>/messages"
-        routes = Blueprint(self.family.name, __name__, url_prefix=prefix)
+        prefix = f"{self.group.prefix}/<session_id>/messages"
+        routes = Blueprint(self.group.name, __name__, url_prefix=prefix)
 
         def route(rule: str, view: Callable[..., Reply | Response]) -> None:
             routes.add_url_rule(rule, view.__name__, lambda **ids: view(request.environ, **ids))
@@ -98,13 +108,13 @@ class PollViews:
 
 # An idle tab repeats one query for good.
 @lru_cache(maxsize=1024)
-def _parse(schema: Schema, query_string: str) -> tuple[Window, float]:
+def _parse(schema: Schema, query_string: str) -> tuple[PageRequest, float]:
     """The rows asked for, and how long to wait for them."""
     query = _load(schema, query_string)
     if query.get("latest"):
-        return Window(query["limit"], latest=True), 0
-    window = Window(query["limit"], query.get("since"), query.get("before"))
-    return window, query.get("wait", 0) if window.is_tail else 0
+        return PageRequest(query["limit"], latest=True), 0
+    page_request = PageRequest(query["limit"], query.get("since"), query.get("before"))
+    return page_request, query.get("wait", 0) if page_request.is_tail else 0
 
 
 def _load(schema: Schema, query_string: str) -> Any:

@@ -8,10 +8,10 @@ from flask import Blueprint, Response, request
 from marshmallow import Schema, ValidationError
 
 from app.api.flowise.export import export
-from app.auth.authenticator import Credential, Credentials
-from app.auth.authorizer import Gate
-from app.auth.permissions import Reach
-from app.errors import AccessDenied, BadRequest, Busy, DeletingIsOff, NotFound, Unauthorized
+from app.auth.authenticator import Authenticator, Credential
+from app.auth.authorizer import Authorizer
+from app.auth.permissions import AccessLevel
+from app.errors import AccessDenied, BadRequest, Busy, DeleteDisabled, NotFound, Unauthorized
 from app.http.streaming import streamed
 from app.observability.logs import REQUEST_ID
 from app.services.deletion import remove
@@ -28,8 +28,8 @@ _LIST, _DELETE = ListQuerySchema(), DeleteQuerySchema()
 
 
 def blueprint(
-    credentials: Credentials,
-    gate: Gate,
+    authenticator: Authenticator,
+    authorizer: Authorizer,
     hidden: frozenset[str],
     exporter: Database,
     writer: Database | None,
@@ -38,7 +38,7 @@ def blueprint(
     exports = threading.Semaphore(MAX_EXPORTS)
 
     def bearer() -> Credential:
-        credential = credentials.bearer(request.environ)
+        credential = authenticator.bearer(request.environ)
         if credential is None:
             raise Unauthorized
         return credential
@@ -50,7 +50,7 @@ def blueprint(
         workflow, query = _parse(_LIST, workflow)
         if not query.get("feedback"):
             query.pop("feedbackType", None)
-        store, caller = gate.identify(credential)
+        store, caller = authorizer.authorize_caller(credential)
         store = Store(exporter, store.layout)
         _require(store, workflow)
         selection = Selection(store, workflow, caller.uid, caller.views, query, hidden)
@@ -65,12 +65,12 @@ def blueprint(
     def delete_messages(workflow: str) -> dict[str, Any]:
         credential = bearer()
         if writer is None:
-            raise DeletingIsOff
+            raise DeleteDisabled
         workflow, query = _parse(_DELETE, workflow)
         if request.stream.read(16) not in (b"", b"{}", b"null"):
             raise BadRequest("Filters go in the query string. A body would be ignored.")
-        store, caller = gate.identify(credential)
-        if credential.read_only or caller.deletes is Reach.NONE:
+        store, caller = authorizer.authorize_caller(credential)
+        if credential.read_only or caller.deletes is AccessLevel.NONE:
             raise AccessDenied(
                 "This credential may not delete. A key needs to be made with --delete."
             )

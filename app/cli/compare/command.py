@@ -9,19 +9,19 @@ from typing import NamedTuple
 
 import click
 
-from app.api.flowdrop.routes import FAMILIES
-from app.auth.authorizer import Gate
-from app.cli.compare.differences import Difference, Weight, differences
-from app.cli.drupal_client import Remote, Reply
-from app.errors import Refusal
+from app.api.flowdrop.routes import ROUTE_GROUPS
+from app.auth.authorizer import Authorizer
+from app.cli.compare.differences import Difference, Severity, differences
+from app.cli.drupal_client import DrupalClient, Reply
+from app.errors import ApiError
 from app.factory import create_app, open_site
 from app.settings import Settings
-from db.connection.database import Unavailable
+from db.connection.database import DatabaseError
 from db.tools.diagnostics import recent_sessions
 
 _ATTEMPTS = 3
 _UNKNOWN_SESSION = "00000000-0000-4000-8000-000000000000"
-_PLAYGROUND, _SESSIONS = (f"{family.prefix}/{{session}}/messages" for family in FAMILIES)
+_PLAYGROUND, _SESSIONS = (f"{group.prefix}/{{session}}/messages" for group in ROUTE_GROUPS)
 _QUERIES = (
     "",
     "since=0&limit=2",
@@ -37,7 +37,7 @@ _QUERIES = (
 _OPEN_QUERIES = ("since=10&before=20&limit=3", "since=115&limit=abc")
 
 
-class Question(NamedTuple):
+class SampleRequest(NamedTuple):
     route: str
     session: str
     query: str = ""
@@ -50,33 +50,37 @@ class Question(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    question: Question
+    sample: SampleRequest
     drupal_status: int
     our_status: int
     found: set[Difference]
 
 
-def run_compare(settings: Settings, remote: Remote, count: int) -> int:
-    sessions = _sessions(settings, remote, count)
-    comparer = _Comparer(settings, remote)
+def run_compare(settings: Settings, drupal_client: DrupalClient, count: int) -> int:
+    sessions = _sessions(settings, drupal_client, count)
+    comparer = _Comparer(settings, drupal_client)
     outcomes: list[Outcome] = []
     with click.progressbar(sessions, label="Comparing", show_pos=True, file=sys.stderr) as progress:
         for session in progress:
-            outcomes += map(comparer.compare, comparer.questions(session))
-    return _report(_excuse_missing_routes(outcomes), len(sessions) - 1)
+            outcomes += map(comparer.compare, comparer.samples(session))
+    return _report(_ignore_missing_routes(outcomes), len(sessions) - 1)
 
 
-def _sessions(settings: Settings, remote: Remote, count: int) -> list[str]:
+def _sessions(settings: Settings, drupal_client: DrupalClient, count: int) -> list[str]:
     site = open_site(settings, timeout=30)
     try:
         try:
-            uid = Gate(site, settings.super_user).identify(remote.credential(settings))[1].uid
-        except Refusal as refusal:
-            click.echo(f"The sidecar refuses this caller: {refusal}")
+            uid = (
+                Authorizer(site, settings.super_user)
+                .authorize_caller(drupal_client.credential(settings))[1]
+                .uid
+            )
+        except ApiError as api_error:
+            click.echo(f"The sidecar refuses this caller: {api_error}")
             uid = 0
         store = site.current().store
         own, others = (recent_sessions(store, uid, own, count) for own in (True, False))
-    except Unavailable as error:
+    except DatabaseError as error:
         raise click.ClickException(f"{error}\nRun `flowdrop-sidecar doctor`.") from None
     finally:
         site.database.close()
@@ -84,51 +88,51 @@ def _sessions(settings: Settings, remote: Remote, count: int) -> list[str]:
 
 
 class _Comparer:
-    def __init__(self, settings: Settings, remote: Remote) -> None:
+    def __init__(self, settings: Settings, drupal_client: DrupalClient) -> None:
         self._settings = settings
-        self._remote = remote
+        self._drupal_client = drupal_client
         self._client = create_app(settings).test_client(use_cookies=False)
 
-    def questions(self, session: str) -> Iterator[Question]:
-        newest = self._ask_here(Question(_PLAYGROUND, session, "latest=true&limit=3"))
-        yield Question(_SESSIONS, session)
+    def samples(self, session: str) -> Iterator[SampleRequest]:
+        newest = self._ask_here(SampleRequest(_PLAYGROUND, session, "latest=true&limit=3"))
+        yield SampleRequest(_SESSIONS, session)
         if newest.status != 200:
-            yield Question(_PLAYGROUND, session, "limit=1")
+            yield SampleRequest(_PLAYGROUND, session, "limit=1")
             return
         rows = newest.body["data"]
         at_the_end = dict.fromkeys(f"since={row['sequenceNumber']}" for row in rows)
         for query in (*_QUERIES, *_OPEN_QUERIES, *at_the_end):
-            yield Question(_PLAYGROUND, session, query)
+            yield SampleRequest(_PLAYGROUND, session, query)
         for row in rows[-1:]:
-            yield Question(_PLAYGROUND + "/{message}", session, message=row["id"])
-            yield Question(_PLAYGROUND + "/{message}/status", session, message=row["id"])
+            yield SampleRequest(_PLAYGROUND + "/{message}", session, message=row["id"])
+            yield SampleRequest(_PLAYGROUND + "/{message}/status", session, message=row["id"])
 
-    def compare(self, question: Question) -> Outcome:
+    def compare(self, sample: SampleRequest) -> Outcome:
         """A difference counts only if our own answer was the same before and after Drupal's."""
-        ours = self._ask_here(question)
+        ours = self._ask_here(sample)
         for _ in range(_ATTEMPTS):
-            drupal = self._ask_drupal(question)
+            drupal = self._ask_drupal(sample)
             found = differences(drupal, ours, self._settings.hidden_metadata_keys)
-            if question.query in _OPEN_QUERIES:
-                unspecified = Difference(Weight.HARMLESS, "query", "the contract leaves it open")
-                found = {unspecified if d.weight is Weight.REAL else d for d in found}
+            if sample.query in _OPEN_QUERIES:
+                unspecified = Difference(Severity.HARMLESS, "query", "the contract leaves it open")
+                found = {unspecified if d.severity is Severity.REAL else d for d in found}
             before = ours
-            if not found or (ours := self._ask_here(question)) == before:
-                return Outcome(question, drupal.status, ours.status, found)
-        unsettled = Difference(Weight.HARMLESS, "data", "kept changing, so not compared")
-        return Outcome(question, 0, 0, {unsettled})
+            if not found or (ours := self._ask_here(sample)) == before:
+                return Outcome(sample, drupal.status, ours.status, found)
+        unsettled = Difference(Severity.HARMLESS, "data", "kept changing, so not compared")
+        return Outcome(sample, 0, 0, {unsettled})
 
-    def _ask_here(self, question: Question) -> Reply:
+    def _ask_here(self, sample: SampleRequest) -> Reply:
         with redirect_stderr(io.StringIO()):  # The request log would bury the progress bar.
             response = self._client.get(
-                question.path,
-                base_url=f"{self._remote.public.scheme}://{self._remote.public.netloc}",
-                headers=self._remote.headers(self._settings),
+                sample.path,
+                base_url=f"{self._drupal_client.public.scheme}://{self._drupal_client.public.netloc}",
+                headers=self._drupal_client.headers(self._settings),
             )
         return Reply(response.status_code, response.json)
 
-    def _ask_drupal(self, question: Question) -> Reply:
-        reply = self._remote.get(self._settings, question.path)
+    def _ask_drupal(self, sample: SampleRequest) -> Reply:
+        reply = self._drupal_client.get(self._settings, sample.path)
         if reply.from_sidecar:
             raise click.ClickException(
                 "A sidecar answered, not Drupal, so this would prove nothing. Give the address of"
@@ -137,38 +141,40 @@ class _Comparer:
         return reply
 
 
-def _excuse_missing_routes(outcomes: list[Outcome]) -> list[Outcome]:
+def _ignore_missing_routes(outcomes: list[Outcome]) -> list[Outcome]:
     """A FlowDrop version may lack a route. Its 404 refuses no session that it serves elsewhere."""
-    served = [outcome.question for outcome in outcomes if outcome.drupal_status == 200]
+    served = [outcome.sample for outcome in outcomes if outcome.drupal_status == 200]
     routes, sessions = {q.route for q in served}, {q.session for q in served}
-    missing = {Difference(Weight.HARMLESS, "status", "Drupal lacks this route")}
+    missing = {Difference(Severity.HARMLESS, "status", "Drupal lacks this route")}
     return [
         outcome._replace(found=missing)
         if outcome.drupal_status == 404
-        and outcome.question.route not in routes
-        and outcome.question.session in sessions
+        and outcome.sample.route not in routes
+        and outcome.sample.session in sessions
         else outcome
         for outcome in outcomes
     ]
 
 
 def _report(outcomes: list[Outcome], sessions: int) -> int:
-    questions: dict[Difference, list[Question]] = defaultdict(list)
+    samples: dict[Difference, list[SampleRequest]] = defaultdict(list)
     for outcome in outcomes:
         for difference in outcome.found:
-            questions[difference].append(outcome.question)
-    for weight in Weight:
-        group = sorted((d for d in questions if d.weight is weight), key=lambda d: (d.key, d.note))
+            samples[difference].append(outcome.sample)
+    for severity in Severity:
+        group = sorted(
+            (d for d in samples if d.severity is severity), key=lambda d: (d.key, d.note)
+        )
         if group:
-            click.echo(f"\n{weight.value}:")
+            click.echo(f"\n{severity.value}:")
         for difference in group:
-            asked = questions[difference]
+            asked = samples[difference]
             click.echo(f"  {difference.key}: {difference.note} ({len(asked)}x)")
             click.echo(f"    first at {asked[0].path}")
 
     served = sum(outcome.drupal_status == outcome.our_status == 200 for outcome in outcomes)
     click.echo(f"\n{len(outcomes)} questions on {sessions} sessions; both sides served {served}.")
-    if any(difference.weight is not Weight.HARMLESS for difference in questions):
+    if any(difference.severity is not Severity.HARMLESS for difference in samples):
         click.echo("The answers differ.")
         return 1
     if not served:

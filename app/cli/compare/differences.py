@@ -6,9 +6,9 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from app.cli.drupal_client import Reply
-from app.errors import Oversized
-from schemas.common.metadata import is_withheld
-from schemas.flowdrop.labels import HierarchyItemSchema, TagSchema, mend_labels
+from app.errors import PageTooLarge
+from schemas.common.metadata import is_private
+from schemas.flowdrop.labels import HierarchyItemSchema, TagSchema, sanitize_labels
 from schemas.flowdrop.message import MessageSchema
 
 _LABELS = {"tags": TagSchema(many=True), "hierarchy": HierarchyItemSchema(many=True)}
@@ -16,14 +16,14 @@ _OPTIONAL = {name for name, field in MessageSchema().fields.items() if not field
 _ABSENT: Any = object()
 
 
-class Weight(Enum):
-    GRAVE = "Served here but refused by Drupal. Do not switch traffic"
+class Severity(Enum):
+    WRONG_GRANT = "Served here but refused by Drupal. Do not switch traffic"
     REAL = "Differences"
     HARMLESS = "Harmless differences"
 
 
 class Difference(NamedTuple):
-    weight: Weight
+    severity: Severity
     key: str
     note: str
 
@@ -31,20 +31,20 @@ class Difference(NamedTuple):
 def differences(drupal: Reply, ours: Reply, hidden: frozenset[str]) -> set[Difference]:
     if drupal.status != ours.status:
         note = f"Drupal {drupal.status}, sidecar {ours.status}"
-        return {Difference(_status_weight(drupal, ours), "status", note)}
+        return {Difference(_status_severity(drupal, ours), "status", note)}
     if ours.status != 200:
         return set()
     if not isinstance(drupal.body, dict):
-        return {Difference(Weight.REAL, "body", "Drupal's is not a JSON object")}
+        return {Difference(Severity.REAL, "body", "Drupal's is not a JSON object")}
     return set(_envelope(drupal.body, ours.body, hidden))
 
 
-def _status_weight(drupal: Reply, ours: Reply) -> Weight:
+def _status_severity(drupal: Reply, ours: Reply) -> Severity:
     if ours.status == 200 and drupal.status in (401, 403, 404, 409):
-        return Weight.GRAVE
-    if {drupal.status, ours.status} == {403, 404} or ours.body.get("code") == Oversized.code:
-        return Weight.HARMLESS
-    return Weight.REAL
+        return Severity.WRONG_GRANT
+    if {drupal.status, ours.status} == {403, 404} or ours.body.get("code") == PageTooLarge.code:
+        return Severity.HARMLESS
+    return Severity.REAL
 
 
 def _pairs(drupal: dict[str, Any], ours: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
@@ -61,7 +61,7 @@ def _envelope(
         elif key == "data" and isinstance(mine, dict) and isinstance(theirs, dict):
             yield from _row(theirs, mine, hidden)
         elif key == "hasOlder" and not ours["data"] and theirs is (not mine):
-            yield Difference(Weight.HARMLESS, key, "unspecified on an empty page")
+            yield Difference(Severity.HARMLESS, key, "unspecified on an empty page")
         else:
             yield from _value(_printable(key), theirs, mine)
 
@@ -69,7 +69,7 @@ def _envelope(
 def _rows(drupal: list[Any], ours: list[Any], hidden: frozenset[str]) -> Iterator[Difference]:
     by_id = {str(row.get("id")): row for row in drupal if isinstance(row, dict)}
     if len(by_id) != len(drupal) or list(by_id) != [row["id"] for row in ours]:
-        yield Difference(Weight.REAL, "data", "other rows, or another order")
+        yield Difference(Severity.REAL, "data", "other rows, or another order")
     for row in ours:
         if row["id"] in by_id:
             yield from _row(by_id[row["id"]], row, hidden)
@@ -83,18 +83,18 @@ def _row(
         path = f"data.{_printable(key)}"
         if key == "metadata" and isinstance(theirs, dict) and isinstance(mine, dict):
             yield from _metadata(theirs, mine, hidden)
-        elif theirs != mine and (excuse := _excuse(key, theirs, mine, ours.get("role"))):
-            yield Difference(Weight.HARMLESS, path, excuse)
+        elif theirs != mine and (reason := _harmless_reason(key, theirs, mine, ours.get("role"))):
+            yield Difference(Severity.HARMLESS, path, reason)
         else:
             yield from _value(path, theirs, mine)
 
 
-def _excuse(key: str, theirs: Any, mine: Any, role: str | None) -> str | None:
+def _harmless_reason(key: str, theirs: Any, mine: Any, role: str | None) -> str | None:
     if key == "origin" and _ABSENT in (theirs, mine):
         return "missing on one side"
     if key in _OPTIONAL and mine is _ABSENT and not theirs:
         return "empty in Drupal, left out here"
-    if key in _LABELS and (_LABELS[key].dump(mend_labels(theirs)) or _ABSENT) == mine:
+    if key in _LABELS and (_LABELS[key].dump(sanitize_labels(theirs)) or _ABSENT) == mine:
         return "mended here"
     if key == "toolArtifacts" and mine is _ABSENT and role != "assistant":
         return "withheld here"
@@ -107,8 +107,8 @@ def _metadata(
     yield from _key_order("data.metadata", drupal, ours)
     for key, theirs, mine in _pairs(drupal, ours):
         path = f"data.metadata.{_printable(key)}"
-        if mine is _ABSENT and (is_withheld(key) or key.lower() in hidden):
-            yield Difference(Weight.HARMLESS, path, "withheld here")
+        if mine is _ABSENT and (is_private(key) or key.lower() in hidden):
+            yield Difference(Severity.HARMLESS, path, "withheld here")
         else:
             yield from _value(path, theirs, mine)
 
@@ -117,7 +117,7 @@ def _value(path: str, theirs: Any, mine: Any) -> Iterator[Difference]:
     """The path stops growing here, since deeper keys can be users' text."""
     if theirs is _ABSENT or mine is _ABSENT:
         side = "the sidecar" if theirs is _ABSENT else "Drupal"
-        yield Difference(Weight.REAL, path, f"only from {side}")
+        yield Difference(Severity.REAL, path, f"only from {side}")
     elif isinstance(theirs, dict) and isinstance(mine, dict) and theirs.keys() == mine.keys():
         yield from _key_order(path, theirs, mine)
         for key in mine:
@@ -126,14 +126,14 @@ def _value(path: str, theirs: Any, mine: Any) -> Iterator[Difference]:
         for pair in zip(theirs, mine, strict=True):
             yield from _value(path, *pair)
     elif theirs == [] and mine == {}:
-        yield Difference(Weight.HARMLESS, path, "PHP's [] for an empty object")
+        yield Difference(Severity.HARMLESS, path, "PHP's [] for an empty object")
     elif theirs != mine or isinstance(theirs, bool) != isinstance(mine, bool):
-        yield Difference(Weight.REAL, path, "another value")
+        yield Difference(Severity.REAL, path, "another value")
 
 
 def _key_order(path: str, drupal: dict[str, Any], ours: dict[str, Any]) -> Iterator[Difference]:
     if [key for key in drupal if key in ours] != [key for key in ours if key in drupal]:
-        yield Difference(Weight.HARMLESS, path, "key order")
+        yield Difference(Severity.HARMLESS, path, "key order")
 
 
 def _printable(key: str) -> str:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import click
 
-from app.api.flowdrop.routes import FAMILIES
-from app.auth.authorizer import Gate
-from app.auth.permissions import Reach, caller_for
-from app.cli.drupal_client import COOKIE_VARIABLE, TOKEN_VARIABLE, Remote
-from app.errors import Refusal
+from app.api.flowdrop.routes import ROUTE_GROUPS
+from app.auth.authorizer import Authorizer
+from app.auth.permissions import AccessLevel, caller_for
+from app.cli.drupal_client import COOKIE_VARIABLE, TOKEN_VARIABLE, DrupalClient
+from app.errors import ApiError
 from app.observability.findings import Finding, fail, ok, warn
 from app.settings import Settings
-from db.drupal.accounts import Account, Login, find_account
+from db.drupal.accounts import Account, UserLookup, find_account
 from db.drupal.config import SiteConfig
 from db.site import Site, Snapshot
 from db.tools.diagnostics import recent_sessions
@@ -21,9 +21,9 @@ def check_roles(settings: Settings, config: SiteConfig) -> Iterator[Finding]:
     lines = ["user 1: any session"] if settings.super_user else []
     for role in sorted(config.roles):
         member = None if role == "anonymous" else Account(uid=2, zone=None, roles=role)
-        reach = caller_for(config, member, False).views
-        if reach is not Reach.NONE:
-            lines.append(f"{role}: {'any session' if reach is Reach.ANY else 'own sessions'}")
+        level = caller_for(config, member, False).views
+        if level is not AccessLevel.NONE:
+            lines.append(f"{role}: {'any session' if level is AccessLevel.ANY else 'own sessions'}")
     yield ok("These may read sessions:", *lines or ["nobody"])
     if caller_for(config, None, False).views:
         yield warn("Anonymous visitors may read every session.", "Review that role in Drupal.")
@@ -46,48 +46,52 @@ def check_tokens(settings: Settings, snapshot: Snapshot) -> Iterator[Finding]:
         elif key:
             yield ok(f"Tokens of the {module} module are accepted.")
     for uid in sorted({key.uid for key in settings.api_keys.values()}):
-        if find_account(store, Login("uid", uid))[0] is None:
+        if find_account(store, UserLookup("uid", uid))[0] is None:
             yield warn(
                 f"An API key acts as user {uid}, who is blocked or gone.",
                 "Remove it from FLOWDROP_API_KEYS.",
             )
 
 
-def check_cookie(settings: Settings, remote: Remote) -> Finding:
-    text = f"That URL implies the cookie name {remote.cookie_name}."
-    if settings.cookie_name not in (None, remote.cookie_name):
+def check_cookie(settings: Settings, drupal_client: DrupalClient) -> Finding:
+    text = f"That URL implies the cookie name {drupal_client.cookie_name}."
+    if settings.cookie_name not in (None, drupal_client.cookie_name):
         return warn(
             f"{text} FLOWDROP_COOKIE_NAME says {settings.cookie_name}.",
             "That is right only if the site sets cookie_domain or name_suffix.",
         )
-    if remote.base_path and not settings.cookie_name:
+    if drupal_client.base_path and not settings.cookie_name:
         return fail(
             f"{text} The sidecar cannot see the site's base path.",
-            f"Set FLOWDROP_COOKIE_NAME={remote.cookie_name}",
+            f"Set FLOWDROP_COOKIE_NAME={drupal_client.cookie_name}",
         )
     return ok(text, "If your browser shows another, put that in FLOWDROP_COOKIE_NAME.")
 
 
-def check_proxy(settings: Settings, site: Site, remote: Remote) -> Finding:
-    if remote.secret is None:
+def check_proxy(settings: Settings, site: Site, drupal_client: DrupalClient) -> Finding:
+    if drupal_client.secret is None:
         return warn(
             "No poll was tried, and the fall-back to Drupal would hide a broken install.",
             f"Set {COOKIE_VARIABLE} or {TOKEN_VARIABLE} to try one.",
         )
     try:
-        store, caller = Gate(site, settings.super_user).identify(remote.credential(settings))
-    except Refusal as refusal:
+        store, caller = Authorizer(site, settings.super_user).authorize_caller(
+            drupal_client.credential(settings)
+        )
+    except ApiError as api_error:
         return fail(
-            f"The sidecar refuses that credential: {refusal}",
+            f"The sidecar refuses that credential: {api_error}",
             "Use a current login. A cookie's name must be the one above.",
         )
     sessions = recent_sessions(store, caller.uid, own=True, count=1)
-    if caller.views is Reach.ANY:
+    if caller.views is AccessLevel.ANY:
         sessions += recent_sessions(store, caller.uid, own=False, count=1)
     if not sessions:
         return fail("That user has no session to poll.", "Open a chat in FlowDrop as that user.")
     try:
-        reply = remote.get(settings, f"{FAMILIES[0].prefix}/{sessions[0]}/messages?limit=1")
+        reply = drupal_client.get(
+            settings, f"{ROUTE_GROUPS[0].prefix}/{sessions[0]}/messages?limit=1"
+        )
     except click.ClickException as error:
         return fail(error.message, "Check the URL.")
     if reply.from_sidecar and reply.status == 200:

@@ -9,21 +9,23 @@ from difflib import get_close_matches
 import click
 
 from app.cli.doctor import access, storage
-from app.cli.drupal_client import Remote
+from app.cli.drupal_client import DrupalClient
 from app.factory import open_site, open_writer
 from app.observability.findings import Finding, Level, fail, ok, warn
 from app.settings.environment import Settings, variable
-from db.connection.database import Database, Unavailable
-from db.flowdrop.delete import write_needs
+from db.connection.database import Database, DatabaseError
+from db.flowdrop.delete import write_grants
 from db.layout.resolve import LayoutError, read_layout
 from db.site import Site, Store
 from db.tools.diagnostics import server_version
-from db.tools.grants import read_needs
+from db.tools.grants import read_grants
 
 
-def run_doctor(settings: Settings, environ: Mapping[str, str], remote: Remote | None) -> int:
+def run_doctor(
+    settings: Settings, environ: Mapping[str, str], drupal_client: DrupalClient | None
+) -> int:
     levels: Counter[Level] = Counter()
-    for finding in _findings(settings, environ, remote):
+    for finding in _findings(settings, environ, drupal_client):
         finding.show()
         levels[finding.level] += 1
     verdict = "Not ready" if levels[Level.FAIL] else "Ready to serve"
@@ -32,21 +34,23 @@ def run_doctor(settings: Settings, environ: Mapping[str, str], remote: Remote | 
 
 
 def _findings(
-    settings: Settings, environ: Mapping[str, str], remote: Remote | None
+    settings: Settings, environ: Mapping[str, str], drupal_client: DrupalClient | None
 ) -> Iterator[Finding]:
     yield from _misspelt_settings(environ)
     site = open_site(settings, timeout=10)
     try:
         with closing(site.database):
-            yield from _site_findings(settings, site, remote)
-    except Unavailable as error:
+            yield from _site_findings(settings, site, drupal_client)
+    except DatabaseError as error:
         yield fail(
             f"The database does not answer: {error}",
             "Check FLOWDROP_DATABASE_URL, and that the server admits this account from here.",
         )
 
 
-def _site_findings(settings: Settings, site: Site, remote: Remote | None) -> Iterator[Finding]:
+def _site_findings(
+    settings: Settings, site: Site, drupal_client: DrupalClient | None
+) -> Iterator[Finding]:
     database = site.database
     yield ok(f"Connected to {database.url.database}, on server version {server_version(database)}.")
     try:
@@ -55,10 +59,10 @@ def _site_findings(settings: Settings, site: Site, remote: Remote | None) -> Ite
     except LayoutError as error:
         layout = None
         findings = [fail("FlowDrop's tables are not as expected.", str(error))]
-    needs = read_needs(
+    required = read_grants(
         settings.table_prefix, layout, bool(settings.oauth_public_key), bool(settings.jwt_key)
     )
-    findings += storage.check_grants(database, needs, "reading")
+    findings += storage.check_grants(database, required, "reading")
     yield from findings
     if any(finding.level is Level.FAIL for finding in findings):
         return
@@ -69,16 +73,16 @@ def _site_findings(settings: Settings, site: Site, remote: Remote | None) -> Ite
     yield from access.check_tokens(settings, snapshot)
     if writer := open_writer(settings):
         yield from _writer_findings(writer, snapshot.store)
-    if remote:
-        yield access.check_cookie(settings, remote)
-        yield access.check_proxy(settings, site, remote)
+    if drupal_client:
+        yield access.check_cookie(settings, drupal_client)
+        yield access.check_proxy(settings, site, drupal_client)
 
 
 def _writer_findings(writer: Database, store: Store) -> Iterator[Finding]:
     try:
         with closing(writer):
-            yield from storage.check_grants(writer, write_needs(store), "writing")
-    except Unavailable as error:
+            yield from storage.check_grants(writer, write_grants(store), "writing")
+    except DatabaseError as error:
         yield fail(f"Deleting would fail: {error}", "Check FLOWDROP_WRITE_DATABASE_URL.")
 
 

@@ -9,16 +9,22 @@ from db.connection.database import Database
 from db.layout.resolve import FIELDS, PIPELINE_TABLE, Layout
 from db.site import Store
 from db.tools import diagnostics, grants
-from db.tools.grants import Held, Need
+from db.tools.grants import GrantStatus, RequiredGrant
 from schemas.common.stored import MAX_DEPTH, decode_json
 
 SAMPLE_ROWS = 1000
 
 
-def check_grants(database: Database, needs: list[Need], account: str) -> Iterator[Finding]:
-    held = {need: grants.check(database, need) for need in needs}
-    denied = [need for need in needs if held[need] is Held.NO]
-    absent = [need.table for need in needs if held[need] is Held.NO_TABLE and not need.optional]
+def check_grants(
+    database: Database, required: list[RequiredGrant], account: str
+) -> Iterator[Finding]:
+    held = {grant: grants.check(database, grant) for grant in required}
+    denied = [grant for grant in required if held[grant] is GrantStatus.DENIED]
+    absent = [
+        grant.table
+        for grant in required
+        if held[grant] is GrantStatus.NO_TABLE and not grant.optional
+    ]
     if absent:
         yield fail(
             f"Missing tables: {', '.join(dict.fromkeys(absent))}.",
@@ -26,7 +32,9 @@ def check_grants(database: Database, needs: list[Need], account: str) -> Iterato
         )
     if denied:
         # Without that table, rows only lack their lineage.
-        only_lineage = all(need.optional and need.table.endswith(PIPELINE_TABLE) for need in denied)
+        only_lineage = all(
+            grant.optional and grant.table.endswith(PIPELINE_TABLE) for grant in denied
+        )
         report = warn if only_lineage else fail
         yield report(
             f"The {account} account lacks grants. These are the least that would do:",

@@ -17,12 +17,12 @@ def listen(cleanup):
 
 
 @pytest.fixture
-def hasty(serve, tmp_path):
+def serve_with_constants(serve, tmp_path):
     """Plain gunicorn with gevent, and with some of the app's time constants changed."""
 
-    def hasty(*assignments):
+    def serve_with_constants(*assignments):
         lines = ["import app.live.stream, app.http.streaming", *assignments, "from wsgi import app"]
         (tmp_path / "hasty.py").write_text("\n".join(lines))
         return serve(command=(BIN / "gunicorn", "--no-control-socket", "-kgevent", "hasty:app"))
 
-    return hasty
+    return serve_with_constants

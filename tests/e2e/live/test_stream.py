@@ -9,9 +9,9 @@ from tests.support.events import listeners
 from tests.support.processes import Sidecar, eventually
 
 
-@pytest.mark.parametrize("family", ["", "/playground"])
-def test_the_backlog_comes_first_then_rows_and_statuses(site, sidecar, listen, client, family):
-    stream = listen(sidecar, 3, family=family)
+@pytest.mark.parametrize("group", ["", "/playground"])
+def test_the_backlog_comes_first_then_rows_and_statuses(site, sidecar, listen, client, group):
+    stream = listen(sidecar, 3, group=group)
     sent = stream.response.headers
     assert (sent["Content-Type"], sent["X-Accel-Buffering"]) == ("text/event-stream", "no")
     backlog = [stream.event() for _ in range(3)]
@@ -131,25 +131,25 @@ def test_head_holds_no_place(sidecar):
     eventually(lambda: listeners(sidecar) == 0)
 
 
-def test_heartbeats_and_the_end_of_a_streams_life(hasty, listen):
-    sidecar = hasty(
+def test_heartbeats_and_the_end_of_a_streams_life(serve_with_constants, listen):
+    sidecar = serve_with_constants(
         "app.live.stream.HEARTBEAT_SECONDS = 0.1", "app.live.stream.LIFETIME_SECONDS = (1, 2)"
     )
     blocks = list(iter(listen(sidecar, 2).block, None))
     assert [list(block) for block in blocks[:4]] == [["retry"], ["data"], [""], [""]]
 
 
-def test_a_reader_that_falls_behind_is_dropped(site, hasty, listen):
+def test_a_reader_that_falls_behind_is_dropped(site, serve_with_constants, listen):
     for number in range(1, 31):
         site.add_message(2, number, content="x" * 1_000_000)
-    sidecar = hasty("app.http.streaming.STALL_SECONDS = 1")
+    sidecar = serve_with_constants("app.http.streaming.STALL_SECONDS = 1")
     listen(sidecar, 2)
     assert listeners(sidecar) == 1
     eventually(lambda: listeners(sidecar) == 0)
 
 
-def test_shutdown_ends_streams(sidecar, hasty, listen):
-    for server in (sidecar, hasty()):
+def test_shutdown_ends_streams(sidecar, serve_with_constants, listen):
+    for server in (sidecar, serve_with_constants()):
         stream = listen(server, 2)
         stream.event()
         server.popen.terminate()
@@ -159,12 +159,12 @@ def test_shutdown_ends_streams(sidecar, hasty, listen):
 
 @pytest.mark.parametrize("suffix", ["/stream", "?since=9&wait=5"])
 def test_a_worker_that_cannot_hold_connections_refuses(client, suffix):
-    response = client.ask(messages_path(1) + suffix)
+    response = client.request(messages_path(1) + suffix)
     assert (response.status_code, response.json["code"]) == (501, "LIVE_UNSUPPORTED")
 
 
-def test_the_watchers_work_does_not_grow_with_listeners(fragile_site, tmp_path, listen, cleanup):
-    site = fragile_site
+def test_the_watchers_work_does_not_grow_with_listeners(own_site, tmp_path, listen, cleanup):
+    site = own_site
     site.add_index()
     for number in range(10, 70):
         site.add_session(number)

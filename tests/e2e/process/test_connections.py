@@ -27,8 +27,8 @@ def certificate(path):
     return path
 
 
-def test_a_socket(own_server, fragile_site, make_client):
-    url = f"mysql://root@localhost/{fragile_site.name}?unix_socket={own_server.socket}"
+def test_a_socket(own_server, own_site, make_client):
+    url = f"mysql://root@localhost/{own_site.name}?unix_socket={own_server.socket}"
     assert make_client(database_url=url).status(1) == 200
 
 
@@ -53,14 +53,14 @@ def test_tls(own_server, make_client, tmp_path):
         assert {each: make_client(database_url=each).status(1) for each in expected} == expected
 
 
-def test_a_row_past_the_servers_packet_limit_is_refused_not_dropped(fragile_site, make_client):
-    site = fragile_site
+def test_a_row_past_the_servers_packet_limit_is_refused_not_dropped(own_site, make_client):
+    site = own_site
     uuid = site.add_message(2, 1, content="x" * 700_000, metadata={"a": "x" * 700_000})
     before = site.value("SELECT @@max_allowed_packet")
     site.sql("SET GLOBAL max_allowed_packet = 1048576")
     try:
         client = make_client(database_url=site.url)
         for path in (messages_path(2), f"{messages_path(2)}/{uuid}"):
-            assert "max_allowed_packet" in client.ask(path).json["error"]
+            assert "max_allowed_packet" in client.request(path).json["error"]
     finally:
         site.sql(f"SET GLOBAL max_allowed_packet = {before}")

@@ -11,8 +11,8 @@ from tests.support.processes import Sidecar, eventually
 
 
 @pytest.fixture
-def sidecar(fragile_site, tmp_path):
-    with Sidecar(tmp_path, database_url=fragile_site.url, pool_size=4) as sidecar:
+def sidecar(own_site, tmp_path):
+    with Sidecar(tmp_path, database_url=own_site.url, pool_size=4) as sidecar:
         yield sidecar
 
 
@@ -55,9 +55,9 @@ def test_dead(own_server, sidecar):
     assert_healed(sidecar)
 
 
-def test_started_before_the_database(own_server, fragile_site, tmp_path):
+def test_started_before_the_database(own_server, own_site, tmp_path):
     own_server.stop()
-    with Sidecar(tmp_path, database_url=fragile_site.url) as sidecar:
+    with Sidecar(tmp_path, database_url=own_site.url) as sidecar:
         assert_unavailable(sidecar)
         own_server.start()
         assert_healed(sidecar)
@@ -74,40 +74,40 @@ def test_frozen(own_server, sidecar):
     assert_healed(sidecar)
 
 
-def test_locked_tables_exhaust_the_pool_but_do_not_grow_it(fragile_site, sidecar):
+def test_locked_tables_exhaust_the_pool_but_do_not_grow_it(own_site, sidecar):
     assert_healed(sidecar)
-    fragile_site.sql("LOCK TABLES flowdrop_session WRITE")
+    own_site.sql("LOCK TABLES flowdrop_session WRITE")
     try:
         assert_unavailable(sidecar)
-        assert len(connection_ids(fragile_site)) <= 4
+        assert len(connection_ids(own_site)) <= 4
     finally:
-        fragile_site.sql("UNLOCK TABLES")
+        own_site.sql("UNLOCK TABLES")
     assert_healed(sidecar)
 
 
-def test_no_connections_left_on_the_server(fragile_site, tmp_path, cleanup):
-    url = fragile_site.account("SELECT ON *")
-    before = fragile_site.value("SELECT @@max_connections")
+def test_no_connections_left_on_the_server(own_site, tmp_path, cleanup):
+    url = own_site.account("SELECT ON *")
+    before = own_site.value("SELECT @@max_connections")
     with Sidecar(tmp_path, database_url=url) as sidecar:
         for _ in range(10):
-            cleanup.enter_context(fragile_site.engine.connect())
-        fragile_site.sql("SET GLOBAL max_connections = 10")
+            cleanup.enter_context(own_site.engine.connect())
+        own_site.sql("SET GLOBAL max_connections = 10")
         try:
             assert_unavailable(sidecar)
         finally:
-            fragile_site.sql(f"SET GLOBAL max_connections = {before}")
+            own_site.sql(f"SET GLOBAL max_connections = {before}")
             cleanup.close()
         assert_healed(sidecar)
 
 
-def test_connections_closed_while_idle_cost_no_request(fragile_site, sidecar):
-    fragile_site.sql("SET GLOBAL wait_timeout = 1")
+def test_connections_closed_while_idle_cost_no_request(own_site, sidecar):
+    own_site.sql("SET GLOBAL wait_timeout = 1")
     try:
         assert_healed(sidecar)
-        eventually(lambda: not connection_ids(fragile_site))
+        eventually(lambda: not connection_ids(own_site))
     finally:
-        fragile_site.sql("SET GLOBAL wait_timeout = DEFAULT")
+        own_site.sql("SET GLOBAL wait_timeout = DEFAULT")
     assert {reply.status for reply in poll_at_once(sidecar)} == {200}
-    for connection in connection_ids(fragile_site):
-        fragile_site.sql(f"KILL {connection}")
+    for connection in connection_ids(own_site):
+        own_site.sql(f"KILL {connection}")
     assert {reply.status for reply in poll_at_once(sidecar)} == {200}

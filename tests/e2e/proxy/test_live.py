@@ -13,9 +13,9 @@ LISTEN = """path => {
 }"""
 
 
-def test_live_routes_are_unbuffered_and_never_reach_drupal(site, serve, front, kind):
+def test_live_routes_are_unbuffered_and_never_reach_drupal(site, serve, start_proxy, kind):
     sidecar = serve()
-    proxy = front(sidecar)
+    proxy = start_proxy(sidecar)
     with Stream(proxy.port, 2) as stream:
         assert stream.event()[0] is None
         site.add_message(2, 1)
@@ -33,8 +33,10 @@ def test_live_routes_are_unbuffered_and_never_reach_drupal(site, serve, front, k
 
 
 @pytest.mark.parametrize("kind", ["nginx"])
-def test_an_event_source_survives_restarts(own_server, fragile_site, front, browser_page, tmp_path):
-    site, page, written = fragile_site, browser_page, []
+def test_an_event_source_survives_restarts(
+    own_server, own_site, start_proxy, browser_page, tmp_path
+):
+    site, page, written = own_site, browser_page, []
 
     def write():
         written.append(f"{len(written)}\n\ndata: still text\r\nid: 9999")
@@ -50,7 +52,7 @@ def test_an_event_source_survives_restarts(own_server, fragile_site, front, brow
         eventually(lambda: page.evaluate("breaks") >= goal)
 
     with Sidecar(tmp_path, database_url=site.url) as sidecar:
-        origin = f"http://127.0.0.1:{front(sidecar).port}"
+        origin = f"http://127.0.0.1:{start_proxy(sidecar).port}"
         name, value = CALLERS["alice"]["Cookie"].split("=")
         page.context.add_cookies([{"name": name, "value": value, "url": origin}])
         page.goto(origin)

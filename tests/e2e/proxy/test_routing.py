@@ -16,9 +16,9 @@ def who(reply):
     return reply.status, "sidecar" if "X-FlowDrop-Sidecar" in reply.headers else "drupal"
 
 
-def test_only_our_reads_reach_the_sidecar(serve, front):
+def test_only_our_reads_reach_the_sidecar(serve, start_proxy):
     sidecar = serve()
-    proxy = front(sidecar)
+    proxy = start_proxy(sidecar)
     for path in (PATH, messages_path(1, ""), f"{PATH}/{MESSAGE}", f"{PATH}/{MESSAGE}/status"):
         for method in ("GET", "HEAD"):
             assert who(proxy.fetch(path, ALICE, method)) == (200, "sidecar")
@@ -39,9 +39,9 @@ def test_only_our_reads_reach_the_sidecar(serve, front):
     assert proxy.fallbacks() == ""
 
 
-def test_flowises_routes_never_reach_drupal(serve, front):
+def test_flowises_routes_never_reach_drupal(serve, start_proxy):
     sidecar = serve()
-    proxy, token = front(sidecar), headers("token alice chat:own")
+    proxy, token = start_proxy(sidecar), headers("token alice chat:own")
     assert len(proxy.fetch("/api/v1/chatmessage?chatflowid=summariser", token).json) == 4
     path = "/api/v1/chatmessage/summariser"
     assert who(proxy.fetch(path, ALICE)) == (401, "sidecar")
@@ -50,8 +50,8 @@ def test_flowises_routes_never_reach_drupal(serve, front):
     assert proxy.fetch(path, token).status in (502, 503)
 
 
-def test_revalidation_passes_through(serve, front):
-    proxy = front(serve())
+def test_revalidation_passes_through(serve, start_proxy):
+    proxy = start_proxy(serve())
     sent = ALICE | {"Accept-Encoding": "gzip"}
     tag = proxy.fetch(PATH, sent).headers["ETag"]
     assert who(proxy.fetch(PATH, sent | {"If-None-Match": tag})) == (304, "sidecar")
@@ -60,8 +60,8 @@ def test_revalidation_passes_through(serve, front):
 @pytest.mark.parametrize(
     ("caller", "session", "refusal"), [("bob", 1, 403), ("token revoked", 1, 401), ("bob", 99, 404)]
 )
-def test_drupal_has_the_last_word_on_a_refusal(serve, front, caller, session, refusal):
-    proxy = front(serve())
+def test_drupal_has_the_last_word_on_a_refusal(serve, start_proxy, caller, session, refusal):
+    proxy = start_proxy(serve())
     path = f"{messages_path(session)}?since=5&odd=%2B%20%26"
     reply = proxy.fetch(path, headers(caller))
     assert who(reply) == (200, "drupal")
@@ -77,23 +77,23 @@ def test_drupal_has_the_last_word_on_a_refusal(serve, front, caller, session, re
     assert (refused.status, refused.json["drupal"]) == (403, f"GET {path}")
 
 
-def test_drupal_answers_when_the_sidecars_database_is_down(serve, front, tmp_path):
-    proxy = front(serve(database_url=f"sqlite:///{tmp_path}/missing/site.db"))
+def test_drupal_answers_when_the_sidecars_database_is_down(serve, start_proxy, tmp_path):
+    proxy = start_proxy(serve(database_url=f"sqlite:///{tmp_path}/missing/site.db"))
     assert who(proxy.fetch(PATH, ALICE)) == (200, "drupal")
 
 
-def test_only_a_listed_balancer_decides_the_scheme_and_the_client(serve, front):
+def test_only_a_listed_balancer_decides_the_scheme_and_the_client(serve, start_proxy):
     sidecar = serve()
     sent = headers("alice_https") | {"X-Forwarded-For": "203.0.113.9", "X-Forwarded-Host": "other"}
-    assert who(front(sidecar).fetch(PATH, sent)) == (200, "drupal")
+    assert who(start_proxy(sidecar).fetch(PATH, sent)) == (200, "drupal")
     assert sidecar.events[-1]["client"] == "127.0.0.1"
-    assert who(front(sidecar, behind_balancer=True).fetch(PATH, sent)) == (200, "sidecar")
+    assert who(start_proxy(sidecar, behind_balancer=True).fetch(PATH, sent)) == (200, "sidecar")
     assert sidecar.events[-1]["client"] == "203.0.113.9"
 
 
-def test_killing_the_sidecars_under_load_fails_no_poll(serve, front):
+def test_killing_the_sidecars_under_load_fails_no_poll(serve, start_proxy):
     sidecars = [serve(), serve()]
-    proxy = front(*sidecars)
+    proxy = start_proxy(*sidecars)
     seen = Counter()
 
     def keep_polling():
@@ -118,9 +118,9 @@ def test_killing_the_sidecars_under_load_fails_no_poll(serve, front):
 
 
 @pytest.mark.parametrize("kind", ["nginx"])
-def test_a_flood_from_one_client_is_limited(serve, front):
+def test_a_flood_from_one_client_is_limited(serve, start_proxy):
     sidecar = serve()
-    proxy = front(sidecar, behind_balancer=True)
+    proxy = start_proxy(sidecar, behind_balancer=True)
 
     def poll(client):
         return proxy.fetch(f"{PATH}?since=9", ALICE | {"X-Forwarded-For": client}).status

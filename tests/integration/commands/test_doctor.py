@@ -89,7 +89,7 @@ def test_the_advised_write_grants_are_enough(site, run, make_client):
     assert site.value("SELECT COUNT(*) FROM cachetags") == 3
     client = make_client(write_database_url=url)
     path = "/api/v1/chatmessage/support_bot"
-    assert client.ask(path, "token alice chat:own chat:erase", "DELETE").json["affected"] == 83
+    assert client.request(path, "token alice chat:own chat:erase", "DELETE").json["affected"] == 83
 
 
 def test_the_public_url_implies_the_cookie_name(run):

@@ -27,7 +27,7 @@ def tags(site, table="cachetags"):
 
 
 @pytest.fixture
-def untouched(site):
+def nothing_deleted(site):
     """Fails the test if it changes a row, a cached copy or a tag."""
     before = stored(site), cached(site), tags(site)
     yield
@@ -96,21 +96,21 @@ def test_no_one_deletes_what_they_may_not_view(site, api):
     assert api.delete("", "bob") == 4
 
 
-@pytest.mark.usefixtures("untouched")
+@pytest.mark.usefixtures("nothing_deleted")
 @pytest.mark.parametrize("caller", ["read-only", "token boss content", "token alice chat:own"])
 def test_a_credential_for_reading_deletes_nothing(api, caller):
     assert api.list(caller=caller)
-    assert api.ask("DELETE", caller=caller).status_code == 403
+    assert api.request("DELETE", caller=caller).status_code == 403
 
 
-@pytest.mark.usefixtures("untouched")
+@pytest.mark.usefixtures("nothing_deleted")
 def test_deleting_is_off_by_default(make_client):
-    response = Api(make_client(write_database_url="")).ask("DELETE")
+    response = Api(make_client(write_database_url="")).request("DELETE")
     assert response.status_code == 405
     assert "FLOWDROP_WRITE_DATABASE_URL" in response.json["message"]
 
 
-@pytest.mark.usefixtures("untouched")
+@pytest.mark.usefixtures("nothing_deleted")
 @pytest.mark.parametrize(
     "query",
     [
@@ -137,15 +137,15 @@ def test_deleting_is_off_by_default(make_client):
     ],
 )
 def test_bad_input_is_named_and_deletes_nothing(api, query):
-    response = api.ask("DELETE", query)
+    response = api.request("DELETE", query)
     assert response.status_code == 400
     assert response.json["message"].startswith(query.split("=")[0] + ":")
 
 
-@pytest.mark.usefixtures("untouched")
+@pytest.mark.usefixtures("nothing_deleted")
 def test_filters_in_a_body_are_refused(api):
     for body in ('{"chatId": "x"}', " " * 100 + '{"chatId": "x"}'):
-        assert api.ask("DELETE", data=body).status_code == 400
+        assert api.request("DELETE", data=body).status_code == 400
 
 
 def test_what_flowises_own_ui_sends_is_accepted_and_logged(api, capsys):
@@ -168,16 +168,16 @@ def test_a_hard_delete_takes_the_unlisted_roles_too(site, api):
 def test_a_running_session_with_selected_rows_stops_all(site, api):
     site.set_status(4, "running")
     before = stored(site)
-    response = api.ask("DELETE")
+    response = api.request("DELETE")
     assert (response.status_code, stored(site)) == (409, before)
     assert session_uuid(4) in response.json["message"]
     assert api.delete("endDate=2026-01-20") == 82
 
 
-@pytest.mark.usefixtures("untouched")
+@pytest.mark.usefixtures("nothing_deleted")
 def test_too_many_rows_are_refused(api, monkeypatch):
     monkeypatch.setattr("app.services.deletion.MAX_ROWS", 86)
-    response = api.ask("DELETE")
+    response = api.request("DELETE")
     assert (response.status_code, "startDate" in response.json["message"]) == (400, True)
 
 
@@ -221,11 +221,11 @@ def test_a_copy_cached_during_the_delete_is_dropped_too(site, api, monkeypatch):
 
 
 @pytest.mark.server
-@pytest.mark.usefixtures("untouched")
+@pytest.mark.usefixtures("nothing_deleted")
 def test_a_cache_table_out_of_reach_stops_the_delete(site, make_client):
     readable = ("key_value", "flowdrop_session", "flowdrop_pipeline")
     url = site.account(f"SELECT, DELETE ON {ENTITY}", *(f"SELECT ON {name}" for name in readable))
-    assert Api(make_client(write_database_url=url)).ask("DELETE").status_code == 503
+    assert Api(make_client(write_database_url=url)).request("DELETE").status_code == 503
 
 
 def blocked_connection(site, statement):
@@ -234,23 +234,25 @@ def blocked_connection(site, statement):
 
 
 @pytest.mark.server
-@pytest.mark.usefixtures("untouched")
+@pytest.mark.usefixtures("nothing_deleted")
 def test_a_connection_killed_mid_delete_leaves_every_row(site, api):
     with site.engine.connect() as drupal, ThreadPoolExecutor() as pool:
         drupal.exec_driver_sql("BEGIN")
-        drupal.exec_driver_sql("SELECT * FROM cachetags FOR UPDATE")  # Holds up the last step.
-        response = pool.submit(api.ask, "DELETE")
+        drupal.exec_driver_sql(
+            "SELECT * FROM cachetags FOR UPDATE"
+        )  # HasPermission up the last step.
+        response = pool.submit(api.request, "DELETE")
         site.sql(f"KILL {blocked_connection(site, 'INSERT INTO cachetags')}")
         assert response.result().status_code == 503
 
 
 @pytest.mark.server
-@pytest.mark.usefixtures("untouched")
+@pytest.mark.usefixtures("nothing_deleted")
 def test_a_turn_that_starts_meanwhile_is_seen(site, api):
     with site.engine.connect() as drupal, ThreadPoolExecutor() as pool:
         drupal.exec_driver_sql("BEGIN")
         drupal.exec_driver_sql("UPDATE flowdrop_session SET status = 'running' WHERE id = 1")
-        response = pool.submit(api.ask, "DELETE", path=PATH)
+        response = pool.submit(api.request, "DELETE", path=PATH)
         blocked_connection(site, "SELECT s.uuid%SHARE")
         drupal.exec_driver_sql("COMMIT")
         assert response.result().status_code == 409

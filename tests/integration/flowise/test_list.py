@@ -3,7 +3,7 @@ import json
 import pytest
 
 from app.api.flowise.routes import MAX_EXPORTS
-from db.connection.database import Unavailable
+from db.connection.database import DatabaseError
 from tests.support.client import bearer
 from tests.support.drupal import BOB, message, session_uuid
 from tests.support.flowise import PATH
@@ -48,35 +48,35 @@ def test_callers_see_only_the_sessions_that_they_may_view(api):
 
     assert (sessions("alice"), sessions("bob"), sessions("rita")) == ({1, 3}, {4}, {1, 3, 4})
     assert api.list(BOBS, "alice") == api.list(BOBS, "token rita chat:own") == []
-    assert api.ask("GET", caller="token alice content").status_code == 403
+    assert api.request("GET", caller="token alice content").status_code == 403
 
 
 @pytest.mark.parametrize("method", ["GET", "DELETE"])
 @pytest.mark.parametrize("caller", ["nobody", "admin", "token revoked"])
 def test_a_cookie_is_not_enough(client, method, caller):
-    response = client.ask(PATH, caller, method)
+    response = client.request(PATH, caller, method)
     assert (response.status_code, response.json) == (401, {"error": "Unauthorized Access"})
 
 
 def test_maintenance_mode_counts_here_too(site, api):
     site.set_maintenance()
-    assert api.ask("GET", caller="alice").json["statusCode"] == 503
+    assert api.request("GET", caller="alice").json["statusCode"] == 503
 
 
 def test_which_workflows_exist(site, api):
     site.add_session(7, workflow_id="without_config")
     names = {"never_run": 200, "without_config": 200, "SUPPORT_BOT": 404, "köln": 404, "%25": 404}
     for name, status in names.items():
-        response = api.ask("GET", path=f"/api/v1/chatmessage/{name}")
+        response = api.request("GET", path=f"/api/v1/chatmessage/{name}")
         assert response.status_code == status
         assert response.json == [] or list(response.json) == ["statusCode", "success", "message"]
 
 
 def test_the_alias(api):
     alias = "/api/v1/chatmessage"
-    assert api.ask("GET", "chatflowid=support_bot", path=alias).json == api.list()
-    assert api.ask("GET", path=alias).status_code == 400
-    assert api.ask("DELETE", "chatflowid=support_bot", path=alias).json["statusCode"] == 405
+    assert api.request("GET", "chatflowid=support_bot", path=alias).json == api.list()
+    assert api.request("GET", path=alias).status_code == 400
+    assert api.request("DELETE", "chatflowid=support_bot", path=alias).json["statusCode"] == 405
 
 
 @pytest.mark.parametrize(
@@ -171,17 +171,17 @@ def test_order_and_pages_hold_across_batches(site, api, monkeypatch):
     "query", ["order=up", "page=0&limit=5", "page=2", "limit=x", "chatflowid=x"]
 )
 def test_a_bad_query_is_named(api, query):
-    response = api.ask("GET", query)
+    response = api.request("GET", query)
     assert (response.status_code, response.json["message"][:4]) == (400, query[:4])
 
 
 def test_a_failure_mid_stream_leaves_no_well_formed_array(site, client):
     site.add_messages([message(2, number) for number in range(1000)])
-    with client.ask(PATH, bearer("boss"), buffered=False) as response:
+    with client.request(PATH, bearer("boss"), buffered=False) as response:
         chunks = response.iter_encoded()
         received = [next(chunks)]
         site.sql("DROP TABLE flowdrop_pipeline")
-        with pytest.raises(Unavailable):
+        with pytest.raises(DatabaseError):
             received.extend(chunks)
     with pytest.raises(json.JSONDecodeError):
         json.loads(b"".join(received))
@@ -190,8 +190,8 @@ def test_a_failure_mid_stream_leaves_no_well_formed_array(site, client):
 def test_stalled_readers_hold_no_connection_but_are_limited(site, client, api, cleanup):
     site.add_messages([message(2, number) for number in range(500)])
     for _ in range(MAX_EXPORTS):  # Many more than there are connections.
-        response = cleanup.enter_context(client.ask(PATH, bearer("boss"), buffered=False))
+        response = cleanup.enter_context(client.request(PATH, bearer("boss"), buffered=False))
         assert next(response.iter_encoded()).startswith(b"[{")
-    assert (api.ask("GET").status_code, client.status(1)) == (503, 200)
+    assert (api.request("GET").status_code, client.status(1)) == (503, 200)
     response.close()
-    assert api.ask("HEAD").status_code == api.ask("GET").status_code == 200
+    assert api.request("HEAD").status_code == api.request("GET").status_code == 200

@@ -20,9 +20,9 @@ OWN, ANY = "view own flowdrop_session", "view any flowdrop_session"
 @pytest.mark.parametrize("query", ["since=999", "latest=true"])
 def test_a_lost_right_counts_on_the_next_request(site, client, change, query):
     path = f"{messages_path(1)}?{query}"
-    tag = client.ask(path, "rita").headers["ETag"]
+    tag = client.request(path, "rita").headers["ETag"]
     site.sql(change)
-    assert client.ask(path, "rita", extra={"If-None-Match": tag}).status_code == 403
+    assert client.request(path, "rita", extra={"If-None-Match": tag}).status_code == 403
 
 
 def test_a_new_owner_counts_on_the_next_request(site, client):
@@ -112,18 +112,21 @@ def test_time_zones(site, client, zones, own, offset):
 
 def test_a_session_without_a_workflow_is_a_conflict_for_its_owner_only(site, client):
     site.add_session(7, workflow_id=None)
-    assert client.ask(messages_path(7)).json["code"] == "CONFLICT"
+    assert client.request(messages_path(7)).json["code"] == "CONFLICT"
     assert (client.status(7), client.status(7, "bob")) == (409, 403)
 
 
 @pytest.mark.parametrize("malformed", ["1", "köln", f"{session_uuid(1)}%20", "' OR ''='"])
 def test_a_malformed_id_is_not_found_but_only_after_the_permission(client, malformed):
     path = f"/api/flowdrop/sessions/{malformed}/messages"
-    assert (client.ask(path).status_code, client.ask(path, "nobody").status_code) == (404, 403)
+    assert (client.request(path).status_code, client.request(path, "nobody").status_code) == (
+        404,
+        403,
+    )
 
 
 def test_ids_match_in_either_case(client):
-    page = client.ask(f"/api/flowdrop/sessions/{session_uuid(1).upper()}/messages").json
+    page = client.request(f"/api/flowdrop/sessions/{session_uuid(1).upper()}/messages").json
     assert page["data"][0]["sessionId"] == session_uuid(1)
 
 

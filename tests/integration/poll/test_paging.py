@@ -76,8 +76,8 @@ def test_ties_and_nulls_page_as_if_null_were_zero(client, fill, sequence, querie
 
 def test_each_family_clamps_to_its_own_limit(site, client):
     site.add_messages([message(EMPTY, number) for number in range(1, 511)])
-    for family, most in (("", 100), ("/playground", 500)):
-        page = client.ask(f"{messages_path(EMPTY, family)}?limit={'9' * 50}").json
+    for group, most in (("", 100), ("/playground", 500)):
+        page = client.request(f"{messages_path(EMPTY, group)}?limit={'9' * 50}").json
         assert (len(page["data"]), page["hasMore"]) == (most, True)
 
 
@@ -103,7 +103,7 @@ def test_a_page_past_the_byte_limit_is_refused_whole(site, make_client):
     site.add_message(EMPTY, 4, content="y" * 3_000_000)
     client = make_client(max_page_mb=1)
 
-    refused = client.ask(messages_path(EMPTY))
+    refused = client.request(messages_path(EMPTY))
     assert (refused.status_code, refused.json["code"]) == (500, "PAGE_TOO_LARGE")
     assert "limit=2" in refused.json["error"]
 

@@ -8,7 +8,7 @@ def test_every_recorded_request_gets_drupals_answer(client, subtests):
     assert len(ANSWERS) == 126
     for answer in ANSWERS:
         with subtests.test(caller=answer["caller"], path=answer["path"]):
-            response = client.ask(answer["path"], answer["caller"])
+            response = client.request(answer["path"], answer["caller"])
             assert response.status_code == answer["status"]
             contract.check(response.json, "page" if "body" in answer else "error")
             if "body" in answer:

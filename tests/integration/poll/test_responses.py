@@ -7,10 +7,10 @@ PATH = messages_path(1)
 
 
 def test_an_unchanged_answer_is_not_sent_again(client):
-    first = client.ask(PATH, extra={"Content-Type": "application/json"})
+    first = client.request(PATH, extra={"Content-Type": "application/json"})
     tag = first.headers["ETag"]
     for known in (tag, f"W/{tag}", f'"other", {tag}'):
-        again = client.ask(PATH, extra={"If-None-Match": known})
+        again = client.request(PATH, extra={"If-None-Match": known})
         assert (again.status_code, again.data, again.headers["ETag"]) == (304, b"", tag)
         assert again.headers["Cache-Control"] == first.headers["Cache-Control"]
     assert first.headers["Cache-Control"] == "private, no-cache"
@@ -29,11 +29,11 @@ def test_an_unchanged_answer_is_not_sent_again(client):
     ],
 )
 def test_any_edit_shows_on_the_next_request(site, client, make_client, change):
-    before = client.ask(PATH)
+    before = client.request(PATH)
     site.sql(change)
-    after = client.ask(PATH, extra={"If-None-Match": before.headers["ETag"]})
+    after = client.request(PATH, extra={"If-None-Match": before.headers["ETag"]})
     assert after.status_code == 200
-    assert before.json != after.json == make_client().ask(PATH).json
+    assert before.json != after.json == make_client().request(PATH).json
 
 
 def test_no_answer_is_shared_between_callers(client):
@@ -45,7 +45,7 @@ def test_no_answer_is_shared_between_callers(client):
 
 
 def test_head_has_the_headers_of_get(client):
-    get, head = client.ask(PATH), client.ask(PATH, method="HEAD")
+    get, head = client.request(PATH), client.request(PATH, method="HEAD")
     assert (head.status_code, head.data) == (200, b"")
     assert (head.headers["ETag"], head.content_length) == (get.headers["ETag"], len(get.data))
 
@@ -61,7 +61,7 @@ def test_head_has_the_headers_of_get(client):
     ],
 )
 def test_errors_share_one_envelope(client, method, path, status, code):
-    response = client.ask(path, method=method)
+    response = client.request(path, method=method)
     contract.check(response.json, "error")
     assert response.status_code == status
     assert response.json["code"] == response.json["error_code"] == code
@@ -70,7 +70,7 @@ def test_errors_share_one_envelope(client, method, path, status, code):
 
 
 def test_a_large_body_is_refused(client):
-    assert client.ask(PATH, data=b"x" * 20_000).json["code"] == "REQUEST_TOO_LARGE"
+    assert client.request(PATH, data=b"x" * 20_000).json["code"] == "REQUEST_TOO_LARGE"
 
 
 def test_the_unforeseen_reveals_nothing_to_the_caller_or_the_log(client, monkeypatch, capsys):
@@ -78,7 +78,7 @@ def test_the_unforeseen_reveals_nothing_to_the_caller_or_the_log(client, monkeyp
         raise ValueError("private " + "words")
 
     monkeypatch.setattr("app.services.messages.read_page", fail)
-    response = client.ask(PATH)
+    response = client.request(PATH)
     log = capsys.readouterr().err
     assert (response.status_code, response.json["code"]) == (500, "INTERNAL_ERROR")
     assert "private words" not in log + response.text

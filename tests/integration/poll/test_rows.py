@@ -142,11 +142,11 @@ def test_a_cached_row_takes_little_more_memory_than_its_text(site, client):
     assert retained / 500 < 2048
 
 
-@pytest.mark.parametrize("family", ["", "/playground"])
-def test_one_message_is_the_row_of_the_page(client, family):
+@pytest.mark.parametrize("group", ["", "/playground"])
+def test_one_message_is_the_row_of_the_page(client, group):
     for published in client.page(1)["data"]:
-        path = f"{messages_path(1, family)}/{published['id'].upper()}"
-        one, status = client.ask(path).json, client.ask(f"{path}/status").json
+        path = f"{messages_path(1, group)}/{published['id'].upper()}"
+        one, status = client.request(path).json, client.request(f"{path}/status").json
         contract.check(one, "one")
         contract.check(status, "status")
         assert one["data"] == published
@@ -157,6 +157,6 @@ def test_one_message_is_the_row_of_the_page(client, family):
 @pytest.mark.parametrize("suffix", ["", "/status"])
 def test_one_message_is_guarded_by_its_own_session(client, suffix):
     private = client.page(4, caller="bob")["data"][0]["id"]
-    assert client.ask(f"{messages_path(1)}/{private}{suffix}").status_code == 404
-    assert client.ask(f"{messages_path(4)}/{private}{suffix}").status_code == 403
-    assert client.ask(f"{messages_path(1)}/é{suffix}").status_code == 404
+    assert client.request(f"{messages_path(1)}/{private}{suffix}").status_code == 404
+    assert client.request(f"{messages_path(4)}/{private}{suffix}").status_code == 403
+    assert client.request(f"{messages_path(1)}/é{suffix}").status_code == 404

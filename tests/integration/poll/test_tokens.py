@@ -96,7 +96,7 @@ BAD_TOKENS = {
 
 @pytest.mark.parametrize("fault", BAD_TOKENS)
 def test_a_bad_token_is_refused_even_beside_a_good_cookie(keyed, fault):
-    response = keyed.ask(messages_path(1), CALLERS["alice"] | BAD_TOKENS[fault]())
+    response = keyed.request(messages_path(1), CALLERS["alice"] | BAD_TOKENS[fault]())
     assert (response.status_code, response.json["code"]) == (401, "UNAUTHORIZED")
 
 
