@@ -1,52 +1,24 @@
-"""Connections: a bounded pool in which every wait has an end."""
+"""Runs statements and transactions on a pool of connections. Every wait has an end."""
 
-import sqlite3
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from math import ceil
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-import pymysql
-from sqlalchemy import URL, ClauseElement, Connection, create_engine, exc
+from sqlalchemy import URL, ClauseElement, Connection, Executable, NullPool, create_engine
 
-from db.connection.url import connect_arguments
+from db.connection import mysql
+from db.connection.errors import DRIVER_ERRORS, translate
+from db.connection.pool import Pool
+from db.connection.raw_cursor import CompiledQuery, compile_query
 
 Row = tuple[Any, ...]
 
 POOL_WAIT_SECONDS = 1.0
-NO_SUCH_TABLE = 1146
-
-_CONNECTION_LOST = {1053, 1927, 2006, 2013, 4031}
-_LOGIN_REFUSED = {1044, 1045, 1049, 1698}
-_SCHEMA_CHANGED = {1054, NO_SUCH_TABLE, 1176}
-_FAILURES = (OSError, pymysql.Error, sqlite3.OperationalError, exc.DBAPIError, exc.TimeoutError)
 
 # A connection that was closed while idle fails at once; a slower failure is a time-out.
 _RETRY_WITHIN_SECONDS = 0.4
-
-
-class DatabaseError(Exception):
-    """The database cannot answer now. The text is safe to log."""
-
-    def __init__(self, reason: str, code: int = 0) -> None:
-        super().__init__(reason)
-        self.code = code
-
-    @property
-    def login_refused(self) -> bool:
-        return self.code in _LOGIN_REFUSED
-
-    @property
-    def schema_changed(self) -> bool:
-        return self.code in _SCHEMA_CHANGED
-
-
-class Query(NamedTuple):
-    """A statement compiled for one dialect, with the values that were bound in it."""
-
-    sql: str
-    values: Mapping[str, Any]
 
 
 class Database:
@@ -61,111 +33,78 @@ class Database:
     ) -> None:
         self.url = url
         self.is_sqlite = url.drivername == "sqlite"
-        self._pool_size = pool_size
-        self._timeout = timeout
-        self._writable = writable
-        driver = {"paramstyle": "named"} if self.is_sqlite else {"creator": self._connect}
+        driver: dict[str, Any] = (
+            {"paramstyle": "named", "connect_args": {"check_same_thread": False}}
+            if self.is_sqlite
+            else {"creator": partial(mysql.connect, url, timeout, writable)}
+        )
         self._engine = create_engine(
-            url.set(query={}),
-            # A connection that kept its snapshot would go on seeing a logged-out session.
+            url if self.is_sqlite else URL.create(mysql.DRIVER),
             isolation_level="AUTOCOMMIT",
             skip_autocommit_rollback=True,
-            pool_reset_on_return=None,
-            pool_size=pool_size,
-            max_overflow=0,
-            pool_timeout=pool_wait,
-            pool_use_lifo=True,
-            # Firewalls forget idle connections without telling either end.
-            pool_recycle=240,
+            poolclass=NullPool,
+            # Statements with lists of ids are long, and seldom repeat.
+            query_cache_size=64,
             **driver,
         )
+        self._pool = Pool(self._engine, pool_size, pool_wait, writable)
 
-    def _connect(self) -> "pymysql.Connection[Any]":
-        socket_timeout = self._timeout + 0.5  # Lets the server's own time-out speak first.
-        connection: pymysql.Connection[Any] = pymysql.connect(
-            **connect_arguments(self.url),
-            autocommit=True,
-            connect_timeout=2,
-            read_timeout=socket_timeout,
-            write_timeout=socket_timeout,
-        )
-        cursor = connection.cursor()
-        cursor.execute("SELECT VERSION()")
-        statement_limit = (
-            f"max_statement_time = {self._timeout}"
-            if "MariaDB" in cursor.fetchall()[0][0]
-            else f"max_execution_time = {round(self._timeout * 1000)}"
-        )
-        # MySQL cuts GROUP_CONCAT at 1 KB by default, which could turn one role into another.
-        cursor.execute(
-            f"SET SESSION {statement_limit}, lock_wait_timeout = {ceil(self._timeout)},"
-            " innodb_lock_wait_timeout = 5, group_concat_max_len = 4194304"
-        )
-        if not self._writable:
-            cursor.execute("SET SESSION TRANSACTION READ ONLY")
-        return connection
+    def prepare(self, statement: ClauseElement) -> CompiledQuery:
+        return compile_query(statement, self._engine.dialect)
 
-    def prepare(self, statement: ClauseElement) -> Query:
-        compiled = statement.compile(self._engine)
-        values = dict(compiled.params or {})
-        if "POSTCOMPILE" in compiled.string:  # An IN list: one placeholder per item.
-            compiled = statement.compile(self._engine, compile_kwargs={"render_postcompile": True})
-            values = dict(compiled.params or {})
-        return Query(compiled.string, values)
-
-    def rows(self, statement: Query | ClauseElement, **values: object) -> Sequence[Row]:
-        """Runs one read, holding a connection for no longer than that."""
-        query = statement if isinstance(statement, Query) else self.prepare(statement)
-        retries = self._pool_size  # After a server restart, every pooled connection is dead.
-        deadline = time.monotonic() + _RETRY_WITHIN_SECONDS
+    def rows(self, statement: CompiledQuery | Executable, **values: object) -> Sequence[Row]:
+        """Run one read, holding a connection for no longer than that."""
+        may_retry = True
         while True:
+            pooled = self._pool.acquire()
+            started = time.monotonic()
             try:
-                connection = self._engine.raw_connection()
-            except _FAILURES as error:
-                raise _unavailable(error) from None
-            try:
-                cursor = connection.cursor()
-                cursor.execute(query.sql, {**query.values, **values})
-                return cursor.fetchall()
-            except _FAILURES as error:
-                failure = _unavailable(error)
-                if failure.code not in _CONNECTION_LOST and failure.code != 0:
-                    raise failure from None
-                connection.invalidate()
-                retries -= 1
-                if retries < 0 or time.monotonic() > deadline:
-                    raise failure from None
-                deadline = time.monotonic() + _RETRY_WITHIN_SECONDS
+                rows: Sequence[Any] = (
+                    statement.run(pooled.driver, values)
+                    if isinstance(statement, CompiledQuery)
+                    else pooled.connection.execute(statement, values).all()
+                )
+            except DRIVER_ERRORS as driver_error:
+                error = translate(driver_error)
+                if not (error.connection_lost or error.packet_too_large):
+                    self._pool.release(pooled, succeeded=False)
+                    raise error from None
+                self._pool.close_idle()  # After a server restart, they are all dead.
+                self._pool.discard(pooled)
+                if not may_retry or time.monotonic() - started > _RETRY_WITHIN_SECONDS:
+                    raise error from None
+                may_retry = False
             except BaseException:
-                connection.invalidate()  # Its answer may be half read.
+                self._pool.discard(pooled)
                 raise
-            finally:
-                connection.close()
+            else:
+                self._pool.release(pooled)
+                return rows
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
-        # READ COMMITTED takes no gap locks, which would stall Drupal's own inserts.
-        level = "SERIALIZABLE" if self.is_sqlite else "READ COMMITTED"
+        """Commit if the block ends normally. Otherwise roll back, by closing the connection."""
+        pooled = self._pool.acquire()
         try:
-            with self._engine.connect() as connection:
-                connection.execution_options(isolation_level=level)
-                with connection.begin():
-                    yield connection
-        except _FAILURES as error:
-            raise _unavailable(error) from None
+            self._begin(pooled.connection)
+            yield pooled.connection
+            pooled.connection.exec_driver_sql("COMMIT")
+        except BaseException as error:
+            self._pool.discard(pooled)
+            if isinstance(error, DRIVER_ERRORS):
+                raise translate(error) from None
+            raise
+        self._pool.release(pooled)
 
     def close(self) -> None:
-        self._engine.dispose()
+        self._pool.close()
 
-
-def _unavailable(error: BaseException) -> DatabaseError:
-    if isinstance(error, exc.TimeoutError):
-        return DatabaseError("every pooled connection is busy")
-    if isinstance(error, exc.DBAPIError) and error.orig:
-        error = error.orig  # SQLAlchemy's own text quotes the statement and its values.
-    match error.args:
-        case (1064, _):
-            return DatabaseError("the server could not parse a statement (error 1064)", 1064)
-        case (int(code), str(reason)):
-            return DatabaseError(f"{reason} (error {code})", code)
-    return DatabaseError(str(error), NO_SUCH_TABLE if "no such " in str(error) else 0)
+    def _begin(self, connection: Connection) -> None:
+        if self.is_sqlite:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            return
+        # READ COMMITTED takes no gap locks, but cannot write to a log of statements.
+        log = connection.exec_driver_sql("SELECT @@log_bin, @@binlog_format").one()
+        level = "REPEATABLE READ" if tuple(log) == (1, "STATEMENT") else "READ COMMITTED"
+        connection.exec_driver_sql(f"SET TRANSACTION ISOLATION LEVEL {level}")
+        connection.exec_driver_sql("START TRANSACTION")

@@ -1,0 +1,184 @@
+"""A bounded connection pool that serves its waiters in order.
+
+SQLAlchemy's own pool lets a busy caller overtake the waiters, keeps idle connections for good,
+and fails a request when the server refuses one more connection although others are working.
+"""
+
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from typing import Any, ClassVar
+from weakref import WeakSet
+
+from sqlalchemy import Engine
+
+from db.connection.errors import DRIVER_ERRORS, DatabaseError, translate
+from db.connection.semaphore import FairSemaphore
+
+IDLE_SECONDS = 3.0
+READ_ONLY_CHECK_SECONDS = 3.0
+# How long after it last saw a writable server a pool goes on looking for the new primary.
+FAILOVER_SECONDS = 600.0
+# Firewalls drop idle connections without telling either end.
+_MAX_AGE_SECONDS = 240.0
+_REFUSED_PAUSE_SECONDS = 0.1
+# While the line moves, a waiter stays in it for up to this many times the pool's wait.
+_MAX_WAITS = 4
+
+
+class PooledConnection:
+    def __init__(self, engine: Engine) -> None:
+        self.connection = engine.connect()
+        self.driver: Any = self.connection.connection.driver_connection
+        self.opened = self.checked = self.used = time.monotonic()
+
+    def is_read_only(self) -> bool:
+        if self.connection.dialect.name == "sqlite":
+            return False
+        flags = "SELECT @@global.read_only, @@global.innodb_read_only"
+        return not set(self.connection.exec_driver_sql(flags).one()) <= {0, "OFF"}
+
+    def close(self) -> None:
+        self.connection.invalidate()  # No rollback: its last answer may be half read.
+        self.connection.close()
+
+
+class Pool:
+    _all: ClassVar[WeakSet["Pool"]] = WeakSet()
+
+    def __init__(self, engine: Engine, size: int, wait: float, writes: bool) -> None:
+        self._engine = engine
+        self._wait = wait
+        self._writes = writes
+        self._permits = FairSemaphore(size)
+        self._idle: deque[PooledConnection] = deque()
+        self._open: set[PooledConnection] = set()
+        self._last_success = self._last_writable = float("-inf")
+        self._reaper: threading.Timer | None = None
+        self._all.add(self)
+
+    def acquire(self) -> PooledConnection:
+        started = time.monotonic()
+
+        def line_moves() -> bool:
+            now = time.monotonic()
+            return now - self._last_success < self._wait and now - started < _MAX_WAITS * self._wait
+
+        while self._permits.acquire(self._wait, line_moves):
+            try:
+                return self._take_idle() or self._connect()
+            except DatabaseError as error:
+                self._back_off(error)
+                if not error.too_many_connections or time.monotonic() - started > self._wait:
+                    raise
+            except BaseException:
+                self._permits.release()
+                raise
+        raise DatabaseError("every pooled connection is busy")
+
+    def release(self, pooled: PooledConnection, succeeded: bool = True) -> None:
+        pooled.used = time.monotonic()
+        if succeeded:
+            self._last_success = pooled.used
+        self._idle.append(pooled)
+        self._permits.release()
+        if self._reaper is None:
+            self._schedule_reaper()
+
+    def discard(self, pooled: PooledConnection) -> None:
+        self._permits.release()
+        self._close(pooled)
+
+    def close_idle(self, seconds: float = -1.0) -> None:
+        """Close the connections that have been idle for longer than `seconds`."""
+        with suppress(IndexError):
+            while time.monotonic() - self._idle[0].used > seconds:
+                self._close(self._idle.popleft())
+
+    def close(self) -> None:
+        if self._reaper:
+            self._reaper.cancel()
+            self._reaper = None
+        self.close_idle()
+
+    def _take_idle(self) -> PooledConnection | None:
+        with suppress(IndexError):
+            while not self._is_usable(pooled := self._idle.pop()):
+                self._close(pooled)
+            return pooled
+        return None
+
+    def _is_usable(self, pooled: PooledConnection) -> bool:
+        """A connection to a demoted primary is not. One to a server that is always a replica is."""
+        now = time.monotonic()
+        if now - pooled.checked < READ_ONLY_CHECK_SECONDS and not self._writes:
+            return True
+        if now - pooled.opened > _MAX_AGE_SECONDS:
+            return False
+        try:
+            is_writable = self._check_writable(pooled)
+        except DatabaseError:
+            self._close(pooled)
+            # A connection that was closed while idle fails at once. A slow failure is an outage.
+            if time.monotonic() - now > self._wait:
+                raise
+            return False
+        return is_writable or not (self._writes or now - self._last_writable < FAILOVER_SECONDS)
+
+    def _check_writable(self, pooled: PooledConnection) -> bool:
+        pooled.checked = time.monotonic()
+        try:
+            if pooled.is_read_only():
+                return False
+        except DRIVER_ERRORS as error:
+            raise translate(error) from None
+        self._last_writable = pooled.checked
+        return True
+
+    def _connect(self) -> PooledConnection:
+        try:
+            pooled = PooledConnection(self._engine)
+        except DRIVER_ERRORS as error:
+            raise translate(error) from None
+        self._open.add(pooled)
+        try:
+            self._check_writable(pooled)
+        except BaseException:
+            self._close(pooled)
+            raise
+        return pooled
+
+    def _back_off(self, error: DatabaseError) -> None:
+        """Give up a permit that yielded no connection. If the server is full, shrink for a time."""
+        if error.too_many_connections and self._open:
+            _run_later(IDLE_SECONDS, self._permits.release)
+            return
+        try:
+            if error.too_many_connections:
+                for pool in list(self._all):
+                    pool.close_idle()
+                time.sleep(_REFUSED_PAUSE_SECONDS)
+        finally:
+            self._permits.release()
+
+    def _close(self, pooled: PooledConnection) -> None:
+        if pooled in self._open:
+            self._open.discard(pooled)
+            pooled.close()
+
+    def _schedule_reaper(self) -> None:
+        def reap() -> None:
+            self.close_idle(IDLE_SECONDS)
+            self._reaper = None
+            if self._idle:
+                self._schedule_reaper()
+
+        self._reaper = _run_later(IDLE_SECONDS / 3, reap)
+
+
+def _run_later(seconds: float, action: Any) -> threading.Timer:
+    timer = threading.Timer(seconds, action)
+    timer.daemon = True
+    timer.start()
+    return timer

@@ -1,0 +1,59 @@
+"""A semaphore that serves its waiters in order."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+
+
+class FairSemaphore:
+    """A release hands the permit to the longest waiter.
+
+    With `threading.Semaphore`, a busy caller takes its permit back before any waiter has run.
+    """
+
+    def __init__(self, permits: int) -> None:
+        self._permits = permits
+        self._waiters: deque[threading.Lock] = deque()
+        self._mutex = threading.Lock()
+
+    def acquire(
+        self, timeout: float | None = None, keep_waiting: Callable[[], bool] = lambda: False
+    ) -> bool:
+        """Take a permit. After each `timeout`, `keep_waiting` decides whether to stay in line."""
+        with self._mutex:
+            if self._permits:
+                self._permits -= 1
+                return True
+            turn = threading.Lock()
+            turn.acquire()
+            self._waiters.append(turn)
+        try:
+            while not turn.acquire(timeout=-1 if timeout is None else timeout):
+                if not keep_waiting():
+                    return not self._leave(turn)
+        except BaseException:
+            if not self._leave(turn):
+                self.release()
+            raise
+        return True
+
+    def release(self) -> None:
+        with self._mutex:
+            if self._waiters:
+                self._waiters.popleft().release()
+            else:
+                self._permits += 1
+
+    def _leave(self, turn: threading.Lock) -> bool:
+        """Leave the line. Returns False if the permit was handed over meanwhile."""
+        with self._mutex:
+            if turn not in self._waiters:
+                return False
+            self._waiters.remove(turn)
+            return True
+
+    def __enter__(self) -> None:
+        self.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
