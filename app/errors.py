@@ -1,4 +1,4 @@
-"""Every way in which a request is turned down. Codes are stable; each text gives a hint."""
+"""The errors that a caller can get. Codes are stable, and each text gives a hint."""
 
 from typing import ClassVar
 
@@ -46,7 +46,7 @@ class RequestTooLarge(ApiError):
 
 class TooManyListeners(ApiError):
     status, code = 429, "TOO_MANY_LISTENERS"
-    default_text = "This user has too many streams and held polls open. Close some."
+    default_text = "This user has too many streams and long polls open. Close some."
 
 
 class InternalError(ApiError):
@@ -60,7 +60,7 @@ class PageTooLarge(ApiError):
 
 class LiveUnsupported(ApiError):
     status, code = 501, "LIVE_UNSUPPORTED"
-    default_text = "This worker class cannot hold connections. Run `flowdrop-sidecar serve`."
+    default_text = "This worker class cannot keep connections open. Run `flowdrop-sidecar serve`."
 
 
 class Maintenance(ApiError):
@@ -72,6 +72,14 @@ class Busy(ApiError):
     status, code = 503, "BUSY"
 
 
-class ServiceUnavailable(ApiError):
+class DatabaseUnavailable(ApiError):
     status, code = 503, "UNAVAILABLE"
     default_text = "The database is unavailable. Try again shortly."
+
+
+class DatabaseMisconfigured(ApiError):
+    status, code = 503, "UNAVAILABLE"
+    default_text = (
+        "The database's grants, tables or settings do not fit the sidecar."
+        " The operator can find the cause with `flowdrop-sidecar doctor`."
+    )

@@ -1,18 +1,19 @@
-"""Puts the app together. Nothing here touches the database, which may not be up yet."""
+"""Wires the app together. Nothing here touches the database, which may not be up yet."""
 
 import os
 import sys
 
-from flask import Flask
+from flask import Flask, request
 from werkzeug.middleware.proxy_fix import ProxyFix
 
 from app.api import health, openapi
-from app.api.flowdrop import routes as poll
+from app.api.flowdrop import routes as flowdrop
+from app.api.flowdrop.views import ROUTE_GROUPS, MessageViews
 from app.api.flowise import routes as flowise
 from app.auth.authenticator import Authenticator
 from app.auth.authorizer import Authorizer
-from app.http import error_handlers
-from app.http.fast_path import fast_path
+from app.http.error_handlers import error_handler
+from app.http.fast_path import PathRoutedFlask, fast_path
 from app.http.middleware import observe_requests
 from app.live.registry import ListenerRegistry
 from app.services.messages import MessageService
@@ -22,6 +23,7 @@ from db.site import Site
 
 # With the waits for the pool and the config, a stalled database gives 503 within 5 s.
 POLL_TIMEOUT_SECONDS = 2.0
+BULK_CONNECTIONS = 2
 _BULK_WAIT_SECONDS = 30.0
 
 # On any other exit status, gunicorn would start the worker again and again.
@@ -40,37 +42,41 @@ def open_writer(settings: Settings) -> Database | None:
 
 
 def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> Flask:
-    """`connections` is how many clients the worker accepts at once."""
-    app = Flask(__name__, static_folder=None)
+    """Build the app. `connections` is how many clients the worker accepts at once."""
+    app = PathRoutedFlask(__name__, static_folder=None)
     app.json.sort_keys = False  # type: ignore[attr-defined]
     app.config["PROVIDE_AUTOMATIC_OPTIONS"] = False
     # Never redirect: behind the proxy, the target could be wrong.
     app.url_map.merge_slashes = app.url_map.strict_slashes = False
-    error_handlers.install(app)
 
     site = open_site(settings)
+    # Bulk work has its own connections and longer time-outs, so that it cannot hold up the polls.
+    bulk = Database(settings.database_url, pool_size=BULK_CONNECTIONS, pool_wait=_BULK_WAIT_SECONDS)
+    writer = open_writer(settings)
+    app.extensions["databases"] = list(filter(None, (site.database, bulk, writer)))
+
     authenticator = Authenticator(settings)
     authorizer = Authorizer(site, settings.super_user)
-    reader = MessageService(authorizer, settings)
+    messages = MessageService(authorizer, settings)
     # A fifth of the connections is kept for plain polls.
-    registry = ListenerRegistry(
-        site, min(settings.max_listeners, connections * 4 // 5), settings.max_user_listeners
-    )
-    views = [poll.PollViews(group, authenticator, reader, registry) for group in poll.ROUTE_GROUPS]
-    for view in views:
-        app.register_blueprint(view.blueprint())
-    # Bulk work has its own connections, so that it cannot hold up the polls.
-    exporter = Database(settings.database_url, pool_size=2, pool_wait=_BULK_WAIT_SECONDS)
-    writer = open_writer(settings)
+    max_listeners = min(settings.max_listeners, connections * 4 // 5)
+    listeners = ListenerRegistry(site, max_listeners, settings.max_user_listeners)
+    views = [MessageViews(group, authenticator, messages, listeners) for group in ROUTE_GROUPS]
     hidden = settings.hidden_metadata_keys
-    app.register_blueprint(flowise.blueprint(authenticator, authorizer, hidden, exporter, writer))
-    app.register_blueprint(health.blueprint(site))
-    app.register_blueprint(openapi.blueprint())
-    app.extensions["databases"] = list(filter(None, (site.database, exporter, writer)))
+    for blueprint in (
+        *map(flowdrop.blueprint, views),
+        flowise.blueprint(authenticator, authorizer, hidden, bulk, writer),
+        health.blueprint(site),
+        openapi.blueprint(app),
+    ):
+        app.register_blueprint(blueprint)
 
+    on_error = error_handler({flowise.PREFIX: flowise.format_error, "": flowdrop.format_error})
+    app.register_error_handler(Exception, lambda error: on_error(error, request.environ))
+    wsgi = fast_path(app, list(map(flowdrop.fast_route, views)), on_error)
+    wsgi = observe_requests(wsgi, on_error)
     hops = settings.proxy_hops
-    layers = ProxyFix(observe_requests(fast_path(app.wsgi_app, views)), hops, hops, hops)
-    app.wsgi_app = layers  # type: ignore[method-assign]
+    app.wsgi_app = ProxyFix(wsgi, hops, hops, hops)  # type: ignore[method-assign]
     return app
 
 

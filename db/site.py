@@ -1,13 +1,15 @@
-"""Keeps the site's layout and config at hand, and at most a few seconds old."""
+"""Caches the site's layout and config for a few seconds."""
 
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import ClauseElement
+from sqlalchemy import ClauseElement, Executable, select
 
-from db.connection.database import POOL_WAIT_SECONDS, Database, DatabaseError, Query, Row
+from db.connection.database import POOL_WAIT_SECONDS, Database, Row
+from db.connection.errors import DatabaseError
+from db.connection.raw_cursor import CompiledQuery
 from db.drupal.config import SiteConfig, read_config
 from db.layout.resolve import Layout, Overrides, read_layout
 
@@ -21,18 +23,18 @@ class Store:
         self.database = database
         self.layout = layout
         self.outdated = False
-        self._queries: dict[Hashable, Query] = {}
+        self._queries: dict[Hashable, CompiledQuery] = {}
 
     def run(
         self, build: Callable[..., ClauseElement], *shape: Hashable, **values: object
     ) -> Sequence[Row]:
-        """Runs `build(layout, *shape)`, which is built and compiled only once."""
+        """Run one of the poll's statements, `build(layout, *shape)`. It is compiled only once."""
         query = self._queries.get((build, shape))
         if query is None:
             query = self._queries[build, shape] = self.database.prepare(build(self.layout, *shape))
         return self.rows(query, **values)
 
-    def rows(self, statement: Query | ClauseElement, **values: object) -> Sequence[Row]:
+    def rows(self, statement: CompiledQuery | Executable, **values: object) -> Sequence[Row]:
         try:
             return self.database.rows(statement, **values)
         except DatabaseError as error:
@@ -55,8 +57,12 @@ class Site:
         self._refreshing = threading.Lock()
 
     def current(self) -> Snapshot:
-        """Never serves an expired snapshot: without the database, access cannot be known."""
+        """Return a fresh snapshot. An expired one is never used, since it decides access."""
         return self._fresh() or self._refresh()
+
+    def ping(self) -> None:
+        """Raise DatabaseError unless the database answers and is laid out as expected."""
+        self.current().store.rows(select(1))
 
     def _fresh(self) -> Snapshot | None:
         snapshot = self._snapshot

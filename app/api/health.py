@@ -1,11 +1,9 @@
-"""Routes for the operator. They lie outside the paths that the proxy files publish."""
+"""Health and metrics routes. The proxy files do not publish them."""
 
 from flask import Blueprint, Response
 from prometheus_client import CONTENT_TYPE_LATEST
-from sqlalchemy import select
 
 from app.observability.metrics import exposition
-from db.layout.tables import ONE
 from db.site import Site
 
 
@@ -18,7 +16,7 @@ def blueprint(site: Site) -> Blueprint:
 
     @routes.get("/readyz")
     def ready() -> dict[str, str]:
-        site.current().store.rows(select(ONE))
+        site.ping()
         return {"status": "ready"}
 
     @routes.get("/metrics")

@@ -1,8 +1,8 @@
-"""The one door to the rows: who is calling, and whether they may come in."""
+"""Authorizes a request. Every read of messages goes through this module."""
 
 from typing import NamedTuple
 
-from app.auth.authenticator import Credential
+from app.auth.credential import Credential
 from app.auth.permissions import AccessLevel, Caller, caller_for
 from app.errors import AccessDenied, Conflict, Maintenance, NotFound, Unauthorized
 from db.drupal.accounts import find_account
@@ -25,7 +25,7 @@ class Authorizer:
         self._super_user = super_user
 
     def authorize_caller(self, credential: Credential) -> tuple[Store, Caller]:
-        """Admits a caller who may view some sessions."""
+        """Require that the caller may view some sessions."""
         return self._authorize(credential, None, SessionPrefetch.NOTHING)[:2]
 
     def authorize_session(
@@ -34,7 +34,7 @@ class Authorizer:
         session_uuid: str,
         prefetch: SessionPrefetch = SessionPrefetch.NOTHING,
     ) -> AuthorizedSession:
-        """Admits a caller who may view this session."""
+        """Require that the caller may view this session."""
         uuid = parse_uuid(session_uuid)
         store, caller, session = self._authorize(credential, uuid, prefetch)
         if uuid and not caller.uid:

@@ -31,6 +31,10 @@ class Caller(NamedTuple):
     deletes: AccessLevel
     bypasses_maintenance: bool
 
+    def restriction(self, level: AccessLevel) -> int | None:
+        """Return the one owner whose sessions `level` covers, or None if it covers all."""
+        return None if level is AccessLevel.ANY else self.uid
+
     def may_view(self, owner: int | None) -> bool:
         return self.views is AccessLevel.ANY or (
             self.views is AccessLevel.OWN and owner == self.uid

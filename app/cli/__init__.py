@@ -16,8 +16,7 @@ from app.observability.logs import log
 from app.server import launcher
 from app.settings.environment import Settings, SettingsError, describe_settings, load_settings
 from app.settings.keys import ApiKey, key_entry
-from db.connection.database import DatabaseError
-from db.layout.resolve import LayoutError
+from db.connection.errors import DatabaseError, LayoutError
 
 
 def _check_bind(_context: click.Context, _option: click.Parameter, value: str) -> str:
@@ -60,7 +59,7 @@ def serve(bind: str, workers: int) -> None:
     try:
         site.current()
     except DatabaseError as error:
-        # A server that is not up yet will come. Wrong settings will not mend themselves.
+        # A server that is not up yet will come. Wrong settings will not fix themselves.
         if error.login_refused:
             raise click.ClickException(f"Check FLOWDROP_DATABASE_URL: {error}") from None
         if isinstance(error, LayoutError):
@@ -101,7 +100,7 @@ def doctor(url: str | None) -> None:
     help="How many of the caller's recent sessions to try, and as many of other people's.",
 )
 def compare(drupal_url: str, host: str | None, sessions: int) -> None:
-    """Hold our answers against Drupal's. Exits 1 unless they match.
+    """Compare the sidecar's responses with Drupal's. Exits 1 unless they match.
 
     Asks as the caller in FLOWDROP_CHECK_COOKIE or FLOWDROP_CHECK_TOKEN, or prompts for one.
     """

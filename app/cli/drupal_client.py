@@ -1,4 +1,4 @@
-"""Asks the operator's own site, as one of its users."""
+"""An HTTP client for the operator's own site, logged in as one of its users."""
 
 import json
 import re
@@ -9,8 +9,9 @@ from urllib.parse import SplitResult, urlsplit
 
 import click
 
-from app.auth.authenticator import Authenticator, Credential
+from app.auth.authenticator import Authenticator
 from app.auth.cookie import cookie_name
+from app.auth.credential import Credential
 from app.http.middleware import SIDECAR_HEADER
 from app.settings import Settings
 
@@ -42,7 +43,7 @@ def ask_for_secret() -> Secret:
 
 
 def _secret(typed: str, is_token: bool) -> Secret:
-    """Takes a bare value, or a whole header as copied from the browser."""
+    """Accept a bare value, or a whole header as copied from the browser."""
     value = re.sub(r"(?i)^(cookie:|authorization:)?\s*(bearer\s+)?", "", typed.strip(" \t\r\n'\""))
     if not (value.isascii() and value.isprintable()):
         raise click.UsageError("The cookie or token holds a line break or a non-ASCII character.")
@@ -84,14 +85,14 @@ class DrupalClient:
         return headers
 
     def credential(self, settings: Settings) -> Credential:
-        """What the sidecar makes of those headers."""
+        """Return the credential that the sidecar finds in those headers."""
         environ = {f"HTTP_{name.upper()}": value for name, value in self.headers(settings).items()}
         return Authenticator(settings).authenticate(
             environ | {"wsgi.url_scheme": self.public.scheme}
         )
 
     def get(self, settings: Settings, path: str) -> Reply:
-        """Follows no redirect, which could carry the credential to another host."""
+        """Send a GET. Follow no redirect, which could carry the credential to another host."""
         kind = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
         connection = kind(self._url.netloc, timeout=_TIMEOUT_SECONDS)
         try:

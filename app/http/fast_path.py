@@ -1,35 +1,76 @@
-"""Takes a GET of a page straight to its view.
+"""Takes the hottest GETs straight to their views: 221 µs an empty poll, against 439 µs in Flask.
 
-Flask's routing, contexts and response object are a quarter of an empty poll, and this view needs
-none of them. Any other request, and any other spelling of this one, goes through Flask.
+Flask's request hooks never run on this path, so registering one is an error. Write WSGI middleware
+instead. Any other request, and any other spelling of these, goes through Flask.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from http import HTTPStatus
+from typing import Any, NamedTuple, NoReturn
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from app.api.flowdrop.routes import PollViews
-from app.http.error_handlers import error_response
+from flask import Flask, Request
+from werkzeug.routing import MapAdapter
+
+from app.http.error_handlers import ErrorHandler
+from app.http.etags import Reply
 from app.http.middleware import ROUTE
 
-_PAGE_PATH = re.compile(r"(.*)/([0-9a-f-]{36})/messages")
-_STATUS_LINES = {200: "200 OK", 304: "304 Not Modified"}
+_STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
+_HOOKS = (
+    "before_request_funcs",
+    "after_request_funcs",
+    "teardown_request_funcs",
+    "url_value_preprocessors",
+)
 
 
-def fast_path(flask: WSGIApplication, views: Sequence[PollViews]) -> WSGIApplication:
-    by_prefix = {view.group.prefix: view for view in views}
+class FastRoute(NamedTuple):
+    """`view` takes the WSGI environment and the pattern's one group."""
+
+    endpoint: str
+    pattern: re.Pattern[str]
+    view: Callable[[WSGIEnvironment, str], Reply]
+
+
+class PathRoutedFlask(Flask):
+    """Routes by method and path alone, as the fast path does. `Host` and `Upgrade` play no part."""
+
+    def create_url_adapter(self, request: Request | None) -> MapAdapter | None:
+        if request is None:
+            return None
+        return self.url_map.bind(
+            "", request.script_root or "/", default_method=request.method, path_info=request.path
+        )
+
+
+class _NoHooks(list[Any]):
+    def append(self, _hook: Any) -> NoReturn:
+        raise RuntimeError("Flask's request hooks do not run on polls. Use WSGI middleware.")
+
+    extend = append
+
+
+def fast_path(app: Flask, routes: Sequence[FastRoute], on_error: ErrorHandler) -> WSGIApplication:
+    for hooks in (getattr(app, name) for name in _HOOKS):
+        for hook in filter(None, hooks.values()):
+            _NoHooks().append(hook)
+        hooks[None] = _NoHooks()
+    flask = app.wsgi_app
 
     def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        path = _PAGE_PATH.fullmatch(environ["PATH_INFO"])
-        if not path or path[1] not in by_prefix or environ["REQUEST_METHOD"] != "GET":
+        for route in routes if environ["REQUEST_METHOD"] == "GET" else ():
+            if match := route.pattern.fullmatch(environ["PATH_INFO"]):
+                break
+        else:
             return flask(environ, start_response)
-        view = by_prefix[path[1]]
-        environ[ROUTE] = f"{view.group.name}.page"
+        environ[ROUTE] = route.endpoint
         try:
-            body, status, headers = view.page(environ, path[2])
+            body, status, headers = route.view(environ, match[1])
         except Exception as error:
-            return error_response(error, environ)(environ, start_response)
+            return on_error(error, environ)(environ, start_response)
         start_response(_STATUS_LINES[status], headers)
-        return (body,)
+        return (body,) if isinstance(body, bytes) else body
 
     return dispatch

@@ -1,4 +1,4 @@
-"""What every request gets: an id, a size limit, our mark, a log line and a timing.
+"""Gives every request an id, a size limit, our headers, a log line and a timing.
 
 This is WSGI middleware because Flask's hooks cost a tenth of an empty poll.
 """
@@ -14,7 +14,7 @@ from werkzeug.wsgi import get_content_length
 
 from app import __version__
 from app.errors import RequestTooLarge
-from app.http.error_handlers import error_response
+from app.http.error_handlers import ErrorHandler
 from app.observability.logs import REQUEST_ID, log
 from app.observability.metrics import request_timer
 
@@ -27,7 +27,7 @@ _SAFE_ID = re.compile(r"[\w@-]{8,64}", re.ASCII)
 _HEADERS = ((SIDECAR_HEADER, __version__), ("X-Content-Type-Options", "nosniff"))
 
 
-def observe_requests(app: WSGIApplication) -> WSGIApplication:
+def observe_requests(app: WSGIApplication, on_error: ErrorHandler) -> WSGIApplication:
     def observe(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         started = time.perf_counter()
         given = environ.get("HTTP_X_REQUEST_ID", "")
@@ -41,7 +41,7 @@ def observe_requests(app: WSGIApplication) -> WSGIApplication:
             )
 
         if "CONTENT_LENGTH" in environ and (get_content_length(environ) or 0) > MAX_BODY_BYTES:
-            return error_response(RequestTooLarge(), environ)(environ, start)
+            return on_error(RequestTooLarge(), environ)(environ, start)
         return app(environ, start)
 
     return observe

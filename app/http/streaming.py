@@ -1,4 +1,4 @@
-"""Responses that are sent bit by bit."""
+"""Streamed responses."""
 
 from collections.abc import Callable, Iterable, Iterator
 

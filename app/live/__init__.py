@@ -1,1 +1,1 @@
-"""Live delivery: the event stream and the held poll."""
+"""Live delivery: the event stream and long polling."""

@@ -1,4 +1,4 @@
-"""One waiting client."""
+"""A client that waits on a stream or a long poll."""
 
 import socket
 from typing import Any
@@ -29,7 +29,7 @@ class Listener:
         self._hang_up.start(self.end)
 
     def wait(self, seconds: float) -> bool:
-        """Whether it was woken before the time was up."""
+        """Wait, and return whether it was woken before the time was up."""
         woken = self._woken.wait(max(seconds, 0))
         self._woken.clear()
         return woken or self.ended

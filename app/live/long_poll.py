@@ -1,4 +1,4 @@
-"""`wait=`: holds an empty poll until there is something to say."""
+"""Long polling: with `wait=`, an empty poll waits for a row or a change of status."""
 
 import time
 from collections.abc import Callable
@@ -16,7 +16,7 @@ def long_poll(
     poll: Callable[[], EncodedPage],
     seconds: float,
 ) -> EncodedPage:
-    """Whatever ends the wait, the answer comes from a new poll, with access checked afresh."""
+    """Wait for news. The answer always comes from a new poll, with access checked afresh."""
     deadline = time.monotonic() + seconds
     registry.join(listener, environ)
     try:

@@ -1,4 +1,4 @@
-"""Admits a worker's listeners, within its limits, and ends them at shutdown."""
+"""Registers a worker's listeners, enforces their limits, and ends them at shutdown."""
 
 import signal
 from collections import Counter

@@ -7,7 +7,7 @@ from wsgiref.types import WSGIEnvironment
 
 from flask import Response
 
-from app.http.error_handlers import diagnose
+from app.http.error_handlers import to_problem
 from app.http.middleware import ROUTE
 from app.http.streaming import streamed
 from app.live.listener import Listener
@@ -35,9 +35,9 @@ def open_stream(
         stream = _Stream(poll, cursor)
         registry.join(stream.listener, environ)
     except Exception as error:
-        if diagnose(error, environ[REQUEST_ID]).status < 500:
+        if to_problem(error, environ[REQUEST_ID]).status < 500:
             raise
-        # It may pass, and an EventSource gives up for good on any status but 200.
+        # It may be temporary, and an EventSource gives up for good on any status but 200.
         environ[ROUTE] = "stream_retry"
         return streamed([_retry()], _CONTENT_TYPE, lambda: None)
     events = stream.events(environ[REQUEST_ID])
@@ -69,7 +69,7 @@ class _Stream:
             try:
                 yield self._news() if woken else b":\n\n"
             except Exception as error:
-                diagnose(error, request_id)  # The client learns the cause when it reconnects.
+                to_problem(error, request_id)  # The client learns the cause when it reconnects.
                 return
 
     def _news(self) -> bytes:

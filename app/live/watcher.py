@@ -12,7 +12,7 @@ import gevent
 
 from app.live.listener import Listener
 from app.observability.logs import describe, log
-from db.connection.database import DatabaseError
+from db.connection.errors import DatabaseError
 from db.flowdrop import changes
 from db.site import Site
 

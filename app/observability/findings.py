@@ -1,11 +1,8 @@
 """The lines of `doctor`'s report."""
 
-import textwrap
 from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
-
-import click
 
 
 class Level(Enum):
@@ -19,12 +16,6 @@ class Finding(NamedTuple):
     text: str
     # The remedy, or details.
     lines: Sequence[str] = ()
-
-    def show(self) -> None:
-        label = click.style(f"{self.level.name:<5}", fg=self.level.value)
-        click.echo(f"{label} {self.text}")
-        for line in self.lines:
-            click.echo(textwrap.indent(line, " " * 8))
 
 
 def ok(text: str, *details: str) -> Finding:

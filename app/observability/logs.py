@@ -28,7 +28,7 @@ log: FilteringBoundLogger = structlog.wrap_logger(_StandardError(), [_render]).b
 
 
 def describe(error: BaseException) -> dict[str, object]:
-    """An exception without its text, which may quote a message or a credential."""
+    """Describe an exception without its text, which may quote a message or a credential."""
     frames = traceback.extract_tb(error.__traceback__)
     return {
         "exception": type(error).__name__,

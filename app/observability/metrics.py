@@ -12,7 +12,7 @@ _REQUESTS = Histogram(
     ("route", "status"),
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5),
 )
-LISTENERS = Gauge("flowdrop_listeners", "Open streams and held polls.", multiprocess_mode="livesum")
+LISTENERS = Gauge("flowdrop_listeners", "Open streams and long polls.", multiprocess_mode="livesum")
 
 
 @cache

@@ -53,7 +53,7 @@ class Server(BaseApplication):
 
 
 def _raise_file_limit() -> int:
-    """Returns how many clients a worker can then hold."""
+    """Raise the limit on open files, and return how many clients a worker can then hold."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -1,85 +1,118 @@
-"""Which messages a set of filters names. GET lists this selection, and DELETE removes it."""
+"""Selects messages across sessions. Routes, pages and commands all select through this module."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TypeVar
 
-from app.auth.permissions import AccessLevel
-from app.errors import BadRequest
-from db.connection.database import Row
-from db.flowdrop.history import SESSIONS_AT_ONCE, Criteria, read_chats, read_keys
+from db.flowdrop import history
+from db.flowdrop.history import HistoryFilter, MessageKey, MetadataMatch, StoredSession
 from db.flowdrop.messages import load_messages
 from db.flowdrop.sorted_keys import SortedMessageKeys
+from db.layout.fields import Message
 from db.site import Store
-from schemas.flowdrop.query import parse_uuid
-from schemas.flowise.message import ROLES, rating, session_info
+from schemas.common.metadata import rating
+from schemas.common.stored import json_value
 
-BATCH_BYTES = 4 * 2**20
+T = TypeVar("T")
 
-
-class Selection(NamedTuple):
-    store: Store
-    workflow: str
-    uid: int
-    level: AccessLevel
-    query: Mapping[str, Any]
-    hidden: frozenset[str]
-
-    def listing(self, most: float = math.inf) -> SortedMessageKeys:
-        """The caller closes it."""
-        listing = SortedMessageKeys()
-        try:
-            self._fill(listing, most)
-        except BaseException:
-            listing.close()
-            raise
-        return listing
-
-    def _fill(self, listing: SortedMessageKeys, most: float) -> None:
-        query = self.query
-        sessions = {parse_uuid(query[name]) for name in ("chatId", "sessionId") if name in query}
-        message = parse_uuid(query.get("messageId", ""))
-        if None in sessions or len(sessions) > 1 or ("messageId" in query and not message):
-            return  # An id that is no UUID matches nothing.
-
-        wanted_rating = query.get("feedbackType")
-        every_role = query.get("hardDelete") and not (message or wanted_rating)
-        criteria = Criteria(
-            None if every_role else ROLES,
-            message,
-            math.ceil(query["startDate"].timestamp()) if "startDate" in query else None,
-            math.floor(query["endDate"].timestamp()) if "endDate" in query else None,
-        )
-        chats = self._chats(next(iter(sessions), None))
-        while group := list(islice(chats, SESSIONS_AT_ONCE)):
-            listing.add_chats(group)
-            for keys in read_keys(self.store, [chat[0] for chat in group], criteria):
-                listing.add_keys(keys)
-                if not wanted_rating:
-                    _check_size(listing, most)
-        if wanted_rating:
-            listing.keep_with_previous(self._rated(listing, wanted_rating))
-            _check_size(listing, most)
-
-    def _chats(self, uuid: str | None) -> Iterator[Row]:
-        owner = None if self.level is AccessLevel.ANY else self.uid
-        for chat in read_chats(self.store, self.workflow, owner, uuid):
-            facts = session_info(chat.uuid, chat.metadata, self.hidden)
-            if facts.chat_type in self.query.get(
-                "chatType", [facts.chat_type]
-            ) and facts.memory_type == self.query.get("memoryType", facts.memory_type):
-                yield chat.id, *facts
-
-    def _rated(self, listing: SortedMessageKeys, wanted: str) -> Iterator[int]:
-        for ids in listing.replies():
-            for row in load_messages(self.store, ids, BATCH_BYTES):
-                if rating(row, self.hidden) == wanted:
-                    yield row.id
+_CACHED_SESSIONS = 4096
 
 
-def _check_size(listing: SortedMessageKeys, most: float) -> None:
-    if listing.count > most:
-        raise BadRequest(
-            f"More than {most:,} messages match. Narrow the range with startDate and endDate."
-        )
+class TooManyMessages(Exception):
+    pass
+
+
+class History:
+    def __init__(self, store: Store, wanted: HistoryFilter) -> None:
+        self.store = store
+        self.filter = wanted
+
+    def sessions(self, with_metadata_only: bool = False) -> Iterator[StoredSession]:
+        """Yield the sessions that meet the filter's conditions on sessions, by row id."""
+        for session in history.read_sessions(self.store, self.filter, None, with_metadata_only):
+            if _metadata_matches(session.metadata, self.filter.metadata):
+                yield session
+
+    def keys(self, find_feedback: bool = False) -> Iterator[Sequence[MessageKey]]:
+        """Yield the keys of the matching messages in batches, session by session."""
+        ratings = self.filter.ratings
+        ids = (session.id for session in self.sessions())
+        while group := list(islice(ids, history.SESSIONS_AT_ONCE)):
+            batches = history.read_keys(
+                self.store, group, self.filter, find_feedback or bool(ratings)
+            )
+            yield from self._rated_with_previous(batches) if ratings else batches
+
+    def sorted_keys(self, max_rows: int | None = None) -> SortedMessageKeys:
+        """Return the sorted keys of the matching messages. The caller must close the result."""
+        with ExitStack() as on_failure:
+            keys = on_failure.enter_context(closing(SortedMessageKeys()))
+            for batch in self.keys():
+                keys.add(batch)
+                if max_rows is not None and keys.count > max_rows:
+                    raise TooManyMessages
+            on_failure.pop_all()
+        return keys
+
+    def key_batches(
+        self, descending: bool = False, page: range | None = None
+    ) -> Iterator[Sequence[MessageKey]]:
+        """Yield the keys of the matching messages, or of one page of them, in order of time."""
+        if page is None or len(page) > history.KEYS_AT_ONCE or self.filter.ratings:
+            with closing(self.sorted_keys()) as keys:
+                yield from keys.batches(descending, page)
+            return
+        matching = self.sessions(with_metadata_only=True) if self.filter.metadata else ()
+        ids = [session.id for session in matching]
+        yield history.read_page_of_keys(self.store, self.filter, ids, page, descending)
+
+    def messages(
+        self, batches: Iterable[Sequence[MessageKey]], describe: Callable[[StoredSession], T]
+    ) -> Iterator[tuple[T, Message]]:
+        """Yield the messages of these keys, each with what `describe` makes of its session."""
+        described: dict[int, T] = {}
+        for batch in batches:
+            if len(described) > _CACHED_SESSIONS:
+                described.clear()
+            if missing := {key.session_id for key in batch} - described.keys():
+                sessions = history.read_sessions(self.store, self.filter, missing)
+                described |= {session.id: describe(session) for session in sessions}
+            for message in load_messages(self.store, [key.id for key in batch]):
+                # The row may have changed since it was selected.
+                roles = self.filter.roles
+                if message.session_id in described and (roles is None or message.role in roles):
+                    yield described[message.session_id], message
+
+    def _rated_with_previous(
+        self, batches: Iterable[Sequence[MessageKey]]
+    ) -> Iterator[Sequence[MessageKey]]:
+        with closing(SortedMessageKeys(by_session=True)) as keys:
+            for batch in batches:
+                keys.add(batch)
+            previous: MessageKey | None = None
+            for batch in keys.batches():
+                ids = [key.id for key in batch if key.is_reply and key.may_have_feedback]
+                replies = load_messages(self.store, ids)
+                rated = {m.id for m in replies if rating(m.metadata) in self.filter.ratings}
+                kept = []
+                for key in batch:
+                    if key.id in rated:
+                        if previous and previous.session_id == key.session_id:
+                            kept.append(previous)
+                        kept.append(key)
+                    previous = None if key.id in rated else key
+                yield kept
+
+
+def _metadata_matches(stored: bytes | None, matches: Sequence[MetadataMatch]) -> bool:
+    """Compare stored values, hidden keys included. Unreadable metadata matches nothing."""
+    if not matches:
+        return True
+    values = {} if stored is None or stored in history.EMPTY_METADATA else json_value(stored)
+    if values == []:
+        values = {}
+    if not isinstance(values, dict):
+        return False
+    found = (m.default if values.get(m.key) in (None, "") else values[m.key] for m in matches)
+    return all(isinstance(v, str) and v in m.values for v, m in zip(found, matches, strict=True))

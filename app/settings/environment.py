@@ -6,20 +6,21 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
-from sqlalchemy import URL
 
 from app.settings import keys
-from db.connection.url import parse_url
+from db.connection.url import DatabaseUrl, parse_url
 from db.layout.resolve import Overrides, parse_overrides
 
 
 class SettingsError(Exception):
     def __init__(self, problems: list[str]) -> None:
-        super().__init__("\n  - ".join(["flowdrop-sidecar cannot start. Mend these:", *problems]))
+        super().__init__(
+            "\n  - ".join(["flowdrop-sidecar cannot start. Fix these settings:", *problems])
+        )
 
 
 def _setting(parse: Callable[[str], object], default: str | None, meaning: str) -> Any:
-    """With no default, an unset variable gives None."""
+    """Declare a setting. With no default, an unset variable gives None."""
     return field(metadata={"parse": parse, "default": default, "meaning": meaning})
 
 
@@ -59,7 +60,7 @@ def _algorithm(text: str) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Settings:
-    database_url: URL = _setting(parse_url, None, "Drupal's database. SELECT is enough.")
+    database_url: DatabaseUrl = _setting(parse_url, None, "Drupal's database. SELECT is enough.")
     table_prefix: str = _setting(
         _matching(r"\w*", "letters, digits and underscores"), "", "Drupal's table prefix."
     )
@@ -86,15 +87,15 @@ class Settings:
     api_keys: Mapping[str, keys.ApiKey] = _setting(
         keys.parse_api_keys, "", "Entries printed by `flowdrop-sidecar key`."
     )
-    write_database_url: URL | None = _setting(
+    write_database_url: DatabaseUrl | None = _setting(
         parse_url, None, "Turns deleting on, and is used for nothing else."
     )
     pool_size: int = _setting(_number(1, 100), "8", "Connections per worker for polls.")
     max_listeners: int = _setting(
-        _number(1, 50_000), "5000", "Open streams and held polls per worker."
+        _number(1, 50_000), "5000", "Open streams and long polls per worker."
     )
     max_user_listeners: int = _setting(
-        _number(1, 50_000), "100", "Open streams and held polls per user, in each worker."
+        _number(1, 50_000), "100", "Open streams and long polls per user, in each worker."
     )
     max_page_mb: int = _setting(_number(1, 1024), "16", "The most stored text in one page, in MiB.")
 
@@ -104,7 +105,7 @@ def variable(name: str) -> str:
 
 
 def describe_settings() -> list[tuple[str, str, str]]:
-    """Each variable with its default and meaning."""
+    """Return each variable with its default and meaning."""
     return [
         (variable(setting.name), setting.metadata["default"] or "", setting.metadata["meaning"])
         for setting in fields(Settings)
@@ -136,6 +137,6 @@ def load_settings(environ: Mapping[str, str]) -> Settings:
 
 
 def _unquoted(text: str) -> str:
-    """`docker run --env-file` keeps the quotes that a shell or systemd would remove."""
+    """Remove the quotes that `docker run --env-file` keeps, and a shell would remove."""
     quoted = re.fullmatch(r"""(["'])(.*)\1""", text.strip(), re.DOTALL)
     return (quoted[2] if quoted else text).strip()

@@ -28,7 +28,7 @@ def key_entry(key: str, grant: ApiKey) -> str:
 
 
 def parse_api_keys(text: str) -> Mapping[str, ApiKey]:
-    """By digest. No error quotes an entry, which may be a key pasted by mistake."""
+    """Return the keys by digest. No error quotes an entry, which may be a pasted key."""
     keys: dict[str, ApiKey] = {}
     entries = filter(None, (part.strip() for part in re.split(r"[,\n]", text.lower())))
     for position, entry in enumerate(entries, 1):

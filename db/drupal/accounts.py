@@ -37,7 +37,7 @@ def find_account(
     session_uuid: str | None = None,
     prefetch: SessionPrefetch = SessionPrefetch.NOTHING,
 ) -> tuple[Account | None, Session | None]:
-    """The session is looked up only if there is an account."""
+    """Return the active user and, only if there is one, the chat session."""
     layout = store.layout
     if not {"sid": layout.has_logins, "jti": layout.has_oauth}.get(lookup.kind, True):
         return None, None
@@ -76,7 +76,7 @@ def _statement(layout: Layout, kind: LookupKind, prefetch: SessionPrefetch) -> A
 def _lookup(
     prefix: str, kind: LookupKind, user: TableClause
 ) -> tuple[FromClause, ColumnElement[bool], list[ColumnElement[Any]]]:
-    """The tables that lead to the user, the condition on them, and any further columns."""
+    """Return the tables that lead to the user, the condition on them, and any further columns."""
     lookup: ColumnElement[Any] = bindparam("lookup", None)
     if kind in ("uid", "name"):
         return user, user.c[kind] == lookup, []

@@ -60,7 +60,7 @@ def read_config(database: Database, prefix: str) -> SiteConfig:
 
 
 def unserialize(blob: bytes | None) -> dict[Any, Any]:
-    """A PHP array as a dict. Anything else is empty, and so grants nothing."""
+    """Return a PHP array as a dict. Anything else is empty, and so grants nothing."""
     try:
         value = phpserialize.loads(blob or b"", decode_strings=True, errors="replace")
     except ValueError:
@@ -85,10 +85,19 @@ def _parse(rows: tuple[Row, ...]) -> SiteConfig:
         roles={name: _role(data) for name, data in entities(_ROLE).items()},
         scopes={name: _scope(data) for name, data in entities(_SCOPE).items()},
         modules=frozenset(_array(unserialize(blobs.get("core.extension")).get("module"))),
-        maintenance=blobs.get("state", b"b:0;") not in (b"b:0;", b"i:0;"),
+        maintenance=_is_truthy(blobs.get("state")),
         default_zone=zones.get("default"),
         user_zones=bool(_array(zones.get("user")).get("configurable")),
     )
+
+
+def _is_truthy(blob: bytes | None) -> bool:
+    """Count a serialized value as PHP does. What cannot be read counts as true."""
+    try:
+        value = phpserialize.loads(blob or b"N;")
+    except ValueError:
+        return True
+    return bool(value) and value != b"0"
 
 
 def _role(data: dict[Any, Any]) -> Role:

@@ -1,4 +1,4 @@
-"""What the watcher asks. Each is one statement, however many sessions it is about."""
+"""The watcher's queries. Each is one statement, however many sessions it covers."""
 
 from collections.abc import Collection
 
@@ -19,7 +19,7 @@ def _last_row_id(layout: Layout) -> AnySelect:
 
 
 def newest_above(store: Store, row_id: int) -> dict[int, int]:
-    """By session, the highest sequence number among the table's last rows."""
+    """Return, by session, the highest sequence number among the table's last rows."""
     return dict(store.run(_newest_above, row_id=row_id))
 
 
@@ -31,7 +31,7 @@ def _newest_above(layout: Layout) -> AnySelect:
 
 
 def newest_in(store: Store, session_ids: Collection[int]) -> dict[int, int]:
-    """By session, the highest sequence number of all. Empty sessions are left out."""
+    """Return, by session, the highest sequence number of all. Empty sessions are left out."""
     session = TableFields(store.layout.session, "s")
     statement = select(session["id"], newest_number(store.layout, session))
     rows = store.rows(statement.where(in_ids(session["id"], session_ids)))
@@ -39,13 +39,14 @@ def newest_in(store: Store, session_ids: Collection[int]) -> dict[int, int]:
 
 
 def statuses(store: Store, session_ids: Collection[int]) -> dict[int, str | None]:
-    """Deleted sessions are left out."""
+    """Return the status of each session. Deleted ones are left out."""
     session = TableFields(store.layout.session, "s")
     # Grouped, because a few long rows parse far faster than thousands of short ones.
+    status_bytes = session.raw("status")
     statement = (
-        select(session.raw("status").label("state"), func.group_concat(session["id"]))
+        select(status_bytes, func.group_concat(session["id"]))
         .where(in_ids(session["id"], session_ids))
-        .group_by("state")
+        .group_by(status_bytes)
     )
     found: dict[int, str | None] = {}
     for status, ids in store.rows(statement):

@@ -6,7 +6,7 @@ from typing import TypeVar
 from sqlalchemy import Connection, delete, select
 from sqlalchemy.dialects import mysql, sqlite
 
-from db.connection.database import DatabaseError
+from db.connection.errors import DatabaseError
 from db.drupal.config import unserialize
 from db.layout.catalog import tables_starting
 from db.layout.tables import TableFields, core_table, in_ids, named_table
@@ -55,8 +55,8 @@ def erase(store: Store, ids: Sequence[int], session_ids: Collection[int]) -> int
     with store.database.transaction() as connection:
         _lock_idle_sessions(store, connection, sorted(session_ids))
         for chunk in _chunks(ids):
-            doomed = in_ids(messages.c[id_column], chunk)
-            deleted += connection.execute(delete(messages).where(doomed)).rowcount
+            selected = in_ids(messages.c[id_column], chunk)
+            deleted += connection.execute(delete(messages).where(selected)).rowcount
             for name in field_tables:
                 field = named_table(name, ["entity_id"])
                 connection.execute(delete(field).where(in_ids(field.c.entity_id, chunk)))

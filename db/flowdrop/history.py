@@ -1,34 +1,79 @@
-"""Walks a workflow's sessions and the keys of their messages, in short statements."""
+"""Selects sessions and the keys of their messages by a filter, in short statements."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import LargeBinary, and_, case, cast, exists, func, or_, select
+from sqlalchemy import (
+    ColumnElement,
+    LargeBinary,
+    and_,
+    case,
+    cast,
+    exists,
+    false,
+    func,
+    or_,
+    select,
+)
 
-from db.connection.database import Row
 from db.layout.tables import ZERO, TableFields, core_table, in_ids
 from db.site import Store
 
 SESSIONS_AT_ONCE = 200
 KEYS_AT_ONCE = 2000
+# How PHP code has stored "no metadata". `Array` is an array that was cast to a string.
+EMPTY_METADATA = (b"", b"[]", b"{}", b"null", b"Array")
 
 _WORKFLOW_CONFIG = "flowdrop_workflow.flowdrop_workflow."
 _SMALL_METADATA_BYTES = 16 * 1024
 
 
-class Chat(NamedTuple):
+class MetadataMatch(NamedTuple):
+    """Requires one of `values` under a key of the session's metadata."""
+
+    key: str
+    values: frozenset[str]
+    # What a session counts as if it lacks the key.
+    default: str | None = None
+
+
+@dataclass(frozen=True)
+class HistoryFilter:
+    """Which messages to select. Every condition that is set must hold."""
+
+    # On the session.
+    workflow: str | None = None
+    owner: int | None = None
+    session_uuid: str | None = None
+    metadata: tuple[MetadataMatch, ...] = ()
+    # The caller, if they may see only their own sessions.
+    restricted_to: int | None = None
+    # On the message. Times are inclusive epoch seconds, and a message without one never matches.
+    roles: tuple[bytes, ...] | None = None
+    message_uuid: str | None = None
+    first_second: int | None = None
+    last_second: int | None = None
+    # Keeps the replies with one of these ratings, and the message before each.
+    ratings: frozenset[str] = frozenset()
+    matches_nothing: bool = False
+
+
+class StoredSession(NamedTuple):
     id: int
     uuid: str
     metadata: bytes | None
 
 
-class Criteria(NamedTuple):
-    """Conditions on a message. None admits any."""
+class MessageKey(NamedTuple):
+    """Sorts as history does."""
 
-    roles: Collection[bytes] | None
-    uuid: str | None
-    first_second: int | None
-    last_second: int | None
+    time: int
+    session_id: int
+    number: int
+    id: int
+    is_reply: bool
+    may_have_feedback: bool
 
 
 def workflow_exists(store: Store, workflow: str) -> bool:
@@ -40,52 +85,121 @@ def workflow_exists(store: Store, workflow: str) -> bool:
     return bool(store.rows(select(or_(configured, used)))[0][0])
 
 
-def read_chats(store: Store, workflow: str, owner: int | None, uuid: str | None) -> Iterator[Chat]:
+def session_conditions(session: TableFields, wanted: HistoryFilter) -> list[ColumnElement[bool]]:
+    """Return the filter's conditions on a session, except those on its metadata."""
+    conditions = [
+        session["uid"] == u for u in (wanted.owner, wanted.restricted_to) if u is not None
+    ]
+    if wanted.workflow is not None:
+        conditions.append(session.raw("workflow_id") == wanted.workflow.encode())
+    if wanted.session_uuid is not None:
+        conditions.append(session["uuid"] == wanted.session_uuid)
+    return [false()] if wanted.matches_nothing else conditions
+
+
+def message_conditions(message: TableFields, wanted: HistoryFilter) -> list[ColumnElement[bool]]:
+    """Return the filter's conditions on a message, except those on its rating."""
+    conditions = []
+    if wanted.roles is not None:
+        conditions.append(or_(*(message.raw("role") == role for role in wanted.roles)))
+    if wanted.message_uuid is not None:
+        conditions.append(message["uuid"] == wanted.message_uuid)
+    if wanted.first_second is not None:
+        conditions.append(message["timestamp"] >= wanted.first_second)
+    if wanted.last_second is not None:
+        conditions.append(message["timestamp"] <= wanted.last_second)
+    return conditions
+
+
+def read_sessions(
+    store: Store,
+    wanted: HistoryFilter,
+    ids: Collection[int] | None = None,
+    with_metadata_only: bool = False,
+) -> Iterator[StoredSession]:
+    """Yield the sessions that meet `session_conditions`, by row id."""
     session = TableFields(store.layout.session, "s")
     row_id, metadata = session["id"], session.raw("metadata")
     is_large = func.length(metadata) > _SMALL_METADATA_BYTES
-    statement = select(row_id, session["uuid"], case((~is_large, metadata)), is_large).where(
-        session.raw("workflow_id") == workflow.encode()
-    )
-    if owner is not None:
-        statement = statement.where(session["uid"] == owner)
-    if uuid is not None:
-        statement = statement.where(session["uuid"] == uuid)
+    statement = select(row_id, session["uuid"], case((~is_large, metadata)), is_large)
+    statement = statement.where(*session_conditions(session, wanted))
+    if ids is not None:
+        statement = statement.where(in_ids(row_id, ids))
+    if with_metadata_only:
+        statement = statement.where(~_has_no_metadata(session))
     statement = statement.order_by(row_id).limit(SESSIONS_AT_ONCE)
 
     rows = store.rows(statement)
-    while rows:
-        for chat_id, chat_uuid, stored, withheld in rows:
-            alone = store.rows(select(metadata).where(row_id == chat_id)) if withheld else ()
-            yield Chat(chat_id, chat_uuid, alone[0][0] if alone else stored)
+    while True:
+        for *values, large in rows:
+            found = StoredSession._make(values)
+            if not large:
+                yield found
+                continue
+            for (stored,) in store.rows(select(metadata).where(row_id == found.id)):
+                yield found._replace(metadata=stored or b"?")  # NULL here means unreadable.
+        if len(rows) < SESSIONS_AT_ONCE:
+            return
         rows = store.rows(statement.where(row_id > rows[-1][0]))
 
 
-def read_keys(store: Store, session_ids: list[int], criteria: Criteria) -> Iterator[Sequence[Row]]:
-    """Batches of (session id, row id, time, sequence number, whether it is a reply)."""
+def read_keys(
+    store: Store, session_ids: Collection[int], wanted: HistoryFilter, find_feedback: bool = False
+) -> Iterator[Sequence[MessageKey]]:
+    """Yield batches of the keys that meet `message_conditions`, by session and row id."""
     message = TableFields(store.layout.message, "m")
-    session, row_id, role = message["session_id"], message["id"], message.raw("role")
-    time = func.coalesce(message["timestamp"], ZERO)
-    number = func.coalesce(message["sequence_number"], ZERO)
-    statement = select(session, row_id, time, number, role == b"assistant")
-    statement = statement.where(in_ids(session, session_ids))
-    if criteria.roles is not None:
-        statement = statement.where(or_(*(role == wanted for wanted in criteria.roles)))
-    if criteria.first_second is not None:
-        statement = statement.where(time >= criteria.first_second)
-    if criteria.last_second is not None:
-        statement = statement.where(time <= criteria.last_second)
-    if criteria.uuid is not None:
-        statement = statement.where(message["uuid"] == criteria.uuid)
-    else:
+    session, row_id = message["session_id"], message["id"]
+    feedback = func.instr(message["metadata"], '"feedback"') > ZERO if find_feedback else false()
+    statement = select(*_sort_columns(message), message.raw("role") == b"assistant", feedback)
+    statement = statement.where(in_ids(session, session_ids), *message_conditions(message, wanted))
+    if wanted.message_uuid is None:
         # This index ends in the row id, so each batch starts where the last one stopped.
         statement = message.using(store.layout.session_index, statement)
     statement = statement.order_by(session, row_id).limit(KEYS_AT_ONCE)
 
-    rows = store.rows(statement)
-    yield rows
-    while len(rows) == KEYS_AT_ONCE:
-        last_session, last_id = rows[-1][:2]
-        further = or_(session > last_session, and_(session == last_session, row_id > last_id))
-        rows = store.rows(statement.where(further))
-        yield rows
+    keys = list(map(MessageKey._make, store.rows(statement)))
+    yield keys
+    while len(keys) == KEYS_AT_ONCE:
+        last = keys[-1]
+        further = or_(session > last.session_id, and_(session == last.session_id, row_id > last.id))
+        keys = list(map(MessageKey._make, store.rows(statement.where(further))))
+        yield keys
+
+
+def read_page_of_keys(
+    store: Store,
+    wanted: HistoryFilter,
+    matching_metadata: Collection[int],
+    page: range,
+    descending: bool,
+) -> list[MessageKey]:
+    """Let the server sort, so that only one page of keys leaves it.
+
+    `matching_metadata` holds the ids of the sessions that have metadata and match the filter's.
+    """
+    session = TableFields(store.layout.session, "s")
+    message = TableFields(store.layout.message, "m")
+    columns = _sort_columns(message)
+    statement = (
+        select(*columns)
+        .join_from(session.table, message.table, message["session_id"] == session["id"])
+        .where(*session_conditions(session, wanted), *message_conditions(message, wanted))
+        .order_by(*(column.desc() if descending else column for column in columns))
+    )
+    if wanted.metadata:
+        matches = in_ids(session["id"], matching_metadata)
+        if all(match.default in match.values for match in wanted.metadata):
+            matches = or_(matches, _has_no_metadata(session))
+        statement = statement.where(matches)
+    rows = store.rows(statement.offset(page.start).limit(len(page)))
+    return [MessageKey._make((*row, False, False)) for row in rows]
+
+
+def _sort_columns(message: TableFields) -> tuple[ColumnElement[int], ...]:
+    time, number = (func.coalesce(message[name], ZERO) for name in ("timestamp", "sequence_number"))
+    return time, message["session_id"], number, message["id"]
+
+
+def _has_no_metadata(session: TableFields) -> ColumnElement[bool]:
+    metadata = session.raw("metadata")
+    return or_(session["metadata"].is_(None), *(metadata == empty for empty in EMPTY_METADATA))

@@ -1,116 +1,95 @@
-"""Reads whole message rows, without ever taking more bytes than asked for.
+"""Reads whole messages, never holding many more bytes than the caller allows."""
 
-The server packs each row into one value. PyMySQL parses in Python, column by column, and that was
-half the cost of a page; a packed row is also its own cache key, and often never unpacked.
-"""
-
-from collections.abc import Iterator, Sequence
-from functools import reduce
-from operator import add
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    ColumnElement,
-    FromClause,
-    LargeBinary,
-    and_,
-    bindparam,
-    case,
-    cast,
-    func,
-    literal_column,
-    select,
-)
+from sqlalchemy import ColumnElement, FromClause, and_, bindparam, func, null, select
 
+from db.connection.errors import DatabaseError
+from db.flowdrop.packing import LargeRow, MessageRow, as_large, pack, unpack
+from db.layout.fields import MESSAGE_COLUMNS, Message
 from db.layout.resolve import Layout
 from db.layout.tables import ZERO, AnySelect, TableFields, in_ids
 from db.site import Store
 
-NO_CAP = 2**62
-
-# Valid UTF-8 holds none of these bytes. In damaged text, the third stands in for the first.
-_SEPARATOR, _NULL, _DAMAGE = b"\xff", b"\xfe", b"\xfd"
-# The fields whose size has no bound.
-_LONG_FIELDS = ("content", "metadata", "hierarchy", "tags", "tool_artifacts")
-
-
-class Message(NamedTuple):
-    """A stored row, with its text as bytes. NULL numbers read as 0."""
-
-    id: int
-    session_id: int
-    sequence_number: int
-    timestamp: int
-    uuid: bytes
-    role: bytes | None
-    status: bytes | None
-    node_id: bytes | None
-    execution_id: bytes | None
-    display: bytes | None
-    origin: bytes | None
-    content: bytes | None
-    metadata: bytes | None
-    hierarchy: bytes | None
-    tags: bytes | None
-    tool_artifacts: bytes | None
-    parent_uuid: bytes | None
-    root_pipeline_id: bytes | None
-    parent_pipeline_id: bytes | None
-
-
-_NUMBERS = 4
+# The driver reads this much in a few milliseconds, during which no other request runs.
+BATCH_BYTES = 2**20
 
 
 class RowTooLarge(Exception):
-    """The server packs no row that is larger than its own max_allowed_packet."""
+    """The server, or a proxy before it, will not send a row of this size."""
 
 
-def require_row(packed: bytes | None) -> bytes:
-    """A row that was read without a cap."""
-    if packed is None:
-        raise RowTooLarge
-    return packed
+class MessageStatus(NamedTuple):
+    uuid: str
+    status: bytes | None
+    sequence_number: int
+    timestamp: int
 
 
-def unpack(packed: bytes) -> Message:
-    parts = [None if part == _NULL else part for part in packed.split(_SEPARATOR)]
-    return Message._make([int(part or 0) for part in parts[:_NUMBERS]] + parts[_NUMBERS:])
+def find_message(store: Store, session_id: int, uuid: str) -> MessageRow | None:
+    """Return the message as `select_packed` does. Pass it to `load_large_rows`."""
+    rows = store.run(_message_by_uuid, session=session_id, uuid=uuid, cap=BATCH_BYTES)
+    return rows[0][0] if rows else None
 
 
-def find_message(store: Store, session_id: int, uuid: str) -> bytes | None:
-    rows = store.run(_by_uuid, session=session_id, uuid=uuid, cap=NO_CAP)
-    return require_row(rows[0][1]) if rows else None
+def find_status(store: Store, session_id: int, uuid: str) -> MessageStatus | None:
+    rows = store.run(_status_by_uuid, session=session_id, uuid=uuid)
+    return MessageStatus._make(rows[0]) if rows else None
 
 
-def _by_uuid(layout: Layout) -> AnySelect:
+def load_messages(store: Store, ids: Sequence[int]) -> Iterator[Message]:
+    """Yield the messages that still exist, in the order of `ids`."""
+    if not ids:
+        return
+    message = TableFields(store.layout.message, "m")
+    statement = select_packed(store.layout, message, message.table).add_columns(message["id"])
+    rows = store.rows(statement.where(in_ids(message["id"], ids)), cap=BATCH_BYTES * 4 // len(ids))
+    found = {row_id: row for row, row_id in rows}
+    yield from map(unpack, load_large_rows(store, [found[n] for n in ids if n in found]))
+
+
+def load_large_rows(store: Store, rows: Sequence[MessageRow]) -> Iterator[MessageRow]:
+    """Yield `rows`, reading those that were too large to pack. Deleted ones are left out."""
+    batches = _batches(filter(None, map(as_large, rows)))
+    loaded: dict[int, Message | None] = {}
+    for row in rows:
+        large = as_large(row)
+        if large and not loaded:
+            loaded = _read_unpacked(store, next(batches))
+        if message := loaded.pop(large.id) if large else row:
+            yield message
+
+
+def select_packed(layout: Layout, message: TableFields, source: FromClause) -> AnySelect:
+    """Select packed messages. The statement takes `cap`, the most bytes to pack for one."""
+    values, source = _fields(layout, message, source)
+    return select(pack(values).label("packed")).select_from(source)
+
+
+def _message_by_uuid(layout: Layout) -> AnySelect:
     message = TableFields(layout.message, "m")
-    return select_packed(layout, message, message.table).where(
+    return select_packed(layout, message, message.table).where(_has_uuid(message))
+
+
+def _status_by_uuid(layout: Layout) -> AnySelect:
+    message = TableFields(layout.message, "m")
+    numbers = (func.coalesce(message[name], ZERO) for name in ("sequence_number", "timestamp"))
+    return select(message["uuid"], message.raw("status"), *numbers).where(_has_uuid(message))
+
+
+def _has_uuid(message: TableFields) -> ColumnElement[bool]:
+    return and_(
         message["uuid"] == bindparam("uuid", None),
         message["session_id"] == bindparam("session", None),
     )
 
 
-def load_messages(store: Store, ids: Sequence[int], max_bytes: int) -> Iterator[Message]:
-    """The rows that still exist, in the order of `ids`, with about `max_bytes` in hand at once."""
-    message = TableFields(store.layout.message, "m")
-    statement = select_packed(store.layout, message, message.table).add_columns(message["id"])
-
-    def read(wanted: Sequence[int], cap: int) -> dict[int, bytes | None]:
-        rows = store.rows(statement.where(in_ids(message["id"], wanted)), cap=cap)
-        return {row_id: packed for _, packed, row_id in rows}
-
-    found = read(ids, max_bytes // max(len(ids), 1))
-    for row_id in ids:
-        if row_id in found and found[row_id] is None:
-            del found[row_id]
-            found |= read([row_id], NO_CAP)
-        if row_id in found:
-            yield unpack(require_row(found.pop(row_id)))
-
-
-def select_packed(layout: Layout, message: TableFields, source: FromClause) -> AnySelect:
-    """Each row's size and its packed form, which is NULL if the size is above `cap`."""
-    values = {field: message[field] for field in Message._fields if field in message}
+def _fields(
+    layout: Layout, message: TableFields, source: FromClause
+) -> tuple[dict[str, ColumnElement[Any]], FromClause]:
+    """Return those of `Message`'s fields that the site has, and the tables that hold them."""
+    values = {field: message[field] for field in MESSAGE_COLUMNS if field in message}
     if "parent_message_id" in message:
         parent = TableFields(layout.message, "parent")
         source = source.outerjoin(parent.table, parent["id"] == message["parent_message_id"])
@@ -121,26 +100,39 @@ def select_packed(layout: Layout, message: TableFields, source: FromClause) -> A
         # The first test uses the key; the second stops MySQL from taking "12abc" for 12.
         same_id = and_(pipeline["id"] == execution, pipeline["id"].concat("") == execution)
         source = source.outerjoin(pipeline.table, same_id)
-        values |= {field: pipeline[field] for field in ("root_pipeline_id", "parent_pipeline_id")}
-
-    lengths = [func.length(message[field]) for field in _LONG_FIELDS if field in message]
-    size: ColumnElement[Any] = reduce(add, (func.coalesce(length, ZERO) for length in lengths))
-    packed = case((size <= bindparam("cap", None), _pack(values)))
-    return select(size.label("size"), packed.label("packed")).select_from(source)
+        lineage = ("root_pipeline_id", "parent_pipeline_id")
+        values |= {field: pipeline[field] for field in lineage if field in pipeline}
+    return values, source
 
 
-def _pack(values: dict[str, ColumnElement[Any]]) -> ColumnElement[Any]:
-    parts: list[ColumnElement[Any]] = []
-    for field in Message._fields:
-        part = _literal(_NULL)
-        if field in values:
-            value: ColumnElement[Any] = cast(values[field], LargeBinary)
-            if field in _LONG_FIELDS:  # The only ones that can be BLOBs, which hold any bytes.
-                value = func.replace(value, _literal(_SEPARATOR), _literal(_DAMAGE))
-            part = func.coalesce(value, part)
-        parts += _literal(_SEPARATOR), part
-    return cast(reduce(ColumnElement.concat, parts[1:]), LargeBinary)
+def _batches(rows: Iterable[LargeRow]) -> Iterator[list[int]]:
+    batch: list[int] = []
+    size = 0
+    for row in rows:
+        if batch and size + row.size > BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(row.id)
+        size += row.size
+    yield batch
 
 
-def _literal(value: bytes) -> ColumnElement[Any]:
-    return literal_column(f"X'{value.hex()}'")
+def _read_unpacked(store: Store, ids: list[int]) -> dict[int, Message | None]:
+    """Read plain columns, which the server sends even if they are above max_allowed_packet."""
+    message = TableFields(store.layout.message, "m")
+    values, source = _fields(store.layout, message, message.table)
+    columns = (values.get(name, null()).label(f"f_{name}") for name in Message._fields)
+    try:
+        rows = store.rows(select(*columns).select_from(source).where(in_ids(message["id"], ids)))
+    except DatabaseError as error:
+        if error.packet_too_large:
+            raise RowTooLarge from None
+        raise
+    messages = (Message._make(map(_as_stored, Message._fields, row)) for row in rows)
+    return dict.fromkeys(ids) | {each.id: each for each in messages}
+
+
+def _as_stored(field: str, value: Any) -> Any:
+    if field in MESSAGE_COLUMNS and MESSAGE_COLUMNS[field].integer:
+        return value or 0
+    return value if value is None or isinstance(value, bytes) else str(value).encode()

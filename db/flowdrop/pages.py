@@ -1,4 +1,4 @@
-"""Which rows make a page."""
+"""Selects the rows of one page of a session."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Integer, and_, bindparam, func, or_, select
 
-from db.connection.database import Row
-from db.flowdrop.messages import NO_CAP, require_row, select_packed
+from db.flowdrop.messages import BATCH_BYTES, select_packed
+from db.flowdrop.packing import MessageRow, size_of
 from db.flowdrop.sessions import Session, SessionPrefetch
 from db.layout.resolve import Layout
 from db.layout.tables import ONE, ZERO, AnySelect, TableFields
@@ -39,58 +39,47 @@ class PageRequest(NamedTuple):
 
 
 class Page(NamedTuple):
-    messages: Sequence[bytes]  # Packed.
+    # Pass them to `load_large_rows`.
+    rows: Sequence[MessageRow]
+    size: int
     has_older: bool
 
 
 class PageOverflow(Exception):
+    """The page holds more bytes than allowed. `fitting` rows would not."""
+
     def __init__(self, fitting: int) -> None:
         super().__init__(f"only {fitting} rows fit")
         self.fitting = fitting
 
 
-def read_page(store: Store, session: Session, page_request: PageRequest, max_bytes: int) -> Page:
-    since = page_request.since
-    if since is not None and page_request.is_tail and (session.newest or 0) <= since:
-        return Page((), has_older=session.newest is not None)
+def read_page(store: Store, session: Session, request: PageRequest, max_bytes: int) -> Page:
+    since = request.since
+    if since is not None and request.is_tail and (session.newest or 0) <= since:
+        return Page((), 0, has_older=session.newest is not None)
 
-    before = _NO_BOUND if page_request.before is None else page_request.before
-    messages, has_older = _read(store, session, page_request, before, max_bytes)
+    before = _NO_BOUND if request.before is None else request.before
+    # Going backward, one row more tells whether older ones exist.
+    count = request.limit + request.backward
+    found = store.run(
+        _page,
+        since is not None,
+        request.backward,
+        since is None and not session.in_index_order,
+        session=session.id,
+        since=since,
+        before=before,
+        limit=count,
+        cap=min(max_bytes, BATCH_BYTES) // count,
+    )
+    rows = [row for (row,) in found[: request.limit]]
+    totals = list(accumulate(map(size_of, rows), initial=0))
+    if totals[-1] > max_bytes and len(rows) > 1:
+        raise PageOverflow(max(1, sum(total <= max_bytes for total in totals[1:])))
+    has_older = len(found) > request.limit
     if since is not None and not has_older:
         has_older = bool(store.run(_any_up_to, session=session.id, last=min(since, before - 1)))
-    return Page(messages[:: -1 if page_request.backward else 1], has_older)
-
-
-def _read(
-    store: Store, session: Session, page_request: PageRequest, before: int, max_bytes: int
-) -> Page:
-    """Reads with each row capped at its share of the bytes, and again only if one is larger."""
-
-    def read(limit: int, cap: int) -> Sequence[Row]:
-        return store.run(
-            _page,
-            page_request.since is not None,
-            page_request.backward,
-            page_request.since is None and not session.in_index_order,
-            session=session.id,
-            since=page_request.since,
-            before=before,
-            limit=limit,
-            cap=cap,
-        )
-
-    # Going backward, one row more tells whether older ones exist.
-    count = page_request.limit + page_request.backward
-    rows = read(count, max_bytes // count)
-    wanted = rows[: page_request.limit]
-    if any(packed is None for _, packed in wanted):
-        fitting = max(1, sum(total <= max_bytes for total in accumulate(row[0] for row in wanted)))
-        if fitting < len(wanted):
-            raise PageOverflow(fitting)
-        wanted = read(page_request.limit, NO_CAP)
-    return Page(
-        [require_row(packed) for _, packed in wanted], has_older=len(rows) > page_request.limit
-    )
+    return Page(rows[:: -1 if request.backward else 1], totals[-1], has_older)
 
 
 def _page(layout: Layout, has_since: bool, backward: bool, with_nulls: bool) -> AnySelect:

@@ -44,7 +44,7 @@ def _by_uuid(layout: Layout, prefetch: SessionPrefetch) -> AnySelect:
 def session_columns(
     layout: Layout, session: TableFields, prefetch: SessionPrefetch
 ) -> list[ColumnElement[Any]]:
-    """The columns of a `Session`."""
+    """Return the columns of a `Session`."""
     return [
         *(session[field] for field in ("id", "uuid", "uid", "status", "workflow_id")),
         newest_number(layout, session) if prefetch is SessionPrefetch.NEWEST else null(),
@@ -64,7 +64,7 @@ def _all_numbered(layout: Layout, session: TableFields) -> ColumnElement[Any]:
 
 
 def newest_number(layout: Layout, session: TableFields) -> ColumnElement[Any]:
-    """One index look-up or, without the index, one pass over the session."""
+    """Return SQL for a session's highest number. Without the index, it scans the session."""
     message = TableFields(layout.message, "n")
     number = func.coalesce(message["sequence_number"], ZERO)
     if layout.sequence_index:

@@ -11,7 +11,7 @@ Catalog = dict[str, dict[str, str]]
 
 
 def read_columns(database: Database, tables: Iterable[str]) -> Catalog:
-    """Leaves out a table that is absent, or that this account holds no grant on."""
+    """Return the tables' columns. A table that is absent or not granted is left out."""
     names = list(tables)
     if database.is_sqlite:
         rows = database.rows(
@@ -42,7 +42,7 @@ def tables_starting(database: Database, start: str) -> set[str]:
 
 
 def read_indexes(database: Database, table_name: str) -> dict[tuple[str, ...], str]:
-    """The names of a table's usable indexes, by their columns."""
+    """Return the names of a table's usable indexes, by their columns."""
     if database.is_sqlite:
         parts = database.rows(
             text("SELECT i.name, c.name FROM pragma_index_list(:t) i, pragma_index_info(i.name) c"),

@@ -3,55 +3,11 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from db.connection.database import Database, DatabaseError
+from db.connection.database import Database
+from db.connection.errors import LayoutError
 from db.layout.catalog import Catalog, read_columns, read_indexes
-
-
-class Field(NamedTuple):
-    """A field lives in the column of its own name, or else in one of `aliases`."""
-
-    required: bool = False
-    integer: bool = False
-    aliases: tuple[str, ...] = ()
-
-
-_KEY = Field(required=True, integer=True)
-_REQUIRED = Field(required=True)
-_OPTIONAL = Field()
-
-FIELDS: Mapping[str, Mapping[str, Field]] = {
-    "session": {
-        "id": _KEY,
-        "uuid": _REQUIRED,
-        "status": _REQUIRED,
-        "uid": _KEY,
-        "workflow_id": _REQUIRED,
-        "metadata": _OPTIONAL,
-    },
-    "message": {
-        "id": _KEY,
-        "uuid": _REQUIRED,
-        "session_id": _KEY,
-        "role": _REQUIRED,
-        # Drupal's formatted text fields add the suffix.
-        "content": Field(required=True, aliases=("content__value",)),
-        "sequence_number": _KEY,
-        "status": _REQUIRED,
-        "timestamp": Field(required=True, integer=True, aliases=("created",)),
-        "metadata": Field(required=True, aliases=("message_metadata",)),
-        "node_id": _OPTIONAL,
-        "execution_id": _OPTIONAL,
-        "parent_message_id": Field(integer=True),
-        "hierarchy": _OPTIONAL,
-        "tags": _OPTIONAL,
-        "display": _OPTIONAL,
-        "tool_artifacts": _OPTIONAL,
-        "origin": _OPTIONAL,
-    },
-    "pipeline": {"id": _KEY, "parent_pipeline_id": _OPTIONAL, "root_pipeline_id": _OPTIONAL},
-}
+from db.layout.fields import FIELDS
 
 # Session and message tables, newest naming first.
 TABLE_PAIRS = (
@@ -64,10 +20,6 @@ _OPTIONAL_TABLES = ("sessions", "oauth2_token__scopes")
 
 # "message.timestamp" -> "sent_at". An optional field can be switched off with "none".
 Overrides = Mapping[str, str]
-
-
-class LayoutError(DatabaseError):
-    """The tables are not as expected. A module update may be under way, so it can pass."""
 
 
 @dataclass(frozen=True)

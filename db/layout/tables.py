@@ -48,7 +48,7 @@ def core_table(prefix: str, name: str) -> TableClause:
 
 
 def in_ids(subject: ColumnElement[Any], ids: Iterable[int]) -> ColumnElement[bool]:
-    """An IN list written out, since binding thousands of values costs more than the query."""
+    """Return an IN list with the ids written out. Binding thousands costs more than the query."""
     return subject.op("IN", is_comparison=True)(
         literal_column(f"({','.join(str(int(row_id)) for row_id in ids) or 'NULL'})")
     )
@@ -68,11 +68,11 @@ class TableFields:
         return self.table.c[self._columns[field]] if field in self else null()
 
     def raw(self, field: str) -> ColumnElement[Any]:
-        """The field as bytes: compared exactly, and read without failing on damaged text."""
+        """Return the field as bytes: compared exactly, and read without failing on damaged text."""
         return cast(self[field], LargeBinary) if field in self else null()
 
     def using(self, index: str | None, statement: _Select) -> _Select:
-        """Pins the index. Left alone, the optimiser often sorts a whole session instead."""
+        """Force the index. Left alone, the optimiser often sorts a whole session instead."""
         if index is None:
             return statement
         return statement.with_hint(self.table, f"FORCE INDEX (`{index}`)", "mysql")

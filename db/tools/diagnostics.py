@@ -1,16 +1,15 @@
-"""What `doctor` and `compare` look up. Serving needs none of it."""
+"""Queries for `doctor` and `compare`. Serving needs none of them."""
 
 from collections.abc import Iterator
 
 from sqlalchemy import func, or_, select
 
 from db.connection.database import Database
-from db.flowdrop.messages import Message, load_messages
+from db.flowdrop.messages import load_messages
+from db.layout.fields import Message
 from db.layout.resolve import Layout
 from db.layout.tables import TableFields
 from db.site import Store
-
-_SAMPLE_BYTES = 16 * 2**20
 
 
 def server_version(database: Database) -> str:
@@ -21,11 +20,11 @@ def server_version(database: Database) -> str:
 def recent_messages(store: Store, count: int) -> Iterator[Message]:
     row_id = TableFields(store.layout.message, "m")["id"]
     rows = store.rows(select(row_id).order_by(row_id.desc()).limit(count))
-    return load_messages(store, [row[0] for row in rows], _SAMPLE_BYTES)
+    return load_messages(store, [row[0] for row in rows])
 
 
 def recent_sessions(store: Store, uid: int, own: bool, count: int) -> list[str]:
-    """The UUIDs of one user's newest sessions, or of everybody else's."""
+    """Return the UUIDs of one user's newest sessions, or of everybody else's."""
     session = TableFields(store.layout.session, "s")
     owner = session["uid"]
     whose = owner == uid if own else or_(owner != uid, owner.is_(None))
@@ -34,7 +33,7 @@ def recent_sessions(store: Store, uid: int, own: bool, count: int) -> list[str]:
 
 
 def index_ddl(layout: Layout) -> str:
-    """For the operator to run. The sidecar never does."""
+    """Return the statement that adds the advised index. Only the operator runs it."""
     columns = layout.message.columns
     return (
         f"ALTER TABLE `{layout.message.name}` ADD INDEX flowdrop_sidecar_sequence"

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select, text
 
-from db.connection.database import NO_SUCH_TABLE, Database, DatabaseError
+from db.connection.database import Database
+from db.connection.errors import NO_SUCH_TABLE, DatabaseError
 from db.layout.resolve import PIPELINE_TABLE, TABLE_PAIRS, Layout
 from db.layout.tables import CORE_COLUMNS, OAUTH_COLUMNS
 
-_DENIED = (1142, 1143)
+_ALWAYS_READ = ("config", "key_value", "users_field_data", "user__roles")
 # EXPLAIN checks the privilege and writes nothing. Only `cachetags` needs the last two.
 _TRIALS = {
     "SELECT": "SELECT {columns} FROM `{table}` LIMIT 0",
@@ -37,14 +38,16 @@ class GrantStatus(Enum):
     NO_TABLE = "no such table"
 
 
-def read_grants(prefix: str, layout: Layout | None, oauth: bool, jwt: bool) -> list[RequiredGrant]:
-    tables = CORE_COLUMNS | (OAUTH_COLUMNS if oauth else {})
+def read_grants(prefix: str, layout: Layout | None, further: Iterable[str]) -> list[RequiredGrant]:
+    """Return the least grants for reading. `further` names the tables that credentials need."""
     required = [
         RequiredGrant(
-            "SELECT", prefix + name, columns if name in _BY_COLUMN else (), name == "sessions"
+            "SELECT",
+            prefix + name,
+            (CORE_COLUMNS | OAUTH_COLUMNS)[name] if name in _BY_COLUMN else (),
+            optional=name == "sessions",
         )
-        for name, columns in tables.items()
-        if jwt or name != "users"
+        for name in (*_ALWAYS_READ, *further)
     ]
     default_names = [prefix + name for name in TABLE_PAIRS[0]]
     names = [layout.session.name, layout.message.name] if layout else default_names
@@ -53,7 +56,7 @@ def read_grants(prefix: str, layout: Layout | None, oauth: bool, jwt: bool) -> l
 
 
 def check(database: Database, grant: RequiredGrant) -> GrantStatus:
-    """Tries a statement that touches no row. Grants come by too many paths to work them out."""
+    """Try a statement that touches no row. Grants come by too many paths to work them out."""
     trial = _TRIALS[grant.privilege].format(
         table=grant.table, columns=", ".join(grant.columns) or "*"
     )
@@ -62,7 +65,7 @@ def check(database: Database, grant: RequiredGrant) -> GrantStatus:
     except DatabaseError as error:
         if error.code == NO_SUCH_TABLE:
             return GrantStatus.NO_TABLE
-        if error.code in _DENIED:
+        if error.not_granted:
             return GrantStatus.DENIED
         raise
     return GrantStatus.GRANTED

@@ -1,4 +1,4 @@
-"""Which of a message's metadata keys are published."""
+"""Splits a message's metadata into what is published, lifted and withheld."""
 
 from typing import Any, NamedTuple
 
@@ -29,3 +29,11 @@ def split_metadata(raw: bytes | None, hidden: frozenset[str]) -> Metadata:
         elif not is_private(key):
             metadata.published[key] = value
     return metadata
+
+
+def rating(raw: bytes | None) -> str | None:
+    """Return the rating in a message's stored metadata."""
+    match json_object(raw):
+        case {"feedback": {"rating": str(value)}}:
+            return value
+    return None

@@ -6,6 +6,7 @@ from datetime import datetime, tzinfo
 from typing import Any, Protocol
 
 import orjson
+from marshmallow import fields, missing
 
 MAX_DEPTH = 250
 
@@ -14,42 +15,18 @@ _LAST_SECOND = 253_402_200_000  # Still in the year 9999 in every zone.
 
 
 class StoredMessage(Protocol):
-    """What the schemas need of a row."""
+    """A named tuple of a message's stored fields."""
 
-    @property
-    def sequence_number(self) -> int: ...
-    @property
-    def timestamp(self) -> int: ...
-    @property
-    def uuid(self) -> bytes: ...
-    @property
-    def role(self) -> bytes | None: ...
-    @property
-    def status(self) -> bytes | None: ...
-    @property
-    def node_id(self) -> bytes | None: ...
-    @property
-    def execution_id(self) -> bytes | None: ...
-    @property
-    def display(self) -> bytes | None: ...
-    @property
-    def origin(self) -> bytes | None: ...
-    @property
-    def content(self) -> bytes | None: ...
-    @property
-    def metadata(self) -> bytes | None: ...
-    @property
-    def hierarchy(self) -> bytes | None: ...
-    @property
-    def tags(self) -> bytes | None: ...
-    @property
-    def tool_artifacts(self) -> bytes | None: ...
-    @property
-    def parent_uuid(self) -> bytes | None: ...
-    @property
-    def root_pipeline_id(self) -> bytes | None: ...
-    @property
-    def parent_pipeline_id(self) -> bytes | None: ...
+    def _asdict(self) -> dict[str, Any]: ...
+
+
+class StoredText(fields.String):
+    """Publishes a column's bytes as text. Unless it is required, an empty one is left out."""
+
+    def _serialize(self, value: Any, attr: Any, obj: Any, **kwargs: Any) -> Any:
+        if not value:
+            return missing if not self.required else None if value is None else ""
+        return value if isinstance(value, str) else value.decode(errors="replace")
 
 
 def text(raw: bytes | None) -> str | None:

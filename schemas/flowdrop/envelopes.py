@@ -1,4 +1,4 @@
-"""What surrounds the poll's rows. Rows arrive here already encoded, so that they can be reused."""
+"""The poll's response envelopes. Rows arrive here already encoded, so that they can be reused."""
 
 from collections.abc import Sequence
 

@@ -20,7 +20,7 @@ class TagSchema(HierarchyItemSchema):
 
 
 def sanitize_labels(items: object) -> list[dict[str, Any]]:
-    """Keeps what the editor can list: an id and a label each, and no id twice."""
+    """Keep what the editor can list: an id and a label each, and no id twice."""
     sanitized: dict[str, dict[str, Any]] = {}
     for item in items if isinstance(items, list) else ():
         if isinstance(item, dict):

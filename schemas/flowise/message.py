@@ -1,4 +1,4 @@
-"""How a message looks to Flowise's clients."""
+"""A message as Flowise's API publishes it."""
 
 from datetime import UTC
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from schemas.common.metadata import split_metadata
 from schemas.common.stored import StoredMessage, text, to_datetime
 from schemas.flowdrop.message import DATE_TIME, UUID
 
+DEFAULT_CHAT_TYPE = "INTERNAL"
 ROLES = {b"user": "userMessage", b"assistant": "apiMessage"}
 
 
@@ -91,12 +92,8 @@ def error_body(status: int, message: str) -> dict[str, Any]:
 
 def session_info(uuid: str, metadata: bytes | None, hidden: frozenset[str]) -> SessionInfo:
     words = _words(split_metadata(metadata, hidden).published)
-    chat_type = words.get("chatType", "INTERNAL")
+    chat_type = words.get("chatType", DEFAULT_CHAT_TYPE)
     return SessionInfo(uuid, chat_type, words.get("memoryType"), words.get("leadEmail"))
-
-
-def rating(row: StoredMessage, hidden: frozenset[str]) -> str | None:
-    return _words(split_metadata(row.metadata, hidden).published.get("feedback")).get("rating")
 
 
 def chat_message_values(
@@ -106,17 +103,18 @@ def chat_message_values(
     hidden: frozenset[str],
     with_feedback: bool,
 ) -> dict[str, Any]:
-    """What `ChatMessageSchema` dumps. It picks the keys that it knows from the metadata."""
-    metadata = split_metadata(row.metadata, hidden).published
+    """Return what `ChatMessageSchema` dumps. It picks the keys that it knows from the metadata."""
+    stored = row._asdict()
+    metadata = split_metadata(stored["metadata"], hidden).published
     feedback = metadata.pop("feedback", None)
     shared = {"chatflowid": workflow, "chatId": chat.uuid}
-    created = to_datetime(row.timestamp, UTC).isoformat()[:19] + ".000Z"
+    created = to_datetime(stored["timestamp"], UTC).isoformat()[:19] + ".000Z"
     values = _NOTHING_STORED | metadata | shared
     values |= {
-        "id": text(row.uuid),
-        "role": ROLES[row.role or b""],
-        "executionId": text(row.execution_id) or None,
-        "content": text(row.content) or "",
+        "id": text(stored["uuid"]),
+        "role": ROLES[stored["role"] or b""],
+        "executionId": text(stored["execution_id"]) or None,
+        "content": text(stored["content"]) or "",
         "chatType": chat.chat_type,
         "memoryType": chat.memory_type,
         "sessionId": chat.uuid,

@@ -1,132 +1,85 @@
-"""FlowDrop's routes. Each exists in two families, which differ only in their page sizes."""
+"""FlowDrop's message routes, with their OpenAPI entries and their error format."""
 
-import hashlib
+import re
 from collections.abc import Callable
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
-from urllib.parse import parse_qsl
-from wsgiref.types import WSGIEnvironment
 
 from flask import Blueprint, Response, request
 from marshmallow import Schema
-from werkzeug.http import parse_etags
 
-from app.auth.authenticator import Authenticator
-from app.http.middleware import ROUTE
-from app.live.listener import Listener
-from app.live.long_poll import long_poll
-from app.live.registry import ListenerRegistry
-from app.live.stream import open_stream
-from app.services.messages import MessageService
-from db.flowdrop.pages import PageRequest
-from schemas.flowdrop.message import MessageSchema, MessageStatusSchema
-from schemas.flowdrop.query import (
-    PageQuerySchema,
-    PlaygroundQuerySchema,
-    StreamQuerySchema,
-    parse_cursor,
-)
+from app.api.flowdrop.views import MessageViews
+from app.http.documented import Object, View, documented, error_responses, in_query, json_response
+from app.http.error_handlers import Problem
+from app.http.etags import Reply
+from app.http.fast_path import FastRoute
+from schemas.flowdrop import envelopes
+from schemas.flowdrop.query import StreamQuerySchema
 
-
-class RouteGroup(NamedTuple):
-    name: str
-    prefix: str
-    query: Schema
-
-
-ROUTE_GROUPS = (
-    RouteGroup("playground", "/api/flowdrop/playground/sessions", PlaygroundQuerySchema()),
-    RouteGroup("sessions", "/api/flowdrop/sessions", PageQuerySchema()),
-)
+_ERRORS = {
+    401: "`UNAUTHORIZED`: the bearer token does not verify.",
+    403: "`ACCESS_DENIED`: the caller may not view this session.",
+    404: "`NOT_FOUND`: no such session or message.",
+    409: "`CONFLICT`: the session has no workflow.",
+    429: "`TOO_MANY_LISTENERS`: this user has too many streams and long polls.",
+    500: "`PAGE_TOO_LARGE` or `INTERNAL_ERROR`.",
+    501: "`LIVE_UNSUPPORTED`: this worker class cannot keep connections open.",
+    503: "`MAINTENANCE`, `UNAVAILABLE` or `BUSY`.",
+}
+_EVENTS = {
+    "description": "Server-sent events whose `data` is a page and whose `id` is its last sequence"
+    " number. After a temporary failure, the stream holds only `retry:`.",
+    "content": {"text/event-stream": {}},
+}
+_LAST_EVENT_ID = {"in": "header", "name": "Last-Event-ID", "schema": {"type": "string"}}
 
 
-# A body, a status and headers, as Flask takes them from a view.
-Reply = tuple[bytes, int, list[tuple[str, str]]]
+def blueprint(views: MessageViews) -> Blueprint:
+    prefix = f"{views.group.prefix}/<session_id>/messages"
+    routes = Blueprint(views.group.name, __name__, url_prefix=prefix)
 
-_ROW, _STATUS, _STREAM_QUERY = MessageSchema(), MessageStatusSchema(), StreamQuerySchema()
+    @routes.get("")
+    @_documented("A page of messages", _json(envelopes.PageSchema), in_query(views.group.query))
+    def page(session_id: str) -> Reply:
+        return views.page(request.environ, session_id)
 
+    @routes.get("/stream")
+    @_documented(
+        "Messages as they come", {"200": _EVENTS}, in_query(StreamQuerySchema), _LAST_EVENT_ID
+    )
+    def stream(session_id: str) -> Response:
+        return views.stream(request.environ, session_id)
 
-class PollViews:
-    def __init__(
-        self,
-        group: RouteGroup,
-        authenticator: Authenticator,
-        reader: MessageService,
-        registry: ListenerRegistry,
-    ) -> None:
-        self.group = group
-        self._authenticator = authenticator
-        self._reader = reader
-        self._registry = registry
+    @routes.get("/<message_id>")
+    @_documented("One message", _json(envelopes.OneMessageSchema))
+    def message(session_id: str, message_id: str) -> Reply:
+        return views.message(request.environ, session_id, message_id)
 
-    def page(self, environ: WSGIEnvironment, session_id: str) -> Reply:
-        page_request, wait = _parse(self.group.query, environ.get("QUERY_STRING", ""))
-        poll = partial(
-            self._reader.page, self._authenticator.authenticate(environ), session_id, page_request
-        )
-        if wait:
-            self._registry.require_gevent()
-            environ[ROUTE] = f"{self.group.name}.wait"
-        answer = poll()
-        reply = _conditional(environ, answer.body)
-        # An ETag that no longer holds means that the status changed between two polls.
-        if not wait or answer.rows or ("HTTP_IF_NONE_MATCH" in environ and reply[1] == 200):
-            return reply
-        answer = long_poll(
-            self._registry, environ, Listener(answer, page_request.since), poll, wait
-        )
-        return _conditional(environ, answer.body)
+    @routes.get("/<message_id>/status")
+    @_documented("A message's status", _json(envelopes.OneStatusSchema))
+    def status(session_id: str, message_id: str) -> Reply:
+        return views.status(request.environ, session_id, message_id)
 
-    def stream(self, environ: WSGIEnvironment, session_id: str) -> Response:
-        cursor = parse_cursor(environ.get("HTTP_LAST_EVENT_ID", ""))
-        if cursor is None:
-            cursor = _load(_STREAM_QUERY, environ.get("QUERY_STRING", "")).get("since")
-        poll = partial(self._reader.page, self._authenticator.authenticate(environ), session_id)
-        return open_stream(self._registry, environ, poll, cursor)
-
-    def message(self, environ: WSGIEnvironment, session_id: str, message_id: str) -> Reply:
-        credential = self._authenticator.authenticate(environ)
-        return _conditional(environ, self._reader.one(credential, session_id, message_id, _ROW))
-
-    def status(self, environ: WSGIEnvironment, session_id: str, message_id: str) -> Reply:
-        credential = self._authenticator.authenticate(environ)
-        return _conditional(environ, self._reader.one(credential, session_id, message_id, _STATUS))
-
-    def blueprint(self) -> Blueprint:
-        prefix = f"{self.group.prefix}/<session_id>/messages"
-        routes = Blueprint(self.group.name, __name__, url_prefix=prefix)
-
-        def route(rule: str, view: Callable[..., Reply | Response]) -> None:
-            routes.add_url_rule(rule, view.__name__, lambda **ids: view(request.environ, **ids))
-
-        route("", self.page)
-        route("/stream", self.stream)
-        route("/<message_id>", self.message)
-        route("/<message_id>/status", self.status)
-        return routes
+    return routes
 
 
-# An idle tab repeats one query for good.
-@lru_cache(maxsize=1024)
-def _parse(schema: Schema, query_string: str) -> tuple[PageRequest, float]:
-    """The rows asked for, and how long to wait for them."""
-    query = _load(schema, query_string)
-    if query.get("latest"):
-        return PageRequest(query["limit"], latest=True), 0
-    page_request = PageRequest(query["limit"], query.get("since"), query.get("before"))
-    return page_request, query.get("wait", 0) if page_request.is_tail else 0
+def fast_route(views: MessageViews) -> FastRoute:
+    pattern = re.compile(f"{views.group.prefix}/([0-9a-f-]{{36}})/messages")
+    return FastRoute(f"{views.group.name}.page", pattern, views.page)
 
 
-def _load(schema: Schema, query_string: str) -> Any:
-    # As in PHP, the last of a repeated parameter counts.
-    return schema.load(dict(parse_qsl(query_string, keep_blank_values=True)))
+def format_error(problem: Problem) -> Response:
+    body = envelopes.encode_error(problem.code, problem.text)
+    return Response(body, content_type="application/json")
 
 
-def _conditional(environ: WSGIEnvironment, body: bytes) -> Reply:
-    tag = hashlib.sha256(body).hexdigest()[:32]
-    headers = [("ETag", f'"{tag}"'), ("Cache-Control", "private, no-cache")]
-    known = environ.get("HTTP_IF_NONE_MATCH")
-    if known and (known == headers[0][1] or parse_etags(known).contains_weak(tag)):
-        return b"", 304, headers
-    headers += ("Content-Type", "application/json"), ("Content-Length", str(len(body)))
-    return body, 200, headers
+def _documented(summary: str, responses: Object, *parameters: Object) -> Callable[[View], View]:
+    return documented(
+        summary,
+        security=[{"bearer": []}, {"cookie": []}],
+        parameters=list(parameters),
+        responses=responses | error_responses(_ERRORS, envelopes.ErrorSchema),
+    )
+
+
+def _json(schema: type[Schema]) -> Object:
+    unchanged = {"description": "The `ETag` in `If-None-Match` is still current."}
+    return {"200": json_response("Success.", schema), "304": unchanged}

@@ -1,101 +1,121 @@
-"""Flowise's routes. They take bearer credentials only, so no cookie can be ridden across sites."""
+"""Flowise's routes, with their OpenAPI entries and their error format."""
 
 import threading
-from contextlib import ExitStack, closing
+from collections.abc import Callable
 from typing import Any
 
+import orjson
 from flask import Blueprint, Response, request
-from marshmallow import Schema, ValidationError
+from marshmallow import Schema
 
-from app.api.flowise.export import export
-from app.auth.authenticator import Authenticator, Credential
+from app.api.flowise.export import encode_rows, json_array
+from app.api.flowise.filters import parse_query, to_filter
+from app.auth.authenticator import Authenticator
 from app.auth.authorizer import Authorizer
 from app.auth.permissions import AccessLevel
-from app.errors import AccessDenied, BadRequest, Busy, DeleteDisabled, NotFound, Unauthorized
+from app.errors import AccessDenied, BadRequest, Busy, DeleteDisabled, NotFound
+from app.http.documented import View, documented, error_responses, in_query, json_response
+from app.http.error_handlers import Problem
 from app.http.streaming import streamed
-from app.observability.logs import REQUEST_ID
-from app.services.deletion import remove
-from app.services.history import Selection
+from app.observability.logs import REQUEST_ID, log
+from app.services import deletion
+from app.services.history import History, TooManyMessages
 from db.connection.database import Database
 from db.flowdrop.history import workflow_exists
 from db.site import Store
-from schemas.flowise.query import DeleteQuerySchema, ListQuerySchema, explain, load_query
+from schemas.flowise import message as schemas
+from schemas.flowise.query import DeleteQuerySchema, ListQuerySchema
 
-PREFIX = "/api/v1/chatmessage"
+PREFIX = "/api/v1/"
 MAX_EXPORTS = 16
 
 _LIST, _DELETE = ListQuerySchema(), DeleteQuerySchema()
+_ROWS = {"type": "array", "items": schemas.ChatMessageSchema}
+_ERRORS = {
+    400: "A parameter is invalid, or too many messages match.",
+    403: "The caller lacks the permission.",
+    404: "No such workflow.",
+    500: "Internal error.",
+    503: "Maintenance mode, too many exports, or the database is unavailable.",
+}
+_DELETE_ERRORS = {405: "Deleting is off.", 409: "A session with selected messages is running."}
 
 
 def blueprint(
     authenticator: Authenticator,
     authorizer: Authorizer,
     hidden: frozenset[str],
-    exporter: Database,
+    bulk: Database,
     writer: Database | None,
 ) -> Blueprint:
     routes = Blueprint("flowise", __name__, url_prefix=PREFIX)
     exports = threading.Semaphore(MAX_EXPORTS)
 
-    def bearer() -> Credential:
-        credential = authenticator.bearer(request.environ)
-        if credential is None:
-            raise Unauthorized
-        return credential
-
-    @routes.get("")
-    @routes.get("/<workflow>")
+    @routes.get("/chatmessage")
+    @routes.get("/chatmessage/<workflow>")
+    @_documented("List a workflow's messages", _LIST, _ROWS)
     def list_messages(workflow: str | None = None) -> Response:
-        credential = bearer()
-        workflow, query = _parse(_LIST, workflow)
+        credential = authenticator.authenticate_bearer(request.environ)
+        query = parse_query(_LIST, workflow)
         if not query.get("feedback"):
             query.pop("feedbackType", None)
         store, caller = authorizer.authorize_caller(credential)
-        store = Store(exporter, store.layout)
-        _require(store, workflow)
-        selection = Selection(store, workflow, caller.uid, caller.views, query, hidden)
-        with ExitStack() as held:
-            if not exports.acquire(blocking=False):
-                raise Busy("Too many exports are under way. Try again shortly.")
-            held.callback(exports.release)
-            listing = held.enter_context(closing(selection.listing()))
-            return streamed(export(selection, listing), "application/json", held.pop_all().close)
+        store = Store(bulk, store.layout)
+        _require_workflow(store, query["chatflowid"])
+        history = History(store, to_filter(query, caller.restriction(caller.views)))
+        if not exports.acquire(blocking=False):
+            raise Busy("Too many exports are under way. Try again shortly.")
+        chunks = json_array(encode_rows(history, query, hidden))
+        return streamed(chunks, "application/json", exports.release)
 
-    @routes.delete("/<workflow>")
+    @routes.delete("/chatmessage/<workflow>")
+    @_documented("Delete what GET lists", _DELETE, schemas.DeletedSchema, _DELETE_ERRORS)
     def delete_messages(workflow: str) -> dict[str, Any]:
-        credential = bearer()
+        credential = authenticator.authenticate_bearer(request.environ)
         if writer is None:
             raise DeleteDisabled
-        workflow, query = _parse(_DELETE, workflow)
+        query = parse_query(_DELETE, workflow)
         if request.stream.read(16) not in (b"", b"{}", b"null"):
             raise BadRequest("Filters go in the query string. A body would be ignored.")
         store, caller = authorizer.authorize_caller(credential)
         if credential.read_only or caller.deletes is AccessLevel.NONE:
-            raise AccessDenied(
-                "This credential may not delete. A key needs to be made with --delete."
-            )
-        _require(store, workflow)
+            raise AccessDenied("This credential may not delete. Make a key with --delete.")
+        _require_workflow(store, workflow)
         # Selected where they will be deleted: the reading URL may name a replica that lags.
-        store = Store(writer, store.layout)
-        selection = Selection(store, workflow, caller.uid, caller.deletes, query, hidden)
-        return {"raw": [], "affected": remove(selection, request.environ[REQUEST_ID])}
+        wanted = to_filter(query, caller.restriction(caller.deletes))
+        history = History(Store(writer, store.layout), wanted)
+        audit = log.bind(
+            request_id=request.environ[REQUEST_ID], uid=caller.uid, workflow=workflow, filters=query
+        )
+        try:
+            return {"raw": [], "affected": deletion.delete_messages(history, audit)}
+        except TooManyMessages:
+            raise BadRequest(
+                f"More than {deletion.MAX_ROWS:,} messages match."
+                " Narrow the range with startDate and endDate."
+            ) from None
 
     return routes
 
 
-def _parse(schema: Schema, workflow: str | None) -> tuple[str, dict[str, Any]]:
-    try:
-        query = load_query(schema, request.args.items(multi=True))
-    except ValidationError as error:
-        raise BadRequest(explain(error)) from None
-    named = query.pop("chatflowid", workflow)
-    if named is None:
-        raise BadRequest("Name the workflow, in the path or as chatflowid.")
-    if workflow not in (None, named):
-        raise BadRequest("chatflowid: Does not agree with the path.")
-    return named, query
+def format_error(problem: Problem) -> Response:
+    body = orjson.dumps(schemas.error_body(problem.status, problem.text))
+    return Response(body, content_type="application/json")
 
 
-def _require(store: Store, workflow: str) -> None:
+def _require_workflow(store: Store, workflow: str) -> None:
     if not workflow_exists(store, workflow):
         raise NotFound("No workflow has this machine name.")
+
+
+def _documented(
+    summary: str, query: Schema, result: object, errors: dict[int, str] | None = None
+) -> Callable[[View], View]:
+    return documented(
+        summary,
+        security=[{"bearer": []}],
+        parameters=[in_query(query)],
+        responses={"200": json_response("Success.", result)}
+        | error_responses({401: "No valid bearer credential."}, schemas.FlowiseUnauthorizedSchema)
+        | error_responses(_ERRORS | (errors or {}), schemas.FlowiseErrorSchema),
+    )

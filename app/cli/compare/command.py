@@ -1,4 +1,4 @@
-"""`compare`: asks Drupal and this code the same questions, and reports where they disagree."""
+"""`compare`: sends Drupal and this code the same requests, and reports the differences."""
 
 import io
 import sys
@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import click
 
-from app.api.flowdrop.routes import ROUTE_GROUPS
+from app.api.flowdrop.views import ROUTE_GROUPS
 from app.auth.authorizer import Authorizer
 from app.cli.compare.differences import Difference, Severity, differences
 from app.cli.drupal_client import DrupalClient, Reply
 from app.errors import ApiError
 from app.factory import create_app, open_site
 from app.settings import Settings
-from db.connection.database import DatabaseError
+from db.connection.errors import DatabaseError
 from db.tools.diagnostics import recent_sessions
 
 _ATTEMPTS = 3
@@ -173,7 +173,7 @@ def _report(outcomes: list[Outcome], sessions: int) -> int:
             click.echo(f"    first at {asked[0].path}")
 
     served = sum(outcome.drupal_status == outcome.our_status == 200 for outcome in outcomes)
-    click.echo(f"\n{len(outcomes)} questions on {sessions} sessions; both sides served {served}.")
+    click.echo(f"\n{len(outcomes)} requests on {sessions} sessions; both sides served {served}.")
     if any(difference.severity is not Severity.HARMLESS for difference in samples):
         click.echo("The answers differ.")
         return 1

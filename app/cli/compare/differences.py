@@ -1,4 +1,4 @@
-"""Where two answers differ, and how much it matters. Nothing here repeats a stored value."""
+"""Finds and classifies the differences between two responses. No result repeats a stored value."""
 
 import re
 from collections.abc import Iterator
@@ -95,7 +95,7 @@ def _harmless_reason(key: str, theirs: Any, mine: Any, role: str | None) -> str 
     if key in _OPTIONAL and mine is _ABSENT and not theirs:
         return "empty in Drupal, left out here"
     if key in _LABELS and (_LABELS[key].dump(sanitize_labels(theirs)) or _ABSENT) == mine:
-        return "mended here"
+        return "sanitized here"
     if key == "toolArtifacts" and mine is _ABSENT and role != "assistant":
         return "withheld here"
     return None

@@ -1,19 +1,19 @@
-"""`doctor`'s checks of who can get in, and by which way."""
+"""`doctor`'s checks of roles, the cookie's name and the proxy."""
 
 from collections.abc import Iterator
 
 import click
 
-from app.api.flowdrop.routes import ROUTE_GROUPS
+from app.api.flowdrop.views import ROUTE_GROUPS
 from app.auth.authorizer import Authorizer
 from app.auth.permissions import AccessLevel, caller_for
 from app.cli.drupal_client import COOKIE_VARIABLE, TOKEN_VARIABLE, DrupalClient
 from app.errors import ApiError
 from app.observability.findings import Finding, fail, ok, warn
 from app.settings import Settings
-from db.drupal.accounts import Account, UserLookup, find_account
+from db.drupal.accounts import Account
 from db.drupal.config import SiteConfig
-from db.site import Site, Snapshot
+from db.site import Site
 from db.tools.diagnostics import recent_sessions
 
 
@@ -29,28 +29,6 @@ def check_roles(settings: Settings, config: SiteConfig) -> Iterator[Finding]:
         yield warn("Anonymous visitors may read every session.", "Review that role in Drupal.")
     if config.maintenance:
         yield warn("The site is in maintenance mode.", "Most polls get 503 until it ends.")
-
-
-def check_tokens(settings: Settings, snapshot: Snapshot) -> Iterator[Finding]:
-    store, config = snapshot
-    for module, key, name in (
-        ("simple_oauth", settings.oauth_public_key, "FLOWDROP_OAUTH_PUBLIC_KEY"),
-        ("jwt", settings.jwt_key, "FLOWDROP_JWT_KEY"),
-    ):
-        if module in config.modules and not key:
-            yield warn(
-                f"The {module} module is enabled, but its tokens get 401 here.", f"Set {name}."
-            )
-        elif key and module not in config.modules:
-            yield warn(f"{name} is set, but Drupal has no {module} module enabled.", "Unset it.")
-        elif key:
-            yield ok(f"Tokens of the {module} module are accepted.")
-    for uid in sorted({key.uid for key in settings.api_keys.values()}):
-        if find_account(store, UserLookup("uid", uid))[0] is None:
-            yield warn(
-                f"An API key acts as user {uid}, who is blocked or gone.",
-                "Remove it from FLOWDROP_API_KEYS.",
-            )
 
 
 def check_cookie(settings: Settings, drupal_client: DrupalClient) -> Finding:

@@ -1,5 +1,6 @@
 """`doctor`: a report on the settings and the database, with a remedy for each fault."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -8,14 +9,16 @@ from difflib import get_close_matches
 
 import click
 
+from app.auth.authenticator import Authenticator
 from app.cli.doctor import access, storage
 from app.cli.drupal_client import DrupalClient
 from app.factory import open_site, open_writer
 from app.observability.findings import Finding, Level, fail, ok, warn
 from app.settings.environment import Settings, variable
-from db.connection.database import Database, DatabaseError
+from db.connection.database import Database
+from db.connection.errors import DatabaseError, LayoutError
 from db.flowdrop.delete import write_grants
-from db.layout.resolve import LayoutError, read_layout
+from db.layout.resolve import read_layout
 from db.site import Site, Store
 from db.tools.diagnostics import server_version
 from db.tools.grants import read_grants
@@ -26,11 +29,18 @@ def run_doctor(
 ) -> int:
     levels: Counter[Level] = Counter()
     for finding in _findings(settings, environ, drupal_client):
-        finding.show()
+        _show(finding)
         levels[finding.level] += 1
     verdict = "Not ready" if levels[Level.FAIL] else "Ready to serve"
     click.echo(f"\n{verdict}. Faults: {levels[Level.FAIL]}. Warnings: {levels[Level.WARN]}.")
     return 1 if levels[Level.FAIL] else 0
+
+
+def _show(finding: Finding) -> None:
+    label = click.style(f"{finding.level.name:<5}", fg=finding.level.value)
+    click.echo(f"{label} {finding.text}")
+    for line in finding.lines:
+        click.echo(textwrap.indent(line, " " * 8))
 
 
 def _findings(
@@ -59,9 +69,8 @@ def _site_findings(
     except LayoutError as error:
         layout = None
         findings = [fail("FlowDrop's tables are not as expected.", str(error))]
-    required = read_grants(
-        settings.table_prefix, layout, bool(settings.oauth_public_key), bool(settings.jwt_key)
-    )
+    authenticator = Authenticator(settings)
+    required = read_grants(settings.table_prefix, layout, authenticator.tables())
     findings += storage.check_grants(database, required, "reading")
     yield from findings
     if any(finding.level is Level.FAIL for finding in findings):
@@ -70,7 +79,8 @@ def _site_findings(
     snapshot = site.current()
     yield from storage.check_rows(snapshot.store)
     yield from access.check_roles(settings, snapshot.config)
-    yield from access.check_tokens(settings, snapshot)
+    for kind in authenticator.kinds:
+        yield from kind.diagnose(snapshot)
     if writer := open_writer(settings):
         yield from _writer_findings(writer, snapshot.store)
     if drupal_client:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from app.observability.findings import Finding, fail, ok, warn
 from db.connection.database import Database
-from db.layout.resolve import FIELDS, PIPELINE_TABLE, Layout
+from db.layout.fields import FIELDS, MESSAGE_COLUMNS
+from db.layout.resolve import PIPELINE_TABLE, Layout
 from db.site import Store
 from db.tools import diagnostics, grants
 from db.tools.grants import GrantStatus, RequiredGrant
@@ -75,10 +76,9 @@ def check_rows(store: Store) -> Iterator[Finding]:
         places[row.session_id, row.sequence_number] += 1
         unnumbered += row.sequence_number <= 0
         php_serialized += (row.metadata or b"").startswith(b"a:")
-        for field in ("metadata", "hierarchy", "tags", "tool_artifacts"):
-            undecodable[field] += not _is_json(getattr(row, field))
-        for field in ("display", "origin"):
-            undecodable[field] += not re.fullmatch(rb"[\w.-]*", getattr(row, field) or b"")
+        for field, declared in MESSAGE_COLUMNS.items():
+            if declared.format:
+                undecodable[field] += not _has_format(getattr(row, field), declared.format)
 
     sample = f"of the newest {places.total()} rows"
     tied = sum(count for count in places.values() if count > 1)
@@ -93,7 +93,7 @@ def check_rows(store: Store) -> Iterator[Finding]:
         if field != "metadata":
             yield fail(
                 text,
-                f"It must hold {'a plain word' if field in ('display', 'origin') else 'JSON'}."
+                f"It must hold {MESSAGE_COLUMNS[field].format}."
                 f" Name another column in FLOWDROP_COLUMNS, or none: message.{field}=none.",
             )
         elif php_serialized > places.total() / 2:
@@ -107,7 +107,9 @@ def check_rows(store: Store) -> Iterator[Finding]:
         yield ok(f"All {sample} are numbered and decode.")
 
 
-def _is_json(raw: bytes | None) -> bool:
+def _has_format(raw: bytes | None, expected: str) -> bool:
+    if expected != "JSON":
+        return bool(re.fullmatch(rb"[\w.-]*", raw or b""))
     try:
         decode_json(raw or b"null")
     except ValueError:

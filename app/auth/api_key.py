@@ -1,0 +1,32 @@
+"""The sidecar's own API keys, each of which acts as a Drupal user."""
+
+from collections.abc import Iterator
+
+from app.auth.credential import Credential, Environ
+from app.observability.findings import Finding, warn
+from app.settings import Settings
+from app.settings.keys import key_digest
+from db.drupal.accounts import UserLookup, find_account
+from db.site import Snapshot
+
+
+class ApiKeys:
+    def __init__(self, settings: Settings) -> None:
+        self._keys = settings.api_keys
+
+    def authenticate(self, environ: Environ, token: str | None) -> Credential | None:
+        key = self._keys.get(key_digest(token)) if token else None
+        if key is None:
+            return None
+        return Credential(UserLookup("uid", key.uid), is_bearer=True, read_only=not key.may_delete)
+
+    def tables(self) -> tuple[str, ...]:
+        return ()
+
+    def diagnose(self, snapshot: Snapshot) -> Iterator[Finding]:
+        for uid in sorted({key.uid for key in self._keys.values()}):
+            if find_account(snapshot.store, UserLookup("uid", uid))[0] is None:
+                yield warn(
+                    f"An API key acts as user {uid}, who is blocked or gone.",
+                    "Remove it from FLOWDROP_API_KEYS.",
+                )

@@ -1,0 +1,45 @@
+"""The protocol that every kind of credential implements."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from app.observability.findings import Finding
+from db.drupal.accounts import UserLookup
+from db.site import Snapshot
+
+Environ = Mapping[str, Any]
+
+
+class Credential(NamedTuple):
+    """What a request offers as proof of who sent it, checked as far as can be without SQL."""
+
+    lookup: UserLookup | None = None
+    # A bearer credential that names no active user is an error. A cookie is then anonymous.
+    is_bearer: bool = False
+    read_only: bool = False
+    expires: float = math.inf
+
+    @property
+    def expired(self) -> bool:
+        return time.time() >= self.expires
+
+
+class CredentialKind(Protocol):
+    def authenticate(self, environ: Environ, token: str | None) -> Credential | None:
+        """Return the request's credential, or None if it has none of this kind.
+
+        `token` is the request's bearer token. Raises Unauthorized for an invalid one.
+        """
+
+    def tables(self) -> tuple[str, ...]:
+        """Return the further tables that its look-ups read, so that `doctor` can check grants."""
+
+    def diagnose(self, snapshot: Snapshot) -> Iterator[Finding]:
+        """Yield `doctor`'s findings on this kind."""
+
+
+def bearer_token(header: str) -> str | None:
+    scheme, *token = header.split(None, 1) or [""]
+    return "".join(token).strip() if scheme.lower() == "bearer" else None

@@ -1,0 +1,31 @@
+"""Conditional responses."""
+
+import hashlib
+from collections.abc import Iterator
+from wsgiref.types import WSGIEnvironment
+
+# A body, a status and headers, as Flask takes them from a view.
+Reply = tuple[bytes | Iterator[bytes], int, list[tuple[str, str]]]
+
+
+def is_current(environ: WSGIEnvironment, tag: str) -> bool:
+    """Return whether `If-None-Match` has this tag, which is a hex digest.
+
+    A proxy that compresses weakens the tag, or adds a suffix such as `-gzip` or `-br`.
+    """
+    known = environ.get("HTTP_IF_NONE_MATCH", "")
+    return f'"{tag}"' in known or f'"{tag}-' in known or known == "*"
+
+
+def cache_headers(tag: str) -> list[tuple[str, str]]:
+    return [("ETag", f'"{tag}"'), ("Cache-Control", "private, no-cache")]
+
+
+def conditional_json(environ: WSGIEnvironment, body: bytes) -> Reply:
+    """Return the body with its ETag, or 304 if the client already has it."""
+    tag = hashlib.sha256(body).hexdigest()[:32]
+    headers = cache_headers(tag)
+    if is_current(environ, tag):
+        return b"", 304, headers
+    headers += ("Content-Type", "application/json"), ("Content-Length", str(len(body)))
+    return body, 200, headers

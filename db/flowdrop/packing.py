@@ -1,0 +1,110 @@
+"""Packs each message into one value in SQL: 556 µs for 50 rows, against 1,146 µs unpacked.
+
+PyMySQL parses in Python, column by column. A packed row is also its own cache key, and is often
+never unpacked. To every other module, a `MessageRow` is opaque.
+"""
+
+from collections.abc import Callable, Hashable, Mapping
+from functools import lru_cache, reduce
+from operator import add
+from typing import Any, NamedTuple, TypeVar
+
+from sqlalchemy import ColumnElement, LargeBinary, bindparam, case, cast, func, literal_column
+
+from db.layout.fields import MESSAGE_COLUMNS, Message
+from db.layout.tables import ZERO
+
+T = TypeVar("T")
+
+# A packed message, or a `Message` that was too large to pack.
+MessageRow = Hashable
+
+# Valid UTF-8 holds none of these bytes. In damaged text, the third replaces the other two.
+_SEPARATOR, _NULL, _DAMAGE = b"\xff", b"\xfe", b"\xfd"
+_IS_NUMBER = [name in MESSAGE_COLUMNS and MESSAGE_COLUMNS[name].integer for name in Message._fields]
+_CACHED_ROWS = 4096
+_CACHED_ROW_BYTES = 2048
+
+
+class LargeRow(NamedTuple):
+    """Stands for a row that is above the cap, or above the server's max_allowed_packet."""
+
+    id: int
+    size: int
+
+
+def pack(values: Mapping[str, ColumnElement[Any]]) -> ColumnElement[Any]:
+    """Return the SQL for a row, given its fields. The statement takes the parameter `cap`."""
+    long_fields = [
+        name for name in values if name in MESSAGE_COLUMNS and MESSAGE_COLUMNS[name].long
+    ]
+    lengths = (func.coalesce(func.length(values[name]), ZERO) for name in long_fields)
+    size: ColumnElement[Any] = reduce(add, lengths)
+    parts = [
+        _escape(values[name], is_number) if name in values else _literal(_NULL)
+        for name, is_number in zip(Message._fields, _IS_NUMBER, strict=True)
+    ]
+    packed = case((size <= bindparam("cap", None), _join(parts)))
+    return func.coalesce(packed, _join([_literal(b""), _bytes(values["id"]), _bytes(size)]))
+
+
+def as_large(row: Any) -> LargeRow | None:
+    """Return what stands for the row, if the server did not pack it."""
+    return LargeRow(*map(int, row[1:].split(_SEPARATOR))) if row[0] == _SEPARATOR[0] else None
+
+
+def size_of(row: Any) -> int:
+    """Return about how many bytes of text a row from `pack` holds, or stands for."""
+    large = as_large(row)
+    return large.size if large else len(row)
+
+
+def unpack(row: Any) -> Message:
+    if isinstance(row, Message):
+        return row
+    parts = [None if part == _NULL else part for part in row.split(_SEPARATOR)]
+    return Message._make(
+        [int(part or 0) if number else part for part, number in zip(parts, _IS_NUMBER, strict=True)]
+    )
+
+
+def cached(encode: Callable[..., T]) -> Callable[..., T]:
+    """Turn `encode(message, *context)` into a function of a row that remembers small results.
+
+    The key is the whole row as just read. So an entry cannot go stale, nor be reached by a caller
+    who could not read that row.
+    """
+
+    def encode_row(row: MessageRow, *context: Hashable) -> T:
+        return encode(unpack(row), *context)
+
+    remembered = lru_cache(maxsize=_CACHED_ROWS)(encode_row)
+
+    def encode_any(row: Any, *context: Hashable) -> T:
+        is_small = type(row) is bytes and len(row) <= _CACHED_ROW_BYTES
+        return (remembered if is_small else encode_row)(row, *context)
+
+    return encode_any
+
+
+def _escape(value: ColumnElement[Any], is_number: bool) -> ColumnElement[Any]:
+    escaped = _bytes(value)
+    if not is_number:  # Any text column may be binary on some site.
+        for reserved in (_SEPARATOR, _NULL):
+            escaped = func.replace(escaped, _literal(reserved), _literal(_DAMAGE))
+    # Not COALESCE: CAST also gives NULL for a value above max_allowed_packet.
+    return case((value.is_(None), _literal(_NULL)), else_=escaped)
+
+
+def _join(parts: list[ColumnElement[Any]]) -> ColumnElement[Any]:
+    return _bytes(
+        reduce(lambda left, right: left.concat(_literal(_SEPARATOR)).concat(right), parts)
+    )
+
+
+def _bytes(value: ColumnElement[Any]) -> ColumnElement[Any]:
+    return cast(value, LargeBinary)
+
+
+def _literal(value: bytes) -> ColumnElement[Any]:
+    return literal_column(f"X'{value.hex()}'")

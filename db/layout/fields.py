@@ -1,0 +1,73 @@
+"""The fields of FlowDrop's tables. Each is declared here, and nowhere else in `db`."""
+
+from collections.abc import Mapping
+from typing import Annotated, NamedTuple, get_type_hints
+
+
+class Column(NamedTuple):
+    """A field lives in the column of its own name, or else in one of `aliases`."""
+
+    required: bool = False
+    integer: bool = False
+    # Whether its size has no bound.
+    long: bool = False
+    # What the text must be, where `doctor` can check it: "JSON" or "a plain word".
+    format: str | None = None
+    aliases: tuple[str, ...] = ()
+
+
+_KEY = Column(required=True, integer=True)
+_REQUIRED = Column(required=True)
+_OPTIONAL = Column()
+_NUMBER = Column(integer=True)
+_JSON = Column(long=True, format="JSON")
+_WORD = Column(format="a plain word")
+
+_Text = bytes | None
+
+
+class Message(NamedTuple):
+    """A stored message, with its text as bytes. A NULL number reads as 0."""
+
+    id: Annotated[int, _KEY]
+    uuid: Annotated[bytes, _REQUIRED]
+    session_id: Annotated[int, _KEY]
+    role: Annotated[_Text, _REQUIRED]
+    # Drupal's formatted text fields add the suffix.
+    content: Annotated[_Text, Column(required=True, long=True, aliases=("content__value",))]
+    sequence_number: Annotated[int, _KEY]
+    status: Annotated[_Text, _REQUIRED]
+    timestamp: Annotated[int, _KEY._replace(aliases=("created",))]
+    metadata: Annotated[_Text, _JSON._replace(required=True, aliases=("message_metadata",))]
+    node_id: Annotated[_Text, _OPTIONAL]
+    execution_id: Annotated[_Text, _OPTIONAL]
+    parent_message_id: Annotated[int, _NUMBER]
+    hierarchy: Annotated[_Text, _JSON]
+    tags: Annotated[_Text, _JSON]
+    display: Annotated[_Text, _WORD]
+    tool_artifacts: Annotated[_Text, _JSON]
+    origin: Annotated[_Text, _WORD]
+    # From joined tables.
+    parent_uuid: _Text
+    root_pipeline_id: _Text
+    parent_pipeline_id: _Text
+
+
+MESSAGE_COLUMNS: Mapping[str, Column] = {
+    name: hint.__metadata__[0]
+    for name, hint in get_type_hints(Message, include_extras=True).items()
+    if hasattr(hint, "__metadata__")
+}
+
+FIELDS: Mapping[str, Mapping[str, Column]] = {
+    "session": {
+        "id": _KEY,
+        "uuid": _REQUIRED,
+        "status": _REQUIRED,
+        "uid": _KEY,
+        "workflow_id": _REQUIRED,
+        "metadata": _JSON,
+    },
+    "message": MESSAGE_COLUMNS,
+    "pipeline": {"id": _KEY, "parent_pipeline_id": _OPTIONAL, "root_pipeline_id": _OPTIONAL},
+}
