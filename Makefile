@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-container bench lint clean
+.PHONY: run test test-container bench pins lint clean
 
 # Serves the site in FLOWDROP_DATABASE_URL, or else the demo. ARGS go to the command.
 run: $(VENV)/.runtime
@@ -21,10 +21,18 @@ test-container: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(BIN)/python -m bench $(ARGS)
 
+# Pins what the Docker image installs to the newest versions that setup.cfg allows.
+pins:
+	$(PYTHON) -m venv --clear .cache/pins
+	.cache/pins/bin/pip install --quiet --disable-pip-version-check .
+	.cache/pins/bin/pip list --format=freeze --exclude flowdrop-sidecar --exclude pip \
+		--exclude setuptools >deploy/requirements.txt
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 clean:
 	rm -rf $(VENV) .cache build dist *.egg-info

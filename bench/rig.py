@@ -1,4 +1,4 @@
-"""What every part of the benchmark stands on."""
+"""Starts servers and measures load, for every part of the benchmark."""
 
 import subprocess
 import sys

@@ -1,7 +1,8 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t flowdrop-sidecar .
 FROM python:3.13-slim AS build
 COPY . /source
-RUN python -m venv /opt/flowdrop-sidecar && /opt/flowdrop-sidecar/bin/pip install /source
+RUN python -m venv /opt/flowdrop-sidecar \
+    && /opt/flowdrop-sidecar/bin/pip install --constraint /source/deploy/requirements.txt /source
 
 FROM python:3.13-slim
 COPY --from=build /opt/flowdrop-sidecar /opt/flowdrop-sidecar

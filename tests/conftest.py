@@ -1,18 +1,20 @@
 import os
-import subprocess
 import tempfile
+import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 from playwright.sync_api import sync_playwright
 
+from app.cli import main
 from tests.support import proxies
 from tests.support.client import Client
 from tests.support.drupal import OAUTH_KEY, Drupal
 from tests.support.mysqld import find_server, private_server
-from tests.support.processes import COMMAND, Sidecar, environment, find_program
+from tests.support.processes import Sidecar, environment, find_program
 
 settings.register_profile(
     "seeded",
@@ -38,6 +40,18 @@ def pytest_report_header():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("server") and not (GIVEN_URL or find_server()):
         pytest.skip(NO_SERVER)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        uses_server = item.get_closest_marker("server") or "own_site" in item.fixturenames
+        if uses_server or "integration" in item.path.parts:
+            item.add_marker("sql")
+
+
+def pytest_xdist_auto_num_workers():
+    """Most tests spend much of their time waiting for other processes."""
+    return min(2 * os.cpu_count(), 8)
 
 
 def pytest_addoption(parser):
@@ -123,6 +137,20 @@ def serve(site_settings, cleanup, tmp_path):
 
 
 @pytest.fixture
+def clock(monkeypatch):
+    """`clock(seconds)` moves this process's clocks forward."""
+    offset = [0.0]
+    real_time, real_monotonic = time.time, time.monotonic
+    monkeypatch.setattr(time, "time", lambda: real_time() + offset[0])
+    monkeypatch.setattr(time, "monotonic", lambda: real_monotonic() + offset[0])
+
+    def advance(seconds):
+        offset[0] += seconds
+
+    return advance
+
+
+@pytest.fixture
 def browser_page(program):
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
     path = program("chromium", "chromium-browser", "google-chrome")
@@ -145,6 +173,8 @@ def start_proxy(kind, program, cleanup):
         # Not tmp_path, which Apache's unprivileged children could not enter.
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         folder.chmod(0o755)
+        # As Drupal writes into the system's temporary folder.
+        (folder / ".htaccess").write_text("Require all denied\n")
         php = cleanup.enter_context(proxies.php(program(*PHP_FPM), folder))
         make = proxies.nginx if kind == "nginx" else proxies.apache
         ports = [sidecar.port for sidecar in sidecars]
@@ -161,16 +191,11 @@ def run(site_settings):
     """Runs the command on the site. Returns its exit status and all that it printed."""
 
     def run(*arguments, typed="", **changes):
-        done = subprocess.run(
-            [COMMAND, *arguments],
-            env=environment(**site_settings | changes),
-            input=typed,
-            text=True,
-            capture_output=True,
-            start_new_session=True,
-            timeout=120,
+        unset = dict.fromkeys(name for name in os.environ if name.startswith("FLOWDROP_"))
+        env = unset | environment(**site_settings | changes)
+        done = CliRunner().invoke(
+            main, list(map(str, arguments)), typed, env, catch_exceptions=False
         )
-        assert "Traceback" not in done.stderr, done.stderr
-        return done.returncode, done.stdout + done.stderr
+        return done.exit_code, done.output
 
     return run

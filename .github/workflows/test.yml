@@ -33,6 +33,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
+      - run: make lint
       - run: sudo apt-get update && sudo apt-get install --yes nginx apache2 php-fpm
       # Some tests start the runner's own mysqld in a temporary folder, which AppArmor forbids.
       - run: sudo apparmor_parser --remove /etc/apparmor.d/usr.sbin.mysqld || true
@@ -40,4 +41,3 @@ jobs:
       - run: make test
         env:
           FLOWDROP_TEST_DATABASE_URL: mysql://root:test@127.0.0.1:33306/mysql
-      - run: make lint

@@ -4,6 +4,7 @@ from sqlalchemy import text
 
 from app.factory import create_app
 from app.settings import load_settings
+from db.site import Site
 from tests.support.drupal import headers, messages_path
 from tests.support.processes import environment
 
@@ -26,6 +27,10 @@ class Client:
         response = self.request(f"{messages_path(session)}?{query}", caller)
         assert response.status_code == 200, response.text
         return response.json
+
+    @property
+    def store(self):
+        return Site(self.app.extensions["databases"][0], "", {}).current().store
 
     def server_counter(self, name):
         """The server's own count for the one connection that serial requests share."""

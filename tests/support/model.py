@@ -1,4 +1,4 @@
-"""The paging rules over a plain list, to hold the SQL against."""
+"""The paging rules over a plain list, to compare the SQL with."""
 
 
 def page_of(rows, limit, since=None, before=None, latest=False):

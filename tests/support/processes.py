@@ -1,5 +1,6 @@
 """Starts real programs on loopback, and ends them."""
 
+import itertools
 import json
 import os
 import shutil
@@ -13,6 +14,8 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import NamedTuple
 
+from app.server import launcher
+
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 COMMAND = str(BIN / "flowdrop-sidecar")
@@ -23,10 +26,22 @@ def find_program(*names):
     return next(filter(None, (shutil.which(name, path=path) for name in names)), None)
 
 
+def _ports():
+    """Below the kernel's own range, and apart for each test process, so none is taken twice."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 20
+    for count in itertools.count(os.getpid()):
+        yield 12_000 + worker * 1000 + count % 1000
+
+
+_PORTS = _ports()
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for port in _PORTS:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    return None
 
 
 def eventually(condition, seconds=30):
@@ -48,6 +63,7 @@ def is_listening(port):
 def environment(**settings):
     """This process's environment with only the given FLOWDROP_ settings."""
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("FLOWDROP_")}
+    inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # Each server would compile the app anew.
     return inherited | {f"FLOWDROP_{k.upper()}": str(v) for k, v in settings.items()}
 
 
@@ -118,10 +134,12 @@ class Process:
 
 
 class Sidecar(Process):
-    def __init__(self, folder, command=(COMMAND, "serve", "--workers=1"), **settings):
+    def __init__(self, folder, command=None, **settings):
+        """By default, runs the server that `serve` runs, without the command's own start-up."""
         port = free_port()
         env = environment(**settings) | {"TMPDIR": str(folder)}
-        command = [*command, f"--bind=127.0.0.1:{port}"]
+        bind = f"127.0.0.1:{port}"
+        command = [*command, f"--bind={bind}"] if command else launcher.command(bind, 1)
         super().__init__(command, port, folder / f"sidecar-{port}.log", env=env, cwd=folder)
 
     def is_up(self):

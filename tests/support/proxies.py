@@ -121,7 +121,9 @@ def apache(program, folder, php_port, sidecar_ports, **options):
         f"LoadModule {name}_module /usr/lib/apache2/modules/mod_{name}.so\n"
         for name in _APACHE_MODULES.split()
     )
-    directory = f"<Directory {folder}/web>\nAllowOverride All\n</Directory>\n"
+    # Without the first block, Apache would also read any .htaccess in the temporary folder.
+    directory = "<Directory />\nAllowOverride None\n</Directory>\n"
+    directory += f"<Directory {folder}/web>\nAllowOverride All\n</Directory>\n"
     config = modules + directory + _APACHE.format(folder=folder, port=port, php=php_port)
     (folder / "apache.conf").write_text(config)
     command = [program, "-DFOREGROUND", "-f", folder / "apache.conf"]

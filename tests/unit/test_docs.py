@@ -2,11 +2,11 @@ import re
 
 import pytest
 
-from app.api.flowdrop.routes import ROUTE_GROUPS
+from app.api.flowdrop.views import ROUTE_GROUPS
 from app.cli import main
 from app.errors import ApiError
 from app.settings.environment import describe_settings
-from db.layout.resolve import FIELDS
+from db.layout.fields import FIELDS
 from tests.support.processes import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -40,15 +40,16 @@ def test_every_route_is_documented(client):
 def test_every_error_code_is_documented():
     documented = set(re.findall(r"^\| (\d+) \| `(\w+)`", page("api"), re.M))
     # Only Flowise's routes answer 400, and their errors carry no code.
-    refusals = [refusal for refusal in ApiError.__subclasses__() if refusal.status != 400]
-    assert documented == {(str(refusal.status), refusal.code) for refusal in refusals}
+    errors = [error for error in ApiError.__subclasses__() if error.status != 400]
+    assert documented == {(str(error.status), error.code) for error in errors}
 
 
-def test_the_code_map_names_every_module_and_no_other():
-    named = set(re.findall(r"`([\w/]+)\.py`", page("code-map")))
-    packages = ("app", "db", "schemas")
-    modules = {f"{p}/{path.stem}" for p in packages for path in (ROOT / p).glob("[!_]*.py")}
-    assert named == modules | {"wsgi"}
+def test_the_code_map_names_every_package_and_only_real_paths():
+    named = set(re.findall(r"`((?:app|db|schemas)/[\w/.]*)`", page("code-map")))
+    assert [path for path in named if not (ROOT / path).exists()] == []
+    for top in ("app", "db", "schemas"):
+        for package in (ROOT / top).glob("*/__init__.py"):
+            assert f"{top}/{package.parent.name}/" in named
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

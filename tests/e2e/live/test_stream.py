@@ -108,7 +108,7 @@ def test_a_deleted_session_ends_its_streams(site, sidecar, listen):
     assert listen(sidecar, 2).status == 404
 
 
-def test_passing_failures_only_ask_for_a_retry(site, serve, listen, tmp_path):
+def test_temporary_failures_only_ask_for_a_retry(site, serve, listen, tmp_path):
     assert listen(serve(database_url=f"sqlite:///{tmp_path}/missing/db"), 2).only_retries()
     site.set_maintenance()
     assert listen(serve(), 2).only_retries()

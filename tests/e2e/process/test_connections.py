@@ -53,14 +53,17 @@ def test_tls(own_server, make_client, tmp_path):
         assert {each: make_client(database_url=each).status(1) for each in expected} == expected
 
 
-def test_a_row_past_the_servers_packet_limit_is_refused_not_dropped(own_site, make_client):
+def test_a_row_past_the_servers_packet_limit_is_served(own_site, make_client):
     site = own_site
-    uuid = site.add_message(2, 1, content="x" * 700_000, metadata={"a": "x" * 700_000})
+    uuid = site.add_message(2, 1, content="x" * 1_500_000, metadata={"a": "x" * 700_000})
     before = site.value("SELECT @@max_allowed_packet")
     site.sql("SET GLOBAL max_allowed_packet = 1048576")
     try:
         client = make_client(database_url=site.url)
-        for path in (messages_path(2), f"{messages_path(2)}/{uuid}"):
-            assert "max_allowed_packet" in client.request(path).json["error"]
+        row = client.request(f"{messages_path(2)}/{uuid}").json["data"]
+        assert (len(row["content"]), len(row["metadata"]["a"])) == (1_500_000, 700_000)
+        assert client.page(2)["data"] == [row]
+        listed = client.request("/api/v1/chatmessage/support_bot", "token alice chat:own").json
+        assert row["content"] in [each["content"] for each in listed]
     finally:
         site.sql(f"SET GLOBAL max_allowed_packet = {before}")

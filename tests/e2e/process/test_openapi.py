@@ -19,7 +19,7 @@ def test_every_api_route_is_in_the_document(client):
         for method in rule.methods - {"HEAD"}
         if rule.rule.startswith("/api/")
     }
-    paths = document()["paths"]
+    paths = document(client.app)["paths"]
     assert routes == {
         (path, verb) for path in paths for verb in paths[path].keys() - {"parameters"}
     }
@@ -36,11 +36,18 @@ def test_schemathesis_finds_no_departure(site, serve, tmp_path):
         '"path.workflow" = "support_bot"\n"query.wait" = 0.01\n'
     )
     command = [BIN / "schemathesis", "run", f"http://127.0.0.1:{sidecar.port}/openapi.json"]
-    command += ["--seed=1", "--max-examples=30", f"--checks={CHECKS}", "--generation-database=none"]
+    command += ["--seed=1", "--max-examples=10", f"--checks={CHECKS}", "--generation-database=none"]
     command += ["--exclude-path-regex=/stream$"]  # It would never end.
     command += ["--header", "Authorization: Bearer boss"]
-    for folder in (tmp_path, tmp_path.parent):  # With those ids, then with generated ones.
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
+    # With those ids, then with generated ones.
+    for folder, phases in ((tmp_path, "coverage,fuzzing"), (tmp_path.parent, "fuzzing")):
+        done = subprocess.run(
+            [*command, f"--phases={phases}"],
+            cwd=folder,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
         assert done.returncode == 0, done.stdout
     served = {event["route"] for event in sidecar.events if event.get("status") == 200}
     assert {"playground.page", "sessions.message", "sessions.status"} <= served

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.drupal import headers, messages_path
-from tests.support.processes import Sidecar, eventually
+from tests.support.processes import COMMAND, Sidecar, eventually
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_dead(own_server, sidecar):
 
 def test_started_before_the_database(own_server, own_site, tmp_path):
     own_server.stop()
-    with Sidecar(tmp_path, database_url=own_site.url) as sidecar:
+    with Sidecar(tmp_path, (COMMAND, "serve"), database_url=own_site.url) as sidecar:
         assert_unavailable(sidecar)
         own_server.start()
         assert_healed(sidecar)

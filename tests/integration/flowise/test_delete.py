@@ -62,7 +62,40 @@ filters = st.lists(
 ).map(dict)
 
 
-def test_delete_removes_exactly_what_get_lists(site, api):
+def expected_deletes(rows, query, caller):
+    """The rules of a delete over plain lists, written apart from the sidecar's selection."""
+    wanted = {name: query[name] for name in ("chatId", "sessionId") if name in query}
+    types = query.get("chatType", "INTERNAL EXTERNAL")
+    first, last = (
+        86400 * (int(query.get(name, default)[-1]) - 1)
+        for name, default in (("startDate", "1"), ("endDate", "9"))
+    )
+    selected = set()
+    for session in range(7, 12):
+        if (
+            caller not in ("boss", ("alice", "bob")[session % 2])
+            or set(wanted.values()) - {session_uuid(session)}
+            or ("EXTERNAL" if session % 3 == 1 else "INTERNAL") not in types
+            or ("memoryType" in query and session % 3 != 2)
+        ):
+            continue
+        listed = [
+            row
+            for row in sorted(rows, key=lambda row: row["timestamp"])
+            if row["session_id"] == session
+            and row["role"] in ("user", "assistant")
+            and first <= row["timestamp"] <= last
+            and query.get("messageId", row["uuid"]) == row["uuid"]
+        ]
+        for index, row in enumerate(listed):
+            if "feedbackType" not in query:
+                selected.add(row["uuid"])
+            elif row["role"] == "assistant" and query["feedbackType"] in row["metadata"]:
+                selected |= {each["uuid"] for each in listed[max(index - 1, 0) : index + 1]}
+    return selected
+
+
+def test_delete_and_get_agree_with_a_model(site, api):
     for number in range(7, 13):
         facts = [{}, {"chatType": "EXTERNAL"}, {"memoryType": "Buffer"}][number % 3]
         workflow = "summariser" if number == 12 else "support_bot"
@@ -70,11 +103,13 @@ def test_delete_removes_exactly_what_get_lists(site, api):
         site.add_session(number, owner, metadata=json.dumps(facts), workflow_id=workflow)
     sizes = set()
 
-    @given(query=filters.map(urlencode), caller=st.sampled_from(["alice", "bob", "boss"]))
-    def holds(query, caller):
+    @given(chosen=filters, caller=st.sampled_from(["alice", "bob", "boss"]))
+    def holds(chosen, caller):
+        query = urlencode(chosen)
         site.sql(f"DELETE FROM {ENTITY}")
         everything = set(site.add_messages(varied_rows()))
         listed = {row["id"] for row in api.list(f"{query}&feedback=true", caller)}
+        assert listed == expected_deletes(varied_rows(), chosen, caller)
         assert api.delete(query, caller) == len(listed)
         assert stored(site) == everything - listed
         sizes.add(len(listed))
@@ -179,6 +214,27 @@ def test_too_many_rows_are_refused(api, monkeypatch):
     monkeypatch.setattr("app.services.deletion.MAX_ROWS", 86)
     response = api.request("DELETE")
     assert (response.status_code, "startDate" in response.json["message"]) == (400, True)
+
+
+def test_the_cap_also_holds_with_a_rating(site, api, monkeypatch):
+    monkeypatch.setattr("app.services.deletion.MAX_ROWS", 4)
+    site.add_messages([message(2, n, {"feedback": {"rating": "THUMBS_UP"}}) for n in range(5)])
+    before = stored(site)
+    assert api.request("DELETE", "feedbackType=THUMBS_UP").status_code == 400
+    assert stored(site) == before
+
+
+def test_a_large_delete_misses_no_row(site, api):
+    before = stored(site)
+    site.add_messages([message(2, n, id=1000 + n) for n in range(3100)])
+    site.insert(
+        "cache_entity",
+        *({"cid": f"values:{ENTITY}:{1000 + n}", "checksum": "0"} for n in range(3100)),
+    )
+    assert api.delete(f"sessionId={session_uuid(2)}") == 3100
+    assert stored(site) == before
+    assert max(cached(site)) < 1000
+    assert {f"{ENTITY}:{1000 + n}" for n in range(3100)} <= tags(site).keys()
 
 
 @pytest.mark.parametrize("prefix", ["", "site1_"])

@@ -1,7 +1,6 @@
 import pytest
 
 from tests.support.drupal import ALICE, BOB, CALLERS, RITA, messages_path, session_uuid
-from tests.support.processes import eventually
 
 OWN, ANY = "view own flowdrop_session", "view any flowdrop_session"
 
@@ -31,14 +30,21 @@ def test_a_new_owner_counts_on_the_next_request(site, client):
     assert (client.status(1, "alice"), client.status(1, "bob")) == (403, 200)
 
 
-def test_config_and_state_count_within_five_seconds(site, client):
+def test_config_and_state_count_within_five_seconds(site, client, clock):
     assert (client.status(1, "rita"), client.status(1, "alice")) == (200, 200)
     site.set_role("reviewer", "access site in maintenance mode")
     site.set_maintenance()
-    eventually(lambda: (client.status(1, "rita"), client.status(1, "alice")) == (403, 503), 5)
+    clock(5)
+    assert (client.status(1, "rita"), client.status(1, "alice")) == (403, 503)
 
 
-@pytest.mark.parametrize(("stored", "status"), [(b"b:1;", 503), (b"i:1;", 503), (b"i:0;", 200)])
+@pytest.mark.parametrize(
+    ("stored", "status"),
+    [
+        *((on, 503) for on in (b"b:1;", b"i:1;", b's:3:"0.0";', b"a:1:{i:0;i:0;}", b"damaged")),
+        *((off, 200) for off in (b"i:0;", b"N;", b's:1:"0";', b's:0:"";', b"d:0;", b"a:0:{}")),
+    ],
+)
 def test_maintenance_mode(site, client, stored, status):
     site.set_maintenance(stored)
     assert client.status(1, "alice") == status

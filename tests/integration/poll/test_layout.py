@@ -1,6 +1,8 @@
 import pytest
 
-from db.layout.resolve import LayoutError, parse_overrides, read_layout
+from db.connection.errors import LayoutError
+from db.flowdrop import changes
+from db.layout.resolve import parse_overrides, read_layout
 from tests.support.drupal import ANSWERS, messages_path
 
 MESSAGES = "flowdrop_session_message"
@@ -110,3 +112,15 @@ def test_a_module_update_heals_by_itself(site, client):
     site.sql("DROP INDEX advised" + ("" if site.is_sqlite else f" ON {MESSAGES}"))
     assert client.status(1) in (200, 503)
     assert client.page(1) == RECORDED
+
+
+@pytest.mark.parametrize("column", ["state", "packed", "number", "size", "group_concat_1"])
+def test_an_extra_column_changes_nothing(site, client, column):
+    for table in ("flowdrop_session", MESSAGES):
+        site.sql(f"ALTER TABLE {table} ADD {column} INT")
+    assert client.page(1) == RECORDED
+    assert changes.statuses(client.store, [1, 2, 6]) == {
+        1: "awaiting_input",
+        2: "idle",
+        6: "running",
+    }

@@ -2,6 +2,7 @@ import pytest
 
 from tests.support import contract
 from tests.support.drupal import messages_path
+from tests.support.processes import free_port
 
 PATH = messages_path(1)
 
@@ -84,3 +85,47 @@ def test_the_unforeseen_reveals_nothing_to_the_caller_or_the_log(client, monkeyp
     assert "private words" not in log + response.text
     assert "ValueError" in log
     assert response.headers["X-Request-ID"] in log
+
+
+@pytest.mark.parametrize("query", ["", "since=9", "latest=1&limit=2"])
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {},
+        {"Upgrade": "websocket", "Connection": "Upgrade"},
+        {"Host": "a..b"},
+        {"X-Forwarded-Host": "a b"},
+        {"Authorization": "Bearer junk"},
+        {"If-None-Match": "*"},
+    ],
+    ids=str,
+)
+def test_the_fast_path_and_flask_answer_alike(client, query, extra):
+    def answer(path):
+        response = client.request(f"{path}?{query}", extra=extra | {"X-Request-ID": "the-same"})
+
+        return response.status_code, response.data, dict(response.headers)
+
+    # The fast path takes only lower-case ids.
+    assert answer(PATH) == answer(PATH.replace("5e55", "5E55"))
+
+
+@pytest.mark.parametrize("hook", ["before_request", "after_request", "teardown_request"])
+def test_a_flask_hook_is_refused(client, hook):
+    with pytest.raises(RuntimeError, match="WSGI middleware"):
+        getattr(client.app, hook)(print)
+
+
+def test_the_root_leads_to_the_docs(client):
+    assert client.request("/").headers["Location"] == "docs/"
+
+
+@pytest.mark.server
+def test_a_lasting_database_error_does_not_ask_for_patience(site, make_client):
+    ungranted = site.account("SELECT ON flowdrop_session", "SELECT ON flowdrop_session_message")
+    down = f"mysql://u@127.0.0.1:{free_port()}/d"
+    for url, hint in ((ungranted, "doctor"), (down, "Try again shortly")):
+        response = make_client(database_url=url).request(PATH)
+        assert (response.status_code, response.json["code"]) == (503, "UNAVAILABLE")
+        assert hint in response.json["error"]
+        assert ("shortly" in response.text) == (url == down)

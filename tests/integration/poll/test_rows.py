@@ -71,7 +71,7 @@ def test_a_setting_hides_more_keys(site, make_client):
     assert page["data"][0]["metadata"] == {"level": "info"}
 
 
-def test_tags_are_mended(row):
+def test_tags_are_sanitized(row):
     tags = [
         {"id": 1, "label": 2.5, "color": "plaid", "icon": None, "surplus": "x"},
         {"id": "1", "label": "repeat"},
@@ -106,6 +106,16 @@ def test_damaged_bytes_and_times_do_not_fail_the_page(site, row):
     site.sql("ALTER TABLE flowdrop_session_message MODIFY content BLOB, MODIFY timestamp BIGINT")
     published = row(content=b"caf\xe9\xff", timestamp=2**62)
     assert (published["content"], published["timestamp"][:4]) == ("caf\ufffd\ufffd", "9999")
+
+
+@pytest.mark.server
+@pytest.mark.parametrize("column", ["node_id", "role", "status", "execution_id", "metadata"])
+@pytest.mark.parametrize("stored", [b"a\xffb", b"\xfe"])
+def test_any_column_may_hold_any_bytes(site, row, column, stored):
+    site.sql(f"ALTER TABLE flowdrop_session_message MODIFY {column} BLOB")
+    key = {"node_id": "nodeId", "execution_id": "executionId"}.get(column, column)
+    expected = {} if column == "metadata" else stored.decode(errors="replace")
+    assert row(**{column: stored})[key] == expected
 
 
 @pytest.mark.server

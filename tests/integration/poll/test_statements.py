@@ -12,6 +12,7 @@ ROWS = 3000
 @pytest.fixture
 def cost(client, monkeypatch):
     monkeypatch.setattr("db.site.MAX_AGE_SECONDS", 3600)
+    monkeypatch.setattr("db.connection.pool.READ_ONLY_CHECK_SECONDS", 3600)
 
     def cost(counter, session, query, caller="alice"):
         client.page(session, query, caller)

@@ -14,7 +14,6 @@ from jwt.utils import base64url_encode
 from app.cli import main
 from tests.support.client import bearer
 from tests.support.drupal import ALICE, BLOCKED, BOB, CALLERS, RITA, messages_path
-from tests.support.processes import eventually
 
 SECRET = b"s" * 64
 KEY, OTHER_KEY = (rsa.generate_private_key(65537, 2048) for _ in range(2))
@@ -116,10 +115,24 @@ def test_revocation_counts_on_the_next_request(site, client, change, caller):
     assert client.status(1, caller) == 401
 
 
-def test_a_token_that_was_accepted_still_expires(keyed):
-    token = oauth(lifetime=3)
+def test_a_token_that_was_accepted_still_expires(keyed, clock):
+    token = oauth(lifetime=30)
     assert keyed.status(1, token) == 200
-    eventually(lambda: keyed.status(1, token) == 401)
+    clock(30)
+    assert keyed.status(1, token) == 401
+
+
+def test_a_name_that_two_users_share_names_no_one(site, keyed):
+    assert keyed.status(1, module({"name": "alice"})) == 200
+    site.sql(f"UPDATE users_field_data SET name = 'alice', langcode = 'de' WHERE uid = {RITA}")
+    assert keyed.status(1, module({"name": "alice"})) == 401
+
+
+def test_a_role_scope_includes_what_every_user_may_do(site, client):
+    site.set_role("plain")
+    scope = {"granularity_id": "role", "granularity_configuration": {"role": "plain"}}
+    site.set_config("simple_oauth.oauth2_scope.chat_own", scope)
+    assert [client.status(n, "token alice chat:own") for n in (1, 4)] == [200, 403]
 
 
 @pytest.mark.parametrize(
