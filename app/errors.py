@@ -44,6 +44,18 @@ class RequestTooLarge(ApiError):
     default_text = "The request's body is too large. No route here reads one."
 
 
+class WrongHost(ApiError):
+    status, code = 421, "MISDIRECTED_REQUEST"
+    default_text = "This sidecar serves another site. Its hosts are the `urls` of its site file."
+
+
+class HandedOver(ApiError):
+    """No failure: the proxy asks Drupal instead, and the client never sees this."""
+
+    status, code = 424, "HANDED_OVER"
+    default_text = "This request is for Drupal to answer."
+
+
 class TooManyListeners(ApiError):
     status, code = 429, "TOO_MANY_LISTENERS"
     default_text = "This user has too many streams and long polls open. Close some."

@@ -4,17 +4,19 @@ import os
 import sys
 
 from flask import Flask, request
-from werkzeug.middleware.proxy_fix import ProxyFix
 
 from app.api import health, openapi
 from app.api.flowdrop import routes as flowdrop
+from app.api.flowdrop.keep_alive import LoginKeepAlive
 from app.api.flowdrop.views import ROUTE_GROUPS, MessageViews
 from app.api.flowise import routes as flowise
 from app.auth.authenticator import Authenticator
 from app.auth.authorizer import Authorizer
+from app.http.cors import with_cors
 from app.http.error_handlers import error_handler
 from app.http.fast_path import PathRoutedFlask, fast_path
 from app.http.middleware import observe_requests
+from app.http.site_paths import behind_proxies, site_paths
 from app.live.registry import ListenerRegistry
 from app.services.messages import MessageService
 from app.settings import Settings, SettingsError, load_settings
@@ -33,7 +35,7 @@ _GUNICORN_CONNECTIONS = 1000
 
 def open_site(settings: Settings, timeout: float = POLL_TIMEOUT_SECONDS) -> Site:
     database = Database(settings.database_url, pool_size=settings.pool_size, timeout=timeout)
-    return Site(database, settings.table_prefix, settings.columns)
+    return Site(database, settings.table_prefix, settings.columns, settings.site_file.overrides)
 
 
 def open_writer(settings: Settings) -> Database | None:
@@ -55,13 +57,17 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     writer = open_writer(settings)
     app.extensions["databases"] = list(filter(None, (site.database, bulk, writer)))
 
-    authenticator = Authenticator(settings)
+    authenticator = Authenticator(settings, site)
     authorizer = Authorizer(site, settings.super_user)
     messages = MessageService(authorizer, settings)
     # A fifth of the connections is kept for plain polls.
     max_listeners = min(settings.max_listeners, connections * 4 // 5)
     listeners = ListenerRegistry(site, max_listeners, settings.max_user_listeners)
-    views = [MessageViews(group, authenticator, messages, listeners) for group in ROUTE_GROUPS]
+    keep_alive = LoginKeepAlive()
+    views = [
+        MessageViews(group, authenticator, messages, listeners, keep_alive)
+        for group in ROUTE_GROUPS
+    ]
     hidden = settings.hidden_metadata_keys
     for blueprint in (
         *map(flowdrop.blueprint, views),
@@ -74,9 +80,13 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     on_error = error_handler({flowise.PREFIX: flowise.format_error, "": flowdrop.format_error})
     app.register_error_handler(Exception, lambda error: on_error(error, request.environ))
     wsgi = fast_path(app, list(map(flowdrop.fast_route, views)), on_error)
+    public = (flowdrop.PREFIX, flowise.PREFIX)
+    wsgi = site_paths(wsgi, settings.site_file.urls, site, public, on_error)
     wsgi = observe_requests(wsgi, on_error)
-    hops = settings.proxy_hops
-    app.wsgi_app = ProxyFix(wsgi, hops, hops, hops)  # type: ignore[method-assign]
+    if settings.site_file.cors:
+        wsgi = with_cors(wsgi, settings.site_file.cors)
+    wsgi = behind_proxies(wsgi, settings.proxy_hops)
+    app.wsgi_app = wsgi  # type: ignore[method-assign,assignment]
     return app
 
 

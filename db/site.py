@@ -10,7 +10,7 @@ from sqlalchemy import ClauseElement, Executable, select
 from db.connection.database import POOL_WAIT_SECONDS, Database, Row
 from db.connection.errors import DatabaseError
 from db.connection.raw_cursor import CompiledQuery
-from db.drupal.config import SiteConfig, read_config
+from db.drupal.config import ConfigOverrides, ConfigReader, SiteConfig
 from db.layout.resolve import Layout, Overrides, read_layout
 
 MAX_AGE_SECONDS = 4.0
@@ -48,8 +48,15 @@ class Snapshot(NamedTuple):
 
 
 class Site:
-    def __init__(self, database: Database, prefix: str, overrides: Overrides) -> None:
+    def __init__(
+        self,
+        database: Database,
+        prefix: str,
+        overrides: Overrides,
+        config_overrides: ConfigOverrides,
+    ) -> None:
         self.database = database
+        self._config = ConfigReader(database, config_overrides)
         self._prefix = prefix
         self._overrides = overrides
         self._snapshot: Snapshot | None = None
@@ -84,6 +91,6 @@ class Site:
         store = self._snapshot.store if self._snapshot else None
         if store is None or store.outdated or store.layout != layout:
             store = Store(self.database, layout)
-        self._snapshot = Snapshot(store, read_config(self.database, self._prefix))
+        self._snapshot = Snapshot(store, self._config.read(layout))
         self._expires = started + MAX_AGE_SECONDS
         return self._snapshot

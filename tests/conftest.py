@@ -1,3 +1,4 @@
+import json
 import os
 import tempfile
 import time
@@ -115,6 +116,18 @@ def site_settings(site):
 
 
 @pytest.fixture
+def site_file(tmp_path):
+    """Writes a site file with these keys, and returns its path."""
+
+    def site_file(**keys):
+        path = tmp_path / f"site-{len(list(tmp_path.glob('site-*')))}.json"
+        path.write_text(json.dumps({"format": 1} | keys))
+        return path
+
+    return site_file
+
+
+@pytest.fixture
 def cleanup():
     with ExitStack() as stack:
         yield stack
@@ -169,7 +182,7 @@ def kind(request):
 def start_proxy(kind, program, cleanup):
     """Starts the proxy in front of some sidecars."""
 
-    def start_proxy(*sidecars, **options):
+    def start_proxy(*sidecars, second_site=None, **options):
         # Not tmp_path, which Apache's unprivileged children could not enter.
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         folder.chmod(0o755)
@@ -177,8 +190,11 @@ def start_proxy(kind, program, cleanup):
         (folder / ".htaccess").write_text("Require all denied\n")
         php = cleanup.enter_context(proxies.php(program(*PHP_FPM), folder))
         make = proxies.nginx if kind == "nginx" else proxies.apache
-        ports = [sidecar.port for sidecar in sidecars]
-        proxy = make(program(kind), folder, php.port, ports, **options).start()
+        proxies.install(kind, folder, php.port, [sidecar.port for sidecar in sidecars], **options)
+        if second_site:
+            proxies.install(kind, folder, php.port, **second_site)
+        proxy = make(program(kind), folder, php.port).start()
+        proxy.drupal_requests = lambda: (folder / "drupal.log").read_text().splitlines()
         cleanup.callback(proxy.stop)
         proxy.fallbacks = (folder / "flowdrop-fallback.log").read_text
         return proxy

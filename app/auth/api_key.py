@@ -25,7 +25,7 @@ class ApiKeys:
 
     def diagnose(self, snapshot: Snapshot) -> Iterator[Finding]:
         for uid in sorted({key.uid for key in self._keys.values()}):
-            if find_account(snapshot.store, UserLookup("uid", uid))[0] is None:
+            if find_account(snapshot.store, UserLookup("uid", uid)).account is None:
                 yield warn(
                     f"An API key acts as user {uid}, who is blocked or gone.",
                     "Remove it from FLOWDROP_API_KEYS.",

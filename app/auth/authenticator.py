@@ -7,27 +7,29 @@ from app.auth.jwt_module import JwtModuleTokens
 from app.auth.oauth import OAuthTokens
 from app.errors import Unauthorized
 from app.settings import Settings
+from db.site import Site
 
 
 class Authenticator:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, site: Site) -> None:
         # The first kind that recognises a request decides.
         self.kinds: tuple[CredentialKind, ...] = (
             ApiKeys(settings),
-            JwtModuleTokens(settings),
-            OAuthTokens(settings),
+            JwtModuleTokens(settings, site),
+            OAuthTokens(settings, site),
             SessionCookies(settings),
         )
 
     def authenticate(self, environ: Environ) -> Credential:
         """Return the request's credential. A bad token never falls back to the cookie."""
         token = bearer_token(environ.get("HTTP_AUTHORIZATION", ""))
+        address = environ.get("REMOTE_ADDR", "").lower()
         for kind in self.kinds:
             if credential := kind.authenticate(environ, token):
-                return credential
+                return credential._replace(address=address)
         if token is not None:
             raise Unauthorized
-        return Credential()
+        return Credential(address=address)
 
     def authenticate_bearer(self, environ: Environ) -> Credential:
         """As `authenticate`, but refuse cookies, which another site can make a browser send."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from app.auth.credential import Credential
 from app.auth.permissions import AccessLevel, Caller, caller_for
 from app.errors import AccessDenied, Conflict, Maintenance, NotFound, Unauthorized
-from db.drupal.accounts import find_account
+from db.drupal.accounts import Identity, find_account
 from db.flowdrop.sessions import Session, SessionPrefetch, find_session
 from db.site import Site, Store
 from schemas.flowdrop.query import parse_uuid
@@ -15,6 +15,7 @@ class AuthorizedSession(NamedTuple):
     store: Store
     caller: Caller
     session: Session
+    login_time: int | None
 
 
 class Authorizer:
@@ -36,7 +37,7 @@ class Authorizer:
     ) -> AuthorizedSession:
         """Require that the caller may view this session."""
         uuid = parse_uuid(session_uuid)
-        store, caller, session = self._authorize(credential, uuid, prefetch)
+        store, caller, (_, session, login_time) = self._authorize(credential, uuid, prefetch)
         if uuid and not caller.uid:
             session = find_session(store, uuid, prefetch)
         if session is None:
@@ -45,22 +46,23 @@ class Authorizer:
             raise AccessDenied
         if not session.workflow:
             raise Conflict("The session has no workflow.")
-        return AuthorizedSession(store, caller, session)
+        return AuthorizedSession(store, caller, session, login_time)
 
     def _authorize(
         self, credential: Credential, uuid: str | None, prefetch: SessionPrefetch
-    ) -> tuple[Store, Caller, Session | None]:
+    ) -> tuple[Store, Caller, Identity]:
         if credential.expired:
             raise Unauthorized
         store, config = self._site.current()
-        account = session = None
-        if credential.lookup:
-            account, session = find_account(store, credential.lookup, uuid, prefetch)
-        if credential.is_bearer and account is None:
+        if credential.address in config.banned_addresses:
+            raise AccessDenied("This address is banned from the site.")
+        lookup = credential.lookup
+        identity = find_account(store, lookup, uuid, prefetch) if lookup else Identity()
+        if credential.is_bearer and identity.account is None:
             raise Unauthorized
-        caller = caller_for(config, account, self._super_user)
+        caller = caller_for(config, identity.account, self._super_user)
         if config.maintenance and not caller.bypasses_maintenance:
             raise Maintenance
         if caller.views is AccessLevel.NONE:
             raise AccessDenied
-        return store, caller, session
+        return store, caller, identity

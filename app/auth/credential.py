@@ -10,6 +10,8 @@ from db.drupal.accounts import UserLookup
 from db.site import Snapshot
 
 Environ = Mapping[str, Any]
+# Where the WSGI environment holds the site's base path, if it has one.
+BASE_PATH = "flowdrop.base_path"
 
 
 class Credential(NamedTuple):
@@ -20,6 +22,8 @@ class Credential(NamedTuple):
     is_bearer: bool = False
     read_only: bool = False
     expires: float = math.inf
+    # The client's IP address. The authenticator fills it in.
+    address: str = ""
 
     @property
     def expired(self) -> bool:

@@ -11,6 +11,8 @@ from db.drupal.accounts import Account
 from db.drupal.config import Role, SiteConfig
 
 _ADMINISTER = ("administer flowdrop", "administer flowdrop_session")
+# Any one of these opens the message routes.
+VIEW_PERMISSIONS = (*_ADMINISTER, "view any flowdrop_session", "view own flowdrop_session")
 _VIEW_MESSAGES = {"view any flowdrop_session_message", "view own flowdrop_session_message"}
 
 HasPermission = Callable[[str], bool]
@@ -62,7 +64,7 @@ def caller_for(config: SiteConfig, account: Account | None, super_user: bool) ->
 
     views = _access_level(holds, "view", "flowdrop_session")
     # Whether FlowDrop's poll checks these is unknown. Drupal can overrule only a wrong refusal.
-    if any(role.permissions & _VIEW_MESSAGES for role in config.roles.values()):
+    if config.listed_permissions & _VIEW_MESSAGES:
         views = min(views, _access_level(holds, "view", "flowdrop_session_message"))
     if not account and views is AccessLevel.OWN:
         views = AccessLevel.NONE  # Anonymous owns nothing.

@@ -13,6 +13,7 @@ from pathlib import Path
 import click
 
 from app.auth.cookie import login_key
+from app.cli.common import bind_option
 from app.server import launcher
 from db.tools.demo import SESSION_UUID, DemoSite
 
@@ -28,7 +29,10 @@ _EXCHANGES = (
 )
 
 
-def run_demo(bind: str) -> int:
+@click.command()
+@bind_option
+def demo(bind: str) -> None:
+    """Serve a throw-away SQLite site with made-up conversations."""
     cookie = secrets.token_urlsafe(24)
     with (
         tempfile.TemporaryDirectory(prefix="flowdrop-demo-") as folder,
@@ -50,7 +54,7 @@ def run_demo(bind: str) -> int:
                 with suppress(subprocess.TimeoutExpired):
                     child.wait(_STEP_SECONDS)
                 next(steps)
-        return child.returncode
+        raise SystemExit(child.returncode)
 
 
 def _print_directions(bind: str, cookie: str) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, urlsplit
@@ -10,13 +10,19 @@ from urllib.parse import SplitResult, urlsplit
 import click
 
 from app.auth.authenticator import Authenticator
-from app.auth.cookie import cookie_name
-from app.auth.credential import Credential
+from app.auth.cookie import cookie_name, expected_cookie_name
+from app.auth.credential import BASE_PATH, Credential
 from app.http.middleware import SIDECAR_HEADER
 from app.settings import Settings
+from db.site import Site
 
 COOKIE_VARIABLE, TOKEN_VARIABLE = "FLOWDROP_CHECK_COOKIE", "FLOWDROP_CHECK_TOKEN"
+# An origin that no site lists by name.
+FOREIGN_ORIGIN = "https://origin.invalid"
 _TIMEOUT_SECONDS = 30
+_CORS_HEADERS = tuple(
+    f"access-control-{name}" for name in ("allow-origin", "allow-credentials", "expose-headers")
+)
 
 
 class Secret(NamedTuple):
@@ -27,7 +33,17 @@ class Secret(NamedTuple):
 class Reply(NamedTuple):
     status: int
     body: Any
-    from_sidecar: bool = False
+    # By lower-case name.
+    headers: Mapping[str, str] = {}
+
+    @property
+    def from_sidecar(self) -> bool:
+        return SIDECAR_HEADER.lower() in self.headers
+
+    @property
+    def cors(self) -> dict[str, str]:
+        """The headers that decide whether a script on another origin may read the response."""
+        return {name: self.headers[name] for name in _CORS_HEADERS if name in self.headers}
 
 
 def secret_from(environ: Mapping[str, str]) -> Secret | None:
@@ -62,8 +78,16 @@ def _parse_url(text: str, scheme: str) -> SplitResult:
     return url._replace(path=url.path.rstrip("/").removesuffix("/api/flowdrop"))
 
 
+def origins_to_try(settings: Settings) -> list[str]:
+    cors = settings.site_file.cors
+    return [*(origin for origin in (cors.origins if cors else ()) if origin != "*"), FOREIGN_ORIGIN]
+
+
 class DrupalClient:
-    def __init__(self, url: str, public: str | None, secret: Secret | None) -> None:
+    def __init__(
+        self, settings: Settings, url: str, public: str | None, secret: Secret | None
+    ) -> None:
+        self._settings = settings
         self._url = _parse_url(url, "https")
         self.secret = secret
         # Only a site on HTTPS names its cookie SSESS.
@@ -71,32 +95,59 @@ class DrupalClient:
         scheme = "https" if is_secure else self._url.scheme
         self.public = _parse_url(public, scheme) if public else self._url
         self.base_path = self.public.path or self._url.path
-        self.cookie_name = cookie_name(self.public.scheme, self.public.netloc, self.base_path)
 
-    def headers(self, settings: Settings) -> dict[str, str]:
+    def strip_language(self, prefixes: Collection[str]) -> None:
+        """Remove a language prefix and `index.php`, which are no part of the base path."""
+        for suffix in (*prefixes, "index.php"):
+            self.base_path = self.base_path.removesuffix(f"/{suffix}")
+
+    @property
+    def cookie_name(self) -> str:
+        """The name that the URL and the site file imply, whatever FLOWDROP_COOKIE_NAME says."""
+        domain, suffix = self._settings.site_file.cookie
+        return cookie_name(self.public.scheme, self.public.netloc, self.base_path + suffix, domain)
+
+    def headers(self) -> dict[str, str]:
         headers = {"Host": self.public.netloc, "X-Forwarded-Proto": self.public.scheme}
         if self.secret and self.secret.is_token:
             headers["Authorization"] = f"Bearer {self.secret.value}"
         elif self.secret:
-            name = (
-                "" if "=" in self.secret.value else f"{settings.cookie_name or self.cookie_name}="
-            )
-            headers["Cookie"] = name + self.secret.value
+            name = self._settings.cookie_name or self.cookie_name
+            value = self.secret.value
+            headers["Cookie"] = value if "=" in value else f"{name}={value}"
         return headers
 
-    def credential(self, settings: Settings) -> Credential:
+    def credential(self, site: Site) -> Credential:
         """Return the credential that the sidecar finds in those headers."""
-        environ = {f"HTTP_{name.upper()}": value for name, value in self.headers(settings).items()}
-        return Authenticator(settings).authenticate(
-            environ | {"wsgi.url_scheme": self.public.scheme}
+        environ = {f"HTTP_{name.upper()}": value for name, value in self.headers().items()}
+        environ |= {"wsgi.url_scheme": self.public.scheme, BASE_PATH: self._known_base_path()}
+        return Authenticator(self._settings, site).authenticate(environ)
+
+    def wrong_cookie_name(self) -> str | None:
+        """Return an explanation if the sidecar would look for a cookie that was not given."""
+        given = [
+            pair.partition("=")[0].strip() for pair in self.headers().get("Cookie", "").split(";")
+        ]
+        given = [name for name in given if re.fullmatch(r"S?SESS\w*", name)]
+        scheme, host = self.public.scheme, self.public.netloc
+        expected = expected_cookie_name(self._settings, scheme, host, self._known_base_path())
+        if not given or expected in given:
+            return None
+        return (
+            f"The cookie's name is the cause: it is {given[0]}, but the sidecar looks for"
+            f" {expected}. Check the URL. Then run `init`, or set FLOWDROP_COOKIE_NAME={given[0]}"
         )
 
-    def get(self, settings: Settings, path: str) -> Reply:
-        """Send a GET. Follow no redirect, which could carry the credential to another host."""
+    def request(
+        self, path: str, extra: Mapping[str, str] | None = None, method: str = "GET"
+    ) -> Reply:
+        """Follow no redirect, which could carry the credential to another host."""
         kind = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
         connection = kind(self._url.netloc, timeout=_TIMEOUT_SECONDS)
         try:
-            connection.request("GET", self.base_path + path, headers=self.headers(settings))
+            connection.request(
+                method, self.base_path + path, headers={**self.headers(), **(extra or {})}
+            )
             response = connection.getresponse()
             content = response.read()
         except (OSError, HTTPException) as error:
@@ -107,4 +158,10 @@ class DrupalClient:
             body = json.loads(content)
         except (ValueError, RecursionError):
             body = None
-        return Reply(response.status, body, SIDECAR_HEADER in response.headers)
+        headers = {name.lower(): response.getheader(name, "") for name in response.headers}
+        return Reply(response.status, body, headers)
+
+    def _known_base_path(self) -> str:
+        """The sidecar knows a base path only from the site file."""
+        listed = (url.path for url in self._settings.site_file.urls)
+        return self.base_path if self.base_path in listed else ""

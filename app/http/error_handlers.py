@@ -42,7 +42,8 @@ def error_handler(formats: Mapping[str, ErrorFormat]) -> ErrorHandler:
 
     def respond(error: Exception, environ: WSGIEnvironment) -> Response:
         problem = to_problem(error, environ[REQUEST_ID])
-        prefix = next(filter(environ["PATH_INFO"].startswith, formats))
+        # Not startswith: the error may have come before the base path was removed.
+        prefix = next(prefix for prefix in formats if prefix in environ["PATH_INFO"])
         response = formats[prefix](problem)
         response.status_code = problem.status
         response.headers["Cache-Control"] = "no-store"

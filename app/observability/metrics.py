@@ -3,7 +3,14 @@
 import os
 from functools import cache
 
-from prometheus_client import REGISTRY, CollectorRegistry, Gauge, Histogram, generate_latest
+from prometheus_client import (
+    REGISTRY,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    generate_latest,
+)
 from prometheus_client.multiprocess import MultiProcessCollector
 
 _REQUESTS = Histogram(
@@ -12,6 +19,7 @@ _REQUESTS = Histogram(
     ("route", "status"),
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5),
 )
+HAND_OVERS = Counter("flowdrop_hand_overs", "Requests left to Drupal on purpose.", ("reason",))
 LISTENERS = Gauge("flowdrop_listeners", "Open streams and long polls.", multiprocess_mode="livesum")
 
 

@@ -33,6 +33,7 @@ class EncodedPage(NamedTuple):
     session: Session
     rows: int
     last_number: int | None
+    login_time: int | None
 
 
 class MessageService:
@@ -49,17 +50,19 @@ class MessageService:
         max_bytes: int | None = None,
     ) -> EncodedPage:
         # The status is read before the rows, so a finished turn never lacks its reply.
-        store, caller, session = self._authorize(credential, session_uuid, request.prefetch)
+        store, caller, session, login_time = self._authorize(
+            credential, session_uuid, request.prefetch
+        )
         page = read_page(store, session, request, max_bytes or self._max_bytes)
         encoded, row = [], None
         for row in load_large_rows(store, page.rows):
             encoded.append(_encode(row, session.uuid, caller.zone, self._hidden))
         body = encode_page(encoded, len(page.rows) == request.limit, page.has_older, session.status)
         last_number = packing.unpack(row).sequence_number if row else None
-        return EncodedPage(body, caller.uid, session, len(encoded), last_number)
+        return EncodedPage(body, caller.uid, session, len(encoded), last_number, login_time)
 
     def message(self, credential: Credential, session_uuid: str, message_uuid: str) -> bytes:
-        store, caller, session = self._authorize(credential, session_uuid)
+        store, caller, session, _ = self._authorize(credential, session_uuid)
         uuid = parse_uuid(message_uuid)
         found = find_message(store, session.id, uuid) if uuid else None
         for row in load_large_rows(store, [found] if found else []):
@@ -67,7 +70,7 @@ class MessageService:
         raise NotFound(_NO_SUCH_MESSAGE)
 
     def status(self, credential: Credential, session_uuid: str, message_uuid: str) -> bytes:
-        store, caller, session = self._authorize(credential, session_uuid)
+        store, caller, session, _ = self._authorize(credential, session_uuid)
         uuid = parse_uuid(message_uuid)
         status = find_status(store, session.id, uuid) if uuid else None
         if status is None:

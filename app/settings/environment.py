@@ -8,7 +8,8 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 
 from app.settings import keys
-from db.connection.url import DatabaseUrl, parse_url
+from app.settings.site_file import SiteFile, read_site_file
+from db.connection.url import DatabaseUrl, parse_url, table_prefix
 from db.layout.resolve import Overrides, parse_overrides
 
 
@@ -61,6 +62,9 @@ def _algorithm(text: str) -> str:
 @dataclass(frozen=True, repr=False)
 class Settings:
     database_url: DatabaseUrl = _setting(parse_url, None, "Drupal's database. SELECT is enough.")
+    site_file: SiteFile = _setting(
+        read_site_file, "", "Path of the site file, which `init` writes."
+    )
     table_prefix: str = _setting(
         _matching(r"\w*", "letters, digits and underscores"), "", "Drupal's table prefix."
     )
@@ -76,12 +80,12 @@ class Settings:
         _names, "", "Further metadata keys that are never published."
     )
     oauth_public_key: RSAPublicKey | None = _setting(
-        lambda path: keys.public_key(keys.read_key_file(path)),
+        lambda path: keys.public_key(keys.read_file(path)),
         None,
         "Path of simple_oauth's public key.",
     )
     jwt_key: bytes | None = _setting(
-        keys.read_key_file, None, "Path of the jwt module's secret or public key."
+        keys.read_file, None, "Path of the jwt module's secret or public key."
     )
     jwt_algorithm: str = _setting(_algorithm, "HS256", "The jwt module's algorithm.")
     api_keys: Mapping[str, keys.ApiKey] = _setting(
@@ -133,6 +137,9 @@ def load_settings(environ: Mapping[str, str]) -> Settings:
             problems.append(f"FLOWDROP_JWT_KEY {error}.")
     if problems:
         raise SettingsError(problems)
+    values["table_prefix"] = values["table_prefix"] or table_prefix(values["database_url"])
+    if not _unquoted(environ.get("FLOWDROP_SUPER_USER", "")):
+        values["super_user"] = values["site_file"].super_user
     return Settings(**values)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from base64 import b64decode
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,13 @@ JWT_ALGORITHMS = ("HS256", "HS384", "HS512", "RS256")
 class ApiKey(NamedTuple):
     uid: int
     may_delete: bool
+
+
+class KeyOptions(NamedTuple):
+    """How Drupal's Key module reads a key file."""
+
+    base64_encoded: bool = False
+    strip_line_breaks: bool = False
 
 
 def key_digest(key: str) -> str:
@@ -44,7 +52,7 @@ def parse_api_keys(text: str) -> Mapping[str, ApiKey]:
     return keys
 
 
-def read_key_file(path: str) -> bytes:
+def read_file(path: str) -> bytes:
     try:
         return Path(path).read_bytes()
     except OSError as error:
@@ -63,14 +71,21 @@ def public_key(pem: bytes) -> RSAPublicKey:
     return key
 
 
-def verifying_key(content: bytes, algorithm: str) -> RSAPublicKey | bytes:
+def verifying_key(
+    content: bytes, algorithm: str, options: KeyOptions | None = None
+) -> RSAPublicKey | bytes:
+    """Return the jwt module's key. Where its options are unknown, a final line break is dropped."""
+    # A file that is not base64 was decoded by hand.
+    if options and options.base64_encoded and re.fullmatch(rb"[A-Za-z0-9+/\s]+=*\s*", content):
+        content = b64decode(content + b"==")
+    elif options is None or options.strip_line_breaks or options.base64_encoded:
+        content = content.rstrip(b"\r\n")
     if algorithm == "RS256":
         return public_key(content)
     # Anyone could sign with a public key that was taken for a shared secret.
     if b"-----BEGIN" in content or content.startswith(b"ssh-"):
         raise ValueError(f"holds a key pair's half, but FLOWDROP_JWT_ALGORITHM is {algorithm}")
-    secret = content.rstrip(b"\r\n")
     least = int(algorithm[2:]) // 8
-    if len(secret) < least:
+    if len(content) < least:
         raise ValueError(f"holds a secret shorter than the {least} bytes that {algorithm} needs")
-    return secret
+    return content

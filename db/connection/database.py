@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from sqlalchemy import URL, ClauseElement, Connection, Executable, NullPool, create_engine
@@ -36,7 +35,7 @@ class Database:
         driver: dict[str, Any] = (
             {"paramstyle": "named", "connect_args": {"check_same_thread": False}}
             if self.is_sqlite
-            else {"creator": partial(mysql.connect, url, timeout, writable)}
+            else {"creator": mysql.Connector(url, timeout, writable)}
         )
         self._engine = create_engine(
             url if self.is_sqlite else URL.create(mysql.DRIVER),

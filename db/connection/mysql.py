@@ -1,6 +1,8 @@
 """Opens and sets up a connection to MySQL or MariaDB."""
 
+import os
 from math import ceil
+from pathlib import Path
 from typing import Any
 
 import pymysql
@@ -11,6 +13,7 @@ from sqlalchemy.dialects.mysql.pymysql import MySQLDialect_pymysql
 from db.connection.url import connect_arguments
 
 DRIVER = "mysql+flowdrop"
+_USUAL_SOCKETS = ("/run/mysqld/mysqld.sock", "/var/lib/mysql/mysql.sock")
 
 # Not SELECT VERSION(), which ProxySQL answers itself, with a version that may not be the server's.
 VERSION_QUERY = "SHOW VARIABLES LIKE 'version'"
@@ -28,17 +31,68 @@ class Dialect(MySQLDialect_pymysql):
 registry.register(DRIVER.replace("+", "."), __name__, Dialect.__name__)
 
 
-def connect(url: URL, timeout: float, writable: bool) -> "pymysql.Connection[Any]":
-    """Connect in autocommit mode, with `timeout` seconds for each statement."""
-    socket_timeout = timeout + 0.5  # Lets the server's own time-out come first.
-    connection: pymysql.Connection[Any] = pymysql.connect(
-        **connect_arguments(url),
-        # A connection that kept its snapshot would go on seeing a logged-out session.
-        autocommit=True,
-        connect_timeout=2,
-        read_timeout=socket_timeout,
-        write_timeout=socket_timeout,
-    )
+class Connector:
+    """Opens connections in autocommit mode, with `timeout` seconds for each statement."""
+
+    def __init__(self, url: URL, timeout: float, writable: bool) -> None:
+        self._url = url
+        self._timeout = timeout
+        self._writable = writable
+        # Set once TCP to localhost has failed and the socket has worked.
+        self._socket: str | None = None
+
+    def __call__(self) -> "pymysql.Connection[Any]":
+        try:
+            connection = self._open(self._socket)
+        except pymysql.OperationalError as error:
+            socket = None if self._socket else _usual_socket(self._url)
+            if socket is None:
+                raise
+            try:
+                connection = self._open(socket)
+            except pymysql.OperationalError:
+                raise error from None
+            self._socket = socket
+        _set_up(connection, self._timeout, self._writable)
+        return connection
+
+    def _open(self, socket: str | None) -> "pymysql.Connection[Any]":
+        socket_timeout = self._timeout + 0.5  # Lets the server's own time-out come first.
+        arguments = connect_arguments(self._url)
+        arguments["unix_socket"] = socket or arguments["unix_socket"]
+        connection: pymysql.Connection[Any] = pymysql.connect(
+            **arguments,
+            # A connection that kept its snapshot would go on seeing a logged-out session.
+            autocommit=True,
+            connect_timeout=2,
+            read_timeout=socket_timeout,
+            write_timeout=socket_timeout,
+        )
+        return connection
+
+
+def connection_hints(url: URL) -> list[str]:
+    """Return remedies for a failed connection, beyond checking the URL."""
+    if url.host not in ("localhost", "127.0.0.1", "::1") or "unix_socket" in url.query:
+        return []
+    return [
+        "Under skip-name-resolve or skip-networking, an account at 'localhost' works only through"
+        " the socket. Add ?unix_socket=PATH to the URL, or create the account at '127.0.0.1'."
+    ]
+
+
+def _usual_socket(url: URL) -> str | None:
+    """To Drupal and the mysql client, `localhost` is the socket."""
+    if url.host != "localhost" or url.query.keys() & {"unix_socket", "ssl_mode"}:
+        return None
+    if named := os.environ.get("MYSQL_UNIX_PORT"):
+        return named
+    # With another port, the usual socket is probably another server's.
+    usual = _USUAL_SOCKETS if url.port in (None, 3306) else ()
+    return next((path for path in usual if Path(path).is_socket()), None)
+
+
+def _set_up(connection: "pymysql.Connection[Any]", timeout: float, writable: bool) -> None:
     cursor = connection.cursor()
     cursor.execute(VERSION_QUERY)
     statement_limit = (
@@ -53,4 +107,3 @@ def connect(url: URL, timeout: float, writable: bool) -> "pymysql.Connection[Any
     )
     if not writable:
         cursor.execute("SET SESSION TRANSACTION READ ONLY")
-    return connection

@@ -1,49 +1,119 @@
-"""Reads a database URL as people write it. No error repeats the URL, which holds a password."""
+"""Reads a database URL as Drupal, drush, Symfony and hosting panels print it.
 
+No error repeats the URL, which holds a password.
+"""
+
+import re
+import ssl
+from enum import IntEnum
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
 DatabaseUrl = URL
 
-_SCHEMES = {"mysql", "mariadb", "mysql+pymysql", "mariadb+pymysql"}
-_TLS_FILES = {"ssl_ca": "ca", "ssl_cert": "cert", "ssl_key": "key"}
-_SWITCHES = {"ssl", "ssl_verify_identity"}
-_OPTIONS = {"unix_socket", "charset", *_TLS_FILES, *_SWITCHES}
+
+class Tls(IntEnum):
+    DISABLED = 0
+    PREFERRED = 1
+    REQUIRED = 2
+    VERIFY_CA = 3
+    VERIFY_IDENTITY = 4
+
+
+def _switch(on: Tls, off: Tls | None) -> dict[str, Tls | None]:
+    return dict.fromkeys(("true", "1", "yes", "on"), on) | dict.fromkeys(
+        ("false", "0", "no", "off"), off
+    )
+
+
+_SCHEME = re.compile(r"(mysql[i2]?|mariadb|pdo_mysql)(\+\w+)?")
 _FORM = "write mysql://user:password@host/name, and percent-encode any @ / ? in the password"
 
+# Option names and TLS values are compared in lower case, without punctuation.
+_TLS_OPTIONS: dict[str, dict[str, Tls | None]] = {
+    "sslmode": {
+        **dict.fromkeys(("disabled", "disable", "none"), Tls.DISABLED),
+        **dict.fromkeys(("preferred", "prefer"), Tls.PREFERRED),
+        **dict.fromkeys(("required", "require", "trust"), Tls.REQUIRED),
+        "verifyca": Tls.VERIFY_CA,
+        **dict.fromkeys(("verifyidentity", "verifyfull"), Tls.VERIFY_IDENTITY),
+    },
+    "ssl": _switch(Tls.REQUIRED, None)
+    | {"rejectunauthorizedtrue": Tls.VERIFY_IDENTITY, "rejectunauthorizedfalse": Tls.REQUIRED},
+    "tls": _switch(Tls.VERIFY_IDENTITY, Tls.DISABLED)
+    | {"skipverify": Tls.REQUIRED, "preferred": Tls.PREFERRED},
+    "sslaccept": {"strict": Tls.VERIFY_IDENTITY, "acceptinvalidcerts": Tls.REQUIRED},
+    "usessl": _switch(Tls.REQUIRED, Tls.DISABLED),
+    "requiressl": _switch(Tls.REQUIRED, None),
+    "ssldisabled": _switch(Tls.DISABLED, None),
+    **dict.fromkeys(("sslverifycert", "verifyservercertificate"), _switch(Tls.VERIFY_CA, None)),
+    **dict.fromkeys(
+        ("sslverifyidentity", "sslverifyservercert", "sslcheckhostname"),
+        _switch(Tls.VERIFY_IDENTITY, None),
+    ),
+}
+_PATH_OPTIONS = {
+    **dict.fromkeys(("unixsocket", "socket", "socketpath"), "unix_socket"),
+    **dict.fromkeys(("sslca", "sslrootcert", "serversslcert"), "ssl_ca"),
+    "sslcert": "ssl_cert",
+    "sslkey": "ssl_key",
+}
+_IGNORED_OPTIONS = re.compile(
+    "module|driver|namespace|autoload|charset|collation|(character)?encoding|useunicode"
+    "|serverversion|(server)?timezone|parsetime|loc|(auto)?reconnect|pool|pooltimeout"
+    "|connectionlimit|(connect|socket|read|write)?timeout|allowpublickeyretrieval|isolationlevel"
+)
 
-def parse_url(text: str) -> URL:
+
+def parse_url(text: str) -> DatabaseUrl:
+    """Return the URL with its options in our spelling. `#prefix` becomes the option `prefix`."""
+    text = re.sub(r"^(?:jdbc:)?(pdo)-|^jdbc:", lambda match: "pdo_" if match[1] else "", text)
+    login, at, rest = text.rpartition("@")
+    rest, _, prefix = rest.partition("#") if not text.startswith("sqlite") else (rest, "", "")
     try:
-        url = make_url(text)
+        url = make_url(login + at + rest)
     except (ArgumentError, ValueError):
         raise ValueError(f"is not a database URL: {_FORM}") from None
     if url.drivername == "sqlite" and url.database:
         return url
-    if url.drivername not in _SCHEMES:
-        raise ValueError("must start with mysql://, mariadb:// or mysql+pymysql://")
+    if not _SCHEME.fullmatch(url.drivername.lower()):
+        raise ValueError("must start with mysql://, mariadb:// or another MySQL driver's scheme")
     if not url.database or text.count("@") > 1 or "@" in url.database:
         raise ValueError(f"has no clear host and database name: {_FORM}")
+    if not re.fullmatch(r"\w*", prefix := unquote(prefix), re.ASCII):
+        raise ValueError("needs a table prefix of letters, digits and underscores after the #")
+
+    given = {}
     for name, value in url.query.items():
-        if name not in _OPTIONS or not isinstance(value, str):
-            raise ValueError(f"takes only these options, once each: {', '.join(sorted(_OPTIONS))}")
-        if name in _SWITCHES and value.lower() not in ("true", "false"):
-            raise ValueError(f"needs true or false for {name}")
-        if name in _TLS_FILES and not Path(value).is_file():
-            raise ValueError(f"names no file in {name}")
-    return url.set(drivername="mysql+pymysql")
+        if not isinstance(value, str) or _plain(name) in given:
+            raise ValueError(f"gives the option {_shown(name)} twice")
+        given[_plain(name)] = name, value
+    username = given.pop("user", (None, url.username))[1]
+    password = given.pop("password", (None, url.password))[1]
+    options = _options(given) | ({"prefix": prefix} if prefix else {})
+    return url.set("mysql+pymysql", username, password, query=options)
 
 
-def connect_arguments(url: URL) -> dict[str, Any]:
-    """PyMySQL's arguments for a URL from `parse_url`. As in Drupal, TLS is used only on request."""
-    options = {name: str(value) for name, value in url.query.items()}
-    tls: dict[str, Any] = {
-        key: options[name] for name, key in _TLS_FILES.items() if name in options
-    }
-    if tls or options.get("ssl", "").lower() == "true":
-        tls["check_hostname"] = options.get("ssl_verify_identity", "").lower() != "false"
+def table_prefix(url: DatabaseUrl) -> str:
+    return str(url.query.get("prefix", ""))
+
+
+def format_url(
+    user: str, password: str, host: str, port: int | None, name: str, **options: str
+) -> str:
+    return URL.create("mysql", user, password, host, port, name, options).render_as_string(False)
+
+
+def connect_arguments(url: DatabaseUrl) -> dict[str, Any]:
+    """Return PyMySQL's arguments for a URL from `parse_url`. As in Drupal, TLS is on request."""
+    options = url.query
+    tls = Tls[str(options.get("ssl_mode", "DISABLED"))]
+    files = map(options.get, ("ssl_ca", "ssl_cert", "ssl_key"))
     return {
         "host": url.host,
         "port": url.port or 3306,
@@ -53,6 +123,56 @@ def connect_arguments(url: URL) -> dict[str, Any]:
         "password": (url.password or "").encode(),
         "database": url.database,
         "charset": "utf8mb4",
-        "ssl": tls or None,
-        "ssl_disabled": not tls,
+        "ssl": _tls_context(tls, *files) if tls >= Tls.REQUIRED else None,
+        "ssl_disabled": tls is Tls.DISABLED,
     }
+
+
+def _options(given: dict[str, tuple[str, str]]) -> dict[str, str]:
+    options: dict[str, str] = {}
+    asked: set[Tls | None] = set()
+    for key, (name, value) in given.items():
+        if key in _PATH_OPTIONS:
+            options[_PATH_OPTIONS[key]] = value
+            if _PATH_OPTIONS[key] != "unix_socket" and not Path(value).is_file():
+                raise ValueError(f"names no file in {name}")
+        elif key in _TLS_OPTIONS:
+            if _plain(value) not in _TLS_OPTIONS[key]:
+                known = "true or false" if "true" in _TLS_OPTIONS[key] else "a known mode"
+                raise ValueError(f"needs {known} for {name}")
+            asked.add(_TLS_OPTIONS[key][_plain(value)])
+        elif not _IGNORED_OPTIONS.fullmatch(key):
+            raise ValueError(
+                f"has the unknown option {_shown(name)}."
+                " The usual ones are unix_socket, ssl_mode, ssl_ca, ssl_cert and ssl_key"
+            )
+    if "ssl_ca" in options:
+        # A CA implies checking the server's name too, unless an option says how much to check.
+        is_limited = given.keys() & {"sslmode", "sslverifyidentity", "sslcheckhostname"}
+        asked.add(Tls.VERIFY_CA if is_limited else Tls.VERIFY_IDENTITY)
+    if options.keys() & {"ssl_cert", "ssl_key"}:
+        asked.add(Tls.REQUIRED)
+    tls = max(filter(None, asked), default=Tls.DISABLED)
+    if tls and Tls.DISABLED in asked:
+        raise ValueError("has options that turn TLS both on and off")
+    return options | ({"ssl_mode": tls.name} if tls else {})
+
+
+@lru_cache(maxsize=4)
+def _tls_context(tls: Tls, ca: str | None, cert: str | None, key: str | None) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=ca)
+    # The certificates that MySQL makes for itself fail Python 3.13's strict checks.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.check_hostname = tls is Tls.VERIFY_IDENTITY
+    context.verify_mode = ssl.CERT_REQUIRED if tls >= Tls.VERIFY_CA else ssl.CERT_NONE
+    if cert:
+        context.load_cert_chain(cert, key)
+    return context
+
+
+def _plain(word: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", word.lower())
+
+
+def _shown(name: str) -> str:
+    return name if re.fullmatch(r"[\w.\[\]-]{1,40}", name) else "(unprintable)"

@@ -3,7 +3,17 @@
 from typing import Any, Literal, NamedTuple
 
 import orjson
-from sqlalchemy import ColumnElement, FromClause, TableClause, and_, bindparam, func, select
+from sqlalchemy import (
+    ColumnElement,
+    FromClause,
+    Join,
+    TableClause,
+    and_,
+    bindparam,
+    func,
+    null,
+    select,
+)
 
 from db.flowdrop.sessions import Session, SessionPrefetch, session_columns
 from db.layout.resolve import Layout
@@ -31,22 +41,31 @@ class Account(NamedTuple):
     is_client: bool = False
 
 
+class Identity(NamedTuple):
+    account: Account | None = None
+    session: Session | None = None
+    # For a cookie: when Drupal last saw it, in epoch seconds.
+    login_time: int | None = None
+
+
 def find_account(
     store: Store,
     lookup: UserLookup,
     session_uuid: str | None = None,
     prefetch: SessionPrefetch = SessionPrefetch.NOTHING,
-) -> tuple[Account | None, Session | None]:
+) -> Identity:
     """Return the active user and, only if there is one, the chat session."""
     layout = store.layout
     if not {"sid": layout.has_logins, "jti": layout.has_oauth}.get(lookup.kind, True):
-        return None, None
+        return Identity()
     rows = store.run(_statement, lookup.kind, prefetch, lookup=lookup.value, session=session_uuid)
     if len(rows) != 1:  # Two rows: translations let two users share a name.
-        return None, None
-    values = orjson.loads(rows[0][0])
+        return Identity()
+    login_time, *values = orjson.loads(rows[0][0])
     session, account = values[: len(Session._fields)], values[len(Session._fields) :]
-    return Account(*account), None if session[0] is None else Session._make(session)
+    return Identity(
+        Account(*account), None if session[0] is None else Session(*session), login_time
+    )
 
 
 def _statement(layout: Layout, kind: LookupKind, prefetch: SessionPrefetch) -> AnySelect:
@@ -55,7 +74,9 @@ def _statement(layout: Layout, kind: LookupKind, prefetch: SessionPrefetch) -> A
     session = TableFields(layout.session, "s")
     source, matches, token_columns = _lookup(layout.prefix, kind, user)
     # Packed into one value: PyMySQL spends longer on describing a column than on reading it.
+    logins = source.left if isinstance(source, Join) else source
     packed = func.json_array(
+        logins.c.timestamp if kind == "sid" and layout.has_login_times else null(),
         *session_columns(layout, session, prefetch),
         user.c.uid,
         user.c.timezone,
@@ -89,7 +110,7 @@ def _lookup(
     scopes = _field_values(
         core_table(prefix, "oauth2_token__scopes"), "scopes_scope_id", token.c.id
     )
-    source = token.outerjoin(
+    source = token.join(
         client, and_(client.c.id == token.c.client, client.c.default_langcode == ONE)
     ).join(user, user.c.uid == func.coalesce(token.c.auth_user_id, client.c.user_id))
     matches = and_(token.c.value == lookup, token.c.bundle == "access_token", token.c.status == ONE)

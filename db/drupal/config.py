@@ -1,19 +1,29 @@
 """Reads the Drupal config and state that decide access."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import phpserialize
-from sqlalchemy import literal, or_, select, union_all
+from sqlalchemy import func, literal, or_, select, union_all
 
 from db.connection.database import Database, Row
+from db.layout.resolve import Layout
 from db.layout.tables import core_table
 
-_ROLE = "user.role."
-_SCOPE = "simple_oauth.oauth2_scope."
-_MAINTENANCE = "system.maintenance_mode"
+ROLE_PREFIX = "user.role."
+SCOPE_PREFIX = "simple_oauth.oauth2_scope."
+MAINTENANCE_STATE = "system.maintenance_mode"
+_NAMES = (
+    "system.date",
+    "core.extension",
+    "language.negotiation",
+    "simple_oauth.settings",
+    "jwt.config",
+)
+
+# Top-level values that settings.php overrides, by config name.
+ConfigOverrides = Mapping[str, Mapping[str, Any]]
 
 
 class Role(NamedTuple):
@@ -32,31 +42,54 @@ class Scope(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class SiteConfig:
     roles: Mapping[str, Role]
+    # Every permission that any role lists, in the database or in an override.
+    listed_permissions: frozenset[str]
     scopes: Mapping[str, Scope]
+    has_static_scopes: bool
     modules: frozenset[str]
     maintenance: bool
     default_zone: str | None
     user_zones: bool
+    language_prefixes: frozenset[str]
+    banned_addresses: frozenset[str]
+    # The Key module's `base64_encoded` and `strip_line_breaks` for the jwt module's key.
+    jwt_key_options: tuple[bool, bool] | None
 
 
-def read_config(database: Database, prefix: str) -> SiteConfig:
-    config = core_table(prefix, "config")
-    state = core_table(prefix, "key_value")
-    name = config.c.name
-    statement = union_all(
-        select(name, config.c.data).where(
-            config.c.collection == "",
-            or_(
-                name.like(_ROLE + "%"),
-                name.like(_SCOPE + "%"),
-                name.in_(("system.date", "core.extension")),
-            ),
-        ),
-        select(literal("state"), state.c.value).where(
-            state.c.collection == "state", state.c.name == _MAINTENANCE
-        ),
-    )
-    return _parse(tuple(database.rows(statement)))
+class ConfigReader:
+    def __init__(self, database: Database, overrides: ConfigOverrides) -> None:
+        self._database = database
+        self._overrides = overrides
+        self._last: tuple[Sequence[Row], SiteConfig] | None = None
+
+    def read(self, layout: Layout) -> SiteConfig:
+        rows = self._read_rows(layout)
+        # phpserialize is slow, and config rarely changes.
+        if self._last is None or self._last[0] != rows:
+            self._last = rows, _parse(rows, self._overrides)
+        return self._last[1]
+
+    def _read_rows(self, layout: Layout) -> list[Row]:
+        config = core_table(layout.prefix, "config")
+        state = core_table(layout.prefix, "key_value")
+        name = config.c.name
+        configs = select(name, config.c.data).where(config.c.collection == "")
+        wanted = or_(name.like(ROLE_PREFIX + "%"), name.like(SCOPE_PREFIX + "%"), name.in_(_NAMES))
+        maintenance = select(literal("state"), state.c.value).where(
+            state.c.collection == "state", state.c.name == MAINTENANCE_STATE
+        )
+        rows = list(self._database.rows(union_all(configs.where(wanted), maintenance)))
+        key = unserialize(dict[str, Any](rows).get("jwt.config")).get("key_id")
+        if isinstance(key, str) and key.isascii():
+            # Only this key: the others may hold secrets that are no business of ours.
+            found = self._database.rows(configs.where(name == f"key.key.{key}"))
+            rows += (("jwt key", data) for _, data in found)
+        if layout.has_bans:
+            address = core_table(layout.prefix, "ban_ip").c.ip
+            # A few long rows parse far faster than many short ones.
+            groups = select(func.group_concat(address)).group_by(func.substr(address, 1, 2))
+            rows.append(("bans", ",".join(row[0] for row in self._database.rows(groups))))
+        return rows
 
 
 def unserialize(blob: bytes | None) -> dict[Any, Any]:
@@ -68,26 +101,42 @@ def unserialize(blob: bytes | None) -> dict[Any, Any]:
     return _array(value)
 
 
-# phpserialize is slow and config rarely changes.
-@lru_cache(maxsize=1)
-def _parse(rows: tuple[Row, ...]) -> SiteConfig:
-    blobs: dict[str, bytes] = dict(rows)
-    zones = _array(unserialize(blobs.get("system.date")).get("timezone"))
+def language_prefixes(negotiation: Mapping[str, Any]) -> frozenset[str]:
+    url = _array(negotiation.get("url"))
+    prefixes = _array(url.get("prefixes")).values() if url.get("source") == "path_prefix" else ()
+    return frozenset(prefix for prefix in prefixes if prefix and isinstance(prefix, str))
+
+
+def _parse(rows: Sequence[Row], overrides: ConfigOverrides) -> SiteConfig:
+    blobs: dict[str, Any] = dict(rows)
+
+    def config(name: str) -> dict[Any, Any]:
+        return unserialize(blobs.get(name)) | dict(overrides.get(name, {}))
 
     def entities(prefix: str) -> dict[str, dict[Any, Any]]:
-        return {
-            name.removeprefix(prefix): unserialize(blob)
-            for name, blob in blobs.items()
-            if name.startswith(prefix)
-        }
+        names = (name for name in blobs if name.startswith(prefix))
+        return {name.removeprefix(prefix): unserialize(blobs[name]) for name in names}
 
+    roles = {name: _role(data) for name, data in entities(ROLE_PREFIX).items()}
+    listed = [role.permissions for role in roles.values()]
+    listed += (override.get("permissions", ()) for override in overrides.values())
+    zones = _array(config("system.date").get("timezone"))
+    modules = frozenset(_array(config("core.extension").get("module")))
+    key = _array(config("jwt key").get("key_provider_settings"))
+    key_options = key.get("base64_encoded") == 1, key.get("strip_line_breaks") == 1
+    bans = blobs.get("bans", "") if "ban" in modules else ""
     return SiteConfig(
-        roles={name: _role(data) for name, data in entities(_ROLE).items()},
-        scopes={name: _scope(data) for name, data in entities(_SCOPE).items()},
-        modules=frozenset(_array(unserialize(blobs.get("core.extension")).get("module"))),
+        roles={n: _narrow(role, overrides.get(ROLE_PREFIX + n, {})) for n, role in roles.items()},
+        listed_permissions=frozenset().union(*listed),
+        scopes={name: _scope(data) for name, data in entities(SCOPE_PREFIX).items()},
+        has_static_scopes=config("simple_oauth.settings").get("scope_provider") == "static",
+        modules=modules,
         maintenance=_is_truthy(blobs.get("state")),
-        default_zone=zones.get("default"),
+        default_zone=zone if isinstance(zone := zones.get("default"), str) else None,
         user_zones=bool(_array(zones.get("user")).get("configurable")),
+        language_prefixes=language_prefixes(config("language.negotiation")),
+        banned_addresses=frozenset(bans.lower().split(",")) - {""},
+        jwt_key_options=key_options if key else None,
     )
 
 
@@ -104,6 +153,12 @@ def _role(data: dict[Any, Any]) -> Role:
     listed = _array(data.get("permissions")).values()
     # Not truthiness: PHP reads the string "0" as false.
     return Role(data.get("is_admin") == 1, frozenset(p for p in listed if isinstance(p, str)))
+
+
+def _narrow(role: Role, override: Mapping[str, Any]) -> Role:
+    """An override never adds a right, since the site file can go stale."""
+    permissions = role.permissions.intersection(override.get("permissions", role.permissions))
+    return Role(role.is_admin and bool(override.get("is_admin", True)), permissions)
 
 
 def _scope(data: dict[Any, Any]) -> Scope:

@@ -8,7 +8,7 @@ from sqlalchemy.dialects import mysql, sqlite
 
 from db.connection.errors import DatabaseError
 from db.drupal.config import unserialize
-from db.layout.catalog import tables_starting
+from db.layout.catalog import table_names
 from db.layout.tables import TableFields, core_table, in_ids, named_table
 from db.site import Store
 from db.tools.grants import GrantStatus, RequiredGrant, check
@@ -122,7 +122,8 @@ def _field_tables(store: Store) -> list[str]:
         for name, table in unserialize(blob).items()
         if "entity_id" in table.get("fields", ())
     }
-    return sorted(recorded | tables_starting(store.database, f"{store.layout.message.name}__"))
+    start = f"{store.layout.message.name}__"
+    return sorted(recorded | {n for n in table_names(store.database) if n.startswith(start)})
 
 
 def _exists(store: Store, table: str, key: str) -> bool:

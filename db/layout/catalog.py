@@ -32,13 +32,13 @@ def read_columns(database: Database, tables: Iterable[str]) -> Catalog:
     return catalog
 
 
-def tables_starting(database: Database, start: str) -> set[str]:
+def table_names(database: Database) -> set[str]:
     rows = database.rows(
         text("SELECT name FROM sqlite_master WHERE type = 'table'")
         if database.is_sqlite
         else text("SHOW TABLES")
     )
-    return {name for (name,) in rows if name.startswith(start)}
+    return {name for (name,) in rows}
 
 
 def read_indexes(database: Database, table_name: str) -> dict[tuple[str, ...], str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from db.connection.database import Database
 from db.connection.errors import LayoutError
-from db.layout.catalog import Catalog, read_columns, read_indexes
+from db.layout.catalog import Catalog, read_columns, read_indexes, table_names
 from db.layout.fields import FIELDS
 
 # Session and message tables, newest naming first.
@@ -15,8 +15,8 @@ TABLE_PAIRS = (
     ("flowdrop_playground_session", "flowdrop_playground_message"),
 )
 PIPELINE_TABLE = "flowdrop_pipeline"
-# Drupal creates `sessions` at the first login; the other comes with simple_oauth 6.
-_OPTIONAL_TABLES = ("sessions", "oauth2_token__scopes")
+# Drupal creates `sessions` at the first login. The others come with simple_oauth and ban.
+_OPTIONAL_TABLES = ("sessions", "oauth2_token__scopes", "ban_ip")
 
 # "message.timestamp" -> "sent_at". An optional field can be switched off with "none".
 Overrides = Mapping[str, str]
@@ -36,6 +36,9 @@ class Layout:
     message: TableLayout
     pipeline: TableLayout | None
     has_logins: bool
+    # The account's grants may leave these two out.
+    has_login_times: bool
+    has_bans: bool
     has_oauth: bool
     # Index names, where the message table has them.
     sequence_index: str | None
@@ -61,7 +64,7 @@ def parse_overrides(text: str) -> Overrides:
 def read_layout(database: Database, prefix: str, overrides: Overrides) -> Layout:
     wanted = (*TABLE_PAIRS[0], *TABLE_PAIRS[1], PIPELINE_TABLE, *_OPTIONAL_TABLES)
     catalog = read_columns(database, (prefix + name for name in wanted))
-    session_table, message_table = _find_tables(catalog, prefix)
+    session_table, message_table = _find_tables(database, catalog, prefix)
 
     problems: list[str] = []
 
@@ -84,21 +87,32 @@ def read_layout(database: Database, prefix: str, overrides: Overrides) -> Layout
         message,
         pipeline,
         has_logins=prefix + "sessions" in catalog,
-        has_oauth=prefix + "oauth2_token__scopes" in catalog,
+        has_login_times="timestamp" in catalog.get(prefix + "sessions", ()),
+        has_bans="ip" in catalog.get(prefix + "ban_ip", ()),
+        # simple_oauth 5 has the table, with other columns.
+        has_oauth="scopes_scope_id" in catalog.get(prefix + "oauth2_token__scopes", ()),
         sequence_index=indexes.get(by_sequence)
         or indexes.get((*by_sequence, message.columns["id"])),
         session_index=indexes.get(by_session),
     )
 
 
-def _find_tables(catalog: Catalog, prefix: str) -> tuple[str, str]:
+def _find_tables(database: Database, catalog: Catalog, prefix: str) -> tuple[str, str]:
     for session, message in TABLE_PAIRS:
         if prefix + session in catalog and prefix + message in catalog:
             return prefix + session, prefix + message
     session, message = TABLE_PAIRS[0]
+    tables = table_names(database)
+    others = {
+        name.removesuffix(pair[0])
+        for pair in TABLE_PAIRS
+        for name in tables
+        if name.endswith(pair[0]) and name.removesuffix(pair[0]) + pair[1] in tables
+    }
     raise LayoutError(
         f"Cannot see both {prefix}{session} and {prefix}{message}, nor their older playground"
         " names. Check the database name, FLOWDROP_TABLE_PREFIX and the account's grants."
+        + "".join(f"\nThey exist with FLOWDROP_TABLE_PREFIX={other}" for other in sorted(others))
     )
 
 

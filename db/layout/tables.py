@@ -21,7 +21,8 @@ from db.layout.resolve import TableLayout
 CORE_COLUMNS = {
     "config": ("collection", "name", "data"),
     "key_value": ("collection", "name", "value"),
-    "sessions": ("sid", "uid"),
+    "sessions": ("sid", "uid", "timestamp"),
+    "ban_ip": ("ip",),
     "users": ("uid", "uuid"),
     "users_field_data": ("uid", "name", "status", "timezone", "default_langcode"),
     "user__roles": ("entity_id", "deleted", "roles_target_id"),

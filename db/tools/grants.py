@@ -38,20 +38,21 @@ class GrantStatus(Enum):
     NO_TABLE = "no such table"
 
 
+def select_grant(prefix: str, name: str, optional: bool = False) -> RequiredGrant:
+    """Return the least grant for reading a table."""
+    columns = (CORE_COLUMNS | OAUTH_COLUMNS)[name] if name in _BY_COLUMN else ()
+    return RequiredGrant("SELECT", prefix + name, columns, optional)
+
+
 def read_grants(prefix: str, layout: Layout | None, further: Iterable[str]) -> list[RequiredGrant]:
-    """Return the least grants for reading. `further` names the tables that credentials need."""
-    required = [
-        RequiredGrant(
-            "SELECT",
-            prefix + name,
-            (CORE_COLUMNS | OAUTH_COLUMNS)[name] if name in _BY_COLUMN else (),
-            optional=name == "sessions",
-        )
-        for name in (*_ALWAYS_READ, *further)
-    ]
+    """Return the grants without which reading fails. `further` has the credentials' tables."""
+    names = (*_ALWAYS_READ, *further)
+    required = [select_grant(prefix, name) for name in names if name != "sessions"]
+    if "sessions" in names:  # Without `timestamp`, only the login keep-alive is lost.
+        required.append(RequiredGrant("SELECT", prefix + "sessions", ("sid", "uid"), optional=True))
     default_names = [prefix + name for name in TABLE_PAIRS[0]]
-    names = [layout.session.name, layout.message.name] if layout else default_names
-    required += (RequiredGrant("SELECT", name) for name in names)
+    flowdrop = [layout.session.name, layout.message.name] if layout else default_names
+    required += (RequiredGrant("SELECT", name) for name in flowdrop)
     return [*required, RequiredGrant("SELECT", prefix + PIPELINE_TABLE, optional=True)]
 
 
@@ -72,12 +73,35 @@ def check(database: Database, grant: RequiredGrant) -> GrantStatus:
 
 
 def grant_statements(database: Database, required: Iterable[RequiredGrant]) -> list[str]:
+    """Return the statements that give these grants to the connected account."""
     user, _, host = database.rows(select(func.current_user()))[0][0].rpartition("@")
+    return _grant_statements(str(database.url.database), _account(user, host), required)
+
+
+def account_statements(
+    database: str, user: str, host: str, password: str, required: Iterable[RequiredGrant]
+) -> list[str]:
+    """Return the statements that create an account with these grants, or renew its password."""
+    account = _account(user, host)
+    identified = f"{account} IDENTIFIED BY {_quoted(password)};"
+    created = [f"CREATE USER IF NOT EXISTS {identified}", f"ALTER USER {identified}"]
+    return created + _grant_statements(database, account, required)
+
+
+def _grant_statements(database: str, account: str, required: Iterable[RequiredGrant]) -> list[str]:
     privileges: dict[str, list[str]] = {}
     for grant in required:
         columns = f" ({', '.join(grant.columns)})" if grant.columns else ""
         privileges.setdefault(grant.table, []).append(grant.privilege + columns)
     return [
-        f"GRANT {', '.join(listed)} ON `{database.url.database}`.`{table}` TO '{user}'@'{host}';"
+        f"GRANT {', '.join(listed)} ON {_quoted(database, '`')}.{_quoted(table, '`')} TO {account};"
         for table, listed in privileges.items()
     ]
+
+
+def _account(user: str, host: str) -> str:
+    return f"{_quoted(user)}@{_quoted(host)}"
+
+
+def _quoted(text: str, quote: str = "'") -> str:
+    return quote + text.replace(quote, quote * 2) + quote

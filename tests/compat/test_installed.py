@@ -18,6 +18,8 @@ def test_the_released_grants(site, make_client, run):
         text = (RELEASED / "grants.sql").read_text()
         return site.account(*re.findall(rf"^GRANT (.*) TO {name};", text, re.M))
 
+    site.ban("203.0.113.9")
+    site.sql("UPDATE sessions SET timestamp = 1")
     urls = {"database_url": account("reader"), "write_database_url": account("writer")}
     client = make_client(**urls)
     assert client.page(1) == client.page(1, caller="token alice chat:own") == make_client().page(1)
@@ -27,6 +29,10 @@ def test_the_released_grants(site, make_client, run):
     assert client.request(path, token, "DELETE").json["affected"] == 83
     status, said = run("doctor", **urls)
     assert status == 0, said
+    assert client.request(PATH, extra={"X-FlowDrop-Can-Fall-Back": "1"}).status_code == 200
+    assert re.search(
+        r"GRANT SELECT \(sid, uid, timestamp\) ON (.*\n)+.*GRANT SELECT ON .*ban_ip", said
+    )
 
 
 def test_the_released_proxy_files(site, serve, start_proxy):

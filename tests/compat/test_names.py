@@ -1,13 +1,16 @@
 """Released names. A release may add to these lists, but never change or remove an entry."""
 
+import json
 import pkgutil
 import re
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from app.cli import main
 from app.settings import load_settings
+from app.settings.site_file import SiteFile
 from tests.support.processes import ROOT, environment
 
 SETTINGS = {
@@ -106,3 +109,10 @@ def test_log_events():
     source = "".join(path.read_text() for path in (ROOT / "app").rglob("*.py"))
     logged = set(re.findall(r'(?:\.(?:info|warning|error)\(\s*|"event": )"(\w+)"', source))
     assert set(LOG_EVENTS.split()) <= logged
+
+
+def test_a_site_file_of_format_1_opens_whole():
+    path = Path(__file__).with_name("site-file-1.json")
+    site = load_settings(environment(database_url="mysql://u@h/d", site_file=path)).site_file
+    plain = vars(SiteFile())
+    assert [key for key in json.loads(path.read_text()) if getattr(site, key) == plain[key]] == []

@@ -30,7 +30,7 @@ class Client:
 
     @property
     def store(self):
-        return Site(self.app.extensions["databases"][0], "", {}).current().store
+        return Site(self.app.extensions["databases"][0], "", {}, {}).current().store
 
     def server_counter(self, name):
         """The server's own count for the one connection that serial requests share."""

@@ -1,8 +1,10 @@
 """The recorded site, loaded into a scratch database, and ways to change it as Drupal would."""
 
+import hashlib
 import json
 import re
 import secrets
+import time
 import uuid
 from functools import partial
 from pathlib import Path
@@ -13,6 +15,7 @@ from sqlalchemy import NullPool, create_engine, inspect, text
 from sqlalchemy.exc import OperationalError
 
 from db.connection.url import connect_arguments, parse_url
+from db.drupal.config import unserialize
 
 SITE = Path(__file__).parents[1] / "site"
 CALLERS = json.loads((SITE / "callers.json").read_text())
@@ -36,6 +39,12 @@ def messages_path(number, group="/playground"):
 
 def headers(caller):
     return {"Host": "127.0.0.1", **CALLERS[caller]}
+
+
+def alice_under(seed, scheme="http"):
+    """Alice's cookie header, under the name that Drupal derives from this seed."""
+    name = "S" * (scheme == "https") + "SESS" + hashlib.sha256(seed.encode()).hexdigest()[:32]
+    return {"Cookie": f"{name}={CALLERS['alice']['Cookie'].split('=')[1]}"}
 
 
 def _for_sqlite(statement):
@@ -95,6 +104,7 @@ class Drupal:
             run(f"DELETE FROM {name}")
         for statement in _INSERTS:
             run(adapt(statement))
+        run(f"UPDATE sessions SET timestamp = {int(time.time())}")
         run("COMMIT")
         self._altered = False
 
@@ -126,10 +136,13 @@ class Drupal:
             self.sql(f"CREATE USER {user} IDENTIFIED BY :password", password=password)
         except OperationalError:
             pytest.skip("the test account may not create users")
-        self._users.append(user)
+        self.drop_later(user)
         for grant in grants:
             self.sql(f"GRANT {grant} TO {user}")
         return self._url.set(username=user, password=password).render_as_string(False)
+
+    def drop_later(self, user):
+        self._users.append(user)
 
     def add_session(self, number, owner=ALICE, **columns):
         row = {"id": number, "uuid": session_uuid(number), "uid": owner, "status": "completed"}
@@ -149,6 +162,20 @@ class Drupal:
     def set_config(self, name, data):
         self.sql("DELETE FROM config WHERE name = :name", name=name)
         self.insert("config", {"collection": "", "name": name, "data": phpserialize.dumps(data)})
+
+    def enable_modules(self, *names):
+        stored = unserialize(self.value("SELECT data FROM config WHERE name = 'core.extension'"))
+        self.set_config("core.extension", {"module": stored["module"] | dict.fromkeys(names, 0)})
+
+    def set_languages(self, *prefixes):
+        by_language = {"en": ""} | {prefix: prefix for prefix in prefixes}
+        url = {"source": "path_prefix", "prefixes": by_language}
+        self.set_config("language.negotiation", {"url": url})
+
+    def ban(self, *addresses):
+        self.enable_modules("ban")
+        self.sql("CREATE TABLE IF NOT EXISTS ban_ip (iid INT, ip VARCHAR(40))")
+        self.insert("ban_ip", *({"ip": address} for address in addresses))
 
     def set_role(self, role, *permissions, **data):
         self.set_config(f"user.role.{role}", {"permissions": list(permissions), **data})

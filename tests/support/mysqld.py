@@ -22,6 +22,8 @@ class DatabaseServer(Process):
         self.url = f"mysql://root@127.0.0.1:{port}/mysql"
         self.socket = folder / "socket"
         common = ["--no-defaults", f"--datadir={folder}/data", f"--user={getpass.getuser()}"]
+        # A server that starts removes the temporary tables that it finds, even another's.
+        common.append(f"--tmpdir={folder}")
         self.version = subprocess.check_output([program, "--version"], text=True)
         if "MariaDB" in self.version:
             installer = find_program("mariadb-install-db", "mysql_install_db")

@@ -77,8 +77,8 @@ class Reply(NamedTuple):
         return json.loads(self.body)
 
 
-def fetch(port, path, headers=None, method="GET", body=None):
-    connection = HTTPConnection("127.0.0.1", port, timeout=60)
+def fetch(port, path, headers=None, method="GET", body=None, source="127.0.0.1"):
+    connection = HTTPConnection("127.0.0.1", port, timeout=60, source_address=(source, 0))
     try:
         connection.request(method, path, body, headers or {})
         response = connection.getresponse()

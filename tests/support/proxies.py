@@ -3,34 +3,47 @@
 import getpass
 from pathlib import Path
 
-from tests.support.processes import ROOT, Process, free_port
+from app.cli.common import write_files
+from app.cli.proxy_config.render import ProxyOptions, render_proxy_files
+from app.settings.site_file import parse_site_file
+from tests.support.processes import Process, free_port
 
-BALANCER = "127.0.0.0/8"
+BALANCER = "127.0.0.2"
+BEHIND_BALANCER = {"balancers": (f"{BALANCER}/32", "10.0.0.0/8")}
 
+# Headers named X-Stand-In-* steer its answer.
 _STAND_IN = """<?php
 http_response_code((int) ($_SERVER['HTTP_X_STAND_IN_STATUS'] ?? 200));
+header('Content-Type: application/json');
+header('Cache-Control: must-revalidate, no-cache, private');
+file_put_contents(__DIR__ . '/../drupal.log', $_SERVER['REQUEST_URI'] . "\\n", FILE_APPEND);
+$seen = ['REMOTE_ADDR', 'HTTPS', 'SCRIPT_NAME'];
+array_push($seen, 'HTTP_X_FORWARDED_FOR', 'HTTP_X_FORWARDED_PROTO', 'HTTP_X_FORWARDED_HOST');
 echo json_encode([
   'drupal' => $_SERVER['REQUEST_METHOD'] . ' ' . $_SERVER['REQUEST_URI'],
   'query' => $_SERVER['QUERY_STRING'],
   'body' => file_get_contents('php://input'),
   'cookie' => $_SERVER['HTTP_COOKIE'] ?? NULL,
   'host' => $_SERVER['HTTP_HOST'],
+  'seen' => array_map(fn($name) => $_SERVER[$name] ?? NULL, array_combine($seen, $seen)),
 ]);
 """
 
 _NGINX = """
 daemon off; pid {folder}/pid; error_log stderr; user {user};
-events {{}}
+worker_rlimit_nofile 16384;
+events {{ worker_connections 8192; }}
 http {{
     access_log off;
     client_body_temp_path {folder}/body; proxy_temp_path {folder}/proxy;
     fastcgi_temp_path {folder}/fastcgi; uwsgi_temp_path {folder}/uwsgi;
     scgi_temp_path {folder}/scgi;
-    include flowdrop-http.conf;
+    gzip on; gzip_types application/json;
+    include */flowdrop-http.conf;
     server {{
         listen 127.0.0.1:{port};
         root {folder}/web;
-        include flowdrop-server.conf;
+        include */flowdrop-server.conf;
         location / {{ try_files $uri /index.php?$query_string; }}
         location ~ \\.php$ {{
             include fastcgi_params;
@@ -43,7 +56,7 @@ http {{
 
 _APACHE_MODULES = (
     "mpm_event authz_core setenvif headers rewrite remoteip slotmem_shm proxy proxy_http proxy_fcgi"
-    " proxy_balancer lbmethod_byrequests filter deflate"
+    " proxy_balancer lbmethod_byrequests filter deflate brotli alias"
 )
 _APACHE = """
 ServerName localhost
@@ -53,21 +66,29 @@ ErrorLog {folder}/apache.log
 Define APACHE_LOG_DIR {folder}
 User nobody
 Group nogroup
-AddOutputFilterByType DEFLATE application/json
+AddOutputFilterByType BROTLI_COMPRESS;DEFLATE application/json
 <FilesMatch "\\.php$">
     SetHandler proxy:fcgi://127.0.0.1:{php}
 </FilesMatch>
-Include {folder}/flowdrop-global.conf
+Include {folder}/site*/flowdrop-global.conf
 Listen 127.0.0.1:{port}
 <VirtualHost 127.0.0.1:{port}>
     DocumentRoot {folder}/web
-    Include {folder}/flowdrop-vhost.conf
+    Include {folder}/site*/flowdrop-vhost.conf
 </VirtualHost>
 """
 _HTACCESS = "RewriteEngine on\nRewriteCond %{REQUEST_FILENAME} !-f\nRewriteRule ^ index.php [L]\n"
+_RELEASED_LITERALS = {
+    "127.0.0.1:8000": "{sidecars[0]}",
+    "127.0.0.1:8081": "{loopback}",
+    "/var/log/nginx": "{log_dir}",
+    "/var/www/drupal/web": "{docroot}",
+    "unix:/run/php/php-fpm.sock": "{php}",
+}
 
 
 def php(program, folder):
+    (folder / "drupal.log").touch()
     (folder / "web").mkdir()
     (folder / "web" / "index.php").write_text(_STAND_IN)
     (folder / "web" / ".htaccess").write_text(_HTACCESS)
@@ -80,43 +101,36 @@ def php(program, folder):
     return Process(command, port, folder / "php.log")
 
 
-def _install(kind, folder, edits, behind_balancer=False, files=ROOT / "deploy"):
-    """Copies the shipped files, making only the edits that an operator would."""
-    for shipped in (files / kind).iterdir():
-        lines = shipped.read_text().splitlines()
-        if behind_balancer:
-            marks = ("192.0.2.0/24", "# real_ip_", "# RemoteIP")
-            lines = [x.replace("# ", "", 1) if any(m in x for m in marks) else x for x in lines]
-        text = "\n".join(lines).replace("192.0.2.0/24", BALANCER)
-        for old, new in edits.items():
-            text = text.replace(old, new)
-        (folder / shipped.name).write_text(text + "\n")
+def install(kind, folder, php_port, sidecar_ports, site=None, languages=(), files=None, **changes):
+    """Writes one site's proxy files: rendered, or an earlier release's from the folder `files`."""
+    options = ProxyOptions(
+        sidecars=tuple(f"127.0.0.1:{port}" for port in sidecar_ports),
+        log_dir=str(folder),
+        php=f"127.0.0.1:{php_port}",
+        docroot=f"{folder}/web",
+        loopback=f"127.0.0.1:{free_port()}",
+    )._replace(**changes)
+    proxy = kind.removesuffix("2")
+    if files:
+        texts = {path.name: path.read_text() for path in (files / proxy).iterdir()}
+        for old, new in _RELEASED_LITERALS.items():
+            texts = {n: t.replace(old, new.format(**options._asdict())) for n, t in texts.items()}
+    else:
+        site_file = parse_site_file({"format": 1} | (site or {}))
+        texts = render_proxy_files(proxy, site_file, languages, options)
+    write_files(folder / f"site{sidecar_ports[0]}", texts, force=False)
 
 
-def nginx(program, folder, php_port, sidecar_ports, **options):
+def nginx(program, folder, php_port):
     port = free_port()
-    pool = "; server ".join(f"127.0.0.1:{sidecar}" for sidecar in sidecar_ports)
-    edits = {
-        "127.0.0.1:8000": pool,
-        "/var/log/nginx": str(folder),
-        "unix:/run/php/php-fpm.sock": f"127.0.0.1:{php_port}",
-    }
-    _install("nginx", folder, edits, **options)
     (folder / "fastcgi_params").write_text(Path("/etc/nginx/fastcgi_params").read_text())
     config = _NGINX.format(folder=folder, port=port, php=php_port, user=getpass.getuser())
     (folder / "nginx.conf").write_text(config)
     return Process([program, "-c", folder / "nginx.conf"], port, folder / "nginx.log")
 
 
-def apache(program, folder, php_port, sidecar_ports, **options):
+def apache(program, folder, php_port):
     port = free_port()
-    pool = "\nBalancerMember ".join(f"http://127.0.0.1:{sidecar}" for sidecar in sidecar_ports)
-    edits = {
-        "http://127.0.0.1:8000": pool,
-        "127.0.0.1:8081": f"127.0.0.1:{free_port()}",
-        "/var/www/drupal/web": f"{folder}/web",
-    }
-    _install("apache", folder, edits, **options)
     modules = "".join(
         f"LoadModule {name}_module /usr/lib/apache2/modules/mod_{name}.so\n"
         for name in _APACHE_MODULES.split()
@@ -128,3 +142,7 @@ def apache(program, folder, php_port, sidecar_ports, **options):
     (folder / "apache.conf").write_text(config)
     command = [program, "-DFOREGROUND", "-f", folder / "apache.conf"]
     return Process(command, port, folder / "apache.log")
+
+
+def who(reply):
+    return reply.status, "sidecar" if "X-FlowDrop-Sidecar" in reply.headers else "drupal"

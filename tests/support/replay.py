@@ -38,8 +38,8 @@ def recorded_answer(path):
 class Replay(ThreadingHTTPServer):
     """`alter(path, status, body)` may change the body in place, and may return another status."""
 
-    def __init__(self, alter=lambda *_: None):
-        self.alter, self.requests = alter, []
+    def __init__(self, alter=lambda *_: None, headers=()):
+        self.alter, self.headers, self.requests = alter, dict(headers), []
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -52,11 +52,16 @@ class Replay(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.headers)
-        status, body = copy.deepcopy(recorded_answer(self.path))
+        is_poll = "/messages" in self.path
+        status, body = copy.deepcopy(recorded_answer(self.path)) if is_poll else (404, {})
         status = self.server.alter(self.path, status, body) or status
         self.send_response(status)
+        for header in self.server.headers.items():
+            self.send_header(*header)
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
+
+    do_OPTIONS = do_GET
 
     def log_message(self, *_):
         pass

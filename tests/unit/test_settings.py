@@ -21,7 +21,11 @@ def load(**settings):
         ("database_url", "mysql://reader:hunter2@db", "database name"),
         ("database_url", "mysql://reader:a@hunter2@db/drupal", "percent-encode"),
         ("database_url", "mysql://reader:hunter2/drupal", "is not a database URL"),
-        ("database_url", f"{URL}?sslmode=require", "ssl_ca"),
+        ("database_url", f"{URL}?sslfoo=require", "unknown option sslfoo"),
+        ("database_url", f"{URL}?ssl-mode=strong", "a known mode for ssl-mode"),
+        ("database_url", f"{URL}?ssl-mode=DISABLED&ssl_verify_identity=1", "both on and off"),
+        ("database_url", f"{URL}#a-b", "table prefix"),
+        ("site_file", "/nowhere", "readable file"),
         ("database_url", f"{URL}?ssl=perhaps", "true or false"),
         ("database_url", f"{URL}?ssl_ca=/nowhere", "no file"),
         ("table_prefix", "a`b", "letters"),
@@ -55,10 +59,86 @@ def test_a_url_as_people_type_it(typed):
     assert load(database_url=typed).database_url == load().database_url
 
 
-def test_tls_is_verified_when_a_ca_is_given():
-    def tls(query):
-        return connect_arguments(parse_url(f"{URL}?{query}"))["ssl"]
+@pytest.mark.parametrize(
+    "typed",
+    [
+        f"{URL}?module=mysql#pre_",
+        f"{URL}?serverVersion=8.0.32&charset=utf8mb4#pre_",
+        *(
+            f"{URL.replace('mysql', scheme)}#pre_"
+            for scheme in ("mysql2", "pdo-mysql", "mysql+mysqldb")
+        ),
+        "jdbc:mysql://db/drupal?user=reader&password=hunter2&useUnicode=true#pre_",
+    ],
+)
+def test_a_url_as_other_programs_print_it(typed):
+    settings = load(database_url=typed)
+    assert connect_arguments(settings.database_url) == connect_arguments(parse_url(URL))
+    assert settings.table_prefix == "pre_"
+    assert load(database_url=typed, table_prefix="own_").table_prefix == "own_"
 
-    assert tls("charset=latin1") is None
-    assert tls(f"ssl_ca={OAUTH_KEY}") == {"ca": str(OAUTH_KEY), "check_hostname": True}
-    assert not tls(f"ssl_ca={OAUTH_KEY}&ssl_verify_identity=False")["check_hostname"]
+
+def test_a_hash_in_a_password_is_no_prefix():
+    settings = load(database_url=URL.replace("hunter2", "a#b"))
+    assert (settings.database_url.password, settings.table_prefix) == ("a#b", "")
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        *((q, None) for q in ("charset=latin1", "ssl-mode=DISABLED", "ssl_verify_identity=false")),
+        *((q, (False, False)) for q in ("ssl=true", "ssl-mode=REQUIRED", "tls=skip-verify")),
+        *((q, (True, False)) for q in ("sslMode=VERIFY_CA", "ssl_verify_cert=1")),
+        *(
+            (q, (True, True))
+            for q in (
+                "ssl_verify_identity=true",
+                "sslmode=verify-full",
+                "sslaccept=strict",
+                "tls=true",
+                'ssl={"rejectUnauthorized":true}',
+            )
+        ),
+    ],
+)
+def test_what_each_tls_option_verifies(query, expected):
+    context = connect_arguments(parse_url(f"{URL}?{query}"))["ssl"]
+    assert (context and (bool(context.verify_mode), context.check_hostname)) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "hint"),
+    [
+        ("{}", "format: Missing"),
+        ('{"format": 2}', "reads format 1, not 2"),
+        ('{"format": true}', "format: Not a valid integer"),
+        ("[]", "The top level"),
+        ('{"format": 1,}', "line 1 column 14"),
+        ('{"format": 1, "urls": [], "urls": ["http://a"]}', "the key urls twice"),
+        ('{"format": 1, "url": []}', "url: Unknown field"),
+        ('{"format": 1, "urls": "https://a"}', "urls: Not a valid list"),
+        ('{"format": 1, "urls": ["a.example"]}', "urls.0: Write a base URL"),
+        ('{"format": 1, "super_user": "false"}', "super_user: Must be true or false"),
+        ('{"format": 1, "cookie": {"domian": ""}}', "cookie.domian: Unknown field"),
+        ('{"format": 1, "cors": {"origin_patterns": ["^a$"]}}', "with delimiters"),
+        ('{"format": 1, "cors": {"origins": ["a\\nb"]}}', "cors.origins.0"),
+        ('{"format": 1, "external": ["cache"]}', "external.0: Must be one of"),
+        ('{"format": 1, "overrides": {"user.roles.a": {}}}', "user.roles.a: Unknown config"),
+        ('{"format": 1, "overrides": {"user.role.a": {"is_admin": "no"}}}', "a.is_admin: Must be"),
+        ('{"format": 1, "overrides": {"user.role.a": {"permission": []}}}', "permission: Unknown"),
+        pytest.param("[" * 100_000, "is not JSON", id="nested"),
+    ],
+)
+def test_a_bad_site_file_is_explained(tmp_path, content, hint):
+    (tmp_path / "site.json").write_text(content)
+    with pytest.raises(SettingsError, match="FLOWDROP_SITE_FILE") as raised:
+        load(site_file=tmp_path / "site.json")
+    assert hint in str(raised.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_site_file_as_windows_saves_it(tmp_path, encoding):
+    text = '{"format": 1,\r\n"urls": [" HTTPS://Köln.example/a/ "]}\r\n'
+    (tmp_path / "site.json").write_text(text, encoding)
+    urls = load(site_file=tmp_path / "site.json").site_file.urls
+    assert urls == (("https", "xn--kln-sna.example", "/a"),)

@@ -14,11 +14,14 @@ from app.http.fast_path import FastRoute
 from schemas.flowdrop import envelopes
 from schemas.flowdrop.query import StreamQuerySchema
 
+PREFIX = "/api/flowdrop/"
+
 _ERRORS = {
     401: "`UNAUTHORIZED`: the bearer token does not verify.",
     403: "`ACCESS_DENIED`: the caller may not view this session.",
     404: "`NOT_FOUND`: no such session or message.",
     409: "`CONFLICT`: the session has no workflow.",
+    421: "`MISDIRECTED_REQUEST`: the host is not the site's.",
     429: "`TOO_MANY_LISTENERS`: this user has too many streams and long polls.",
     500: "`PAGE_TOO_LARGE` or `INTERNAL_ERROR`.",
     501: "`LIVE_UNSUPPORTED`: this worker class cannot keep connections open.",

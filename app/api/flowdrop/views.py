@@ -1,5 +1,6 @@
 """The views of FlowDrop's message routes. They take the WSGI environment, not Flask's request."""
 
+import re
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
@@ -8,8 +9,10 @@ from wsgiref.types import WSGIEnvironment
 from flask import Response
 from marshmallow import Schema
 
+from app.api.flowdrop.keep_alive import LoginKeepAlive
 from app.auth.authenticator import Authenticator
 from app.http.etags import Reply, conditional_json
+from app.http.hand_over import can_hand_over, hand_over
 from app.http.middleware import ROUTE
 from app.live.listener import Listener
 from app.live.long_poll import long_poll
@@ -20,7 +23,6 @@ from db.flowdrop.pages import PageRequest
 from schemas.flowdrop.query import (
     PageQuerySchema,
     PlaygroundQuerySchema,
-    StreamQuerySchema,
     parse_cursor,
 )
 
@@ -38,7 +40,8 @@ ROUTE_GROUPS = (
     RouteGroup("sessions", "/api/flowdrop/sessions", PageQuerySchema()),
 )
 
-_STREAM_QUERY = StreamQuerySchema()
+# Editors before 1.10 send a date as `since`.
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
 class MessageViews:
@@ -48,19 +51,29 @@ class MessageViews:
         authenticator: Authenticator,
         messages: MessageService,
         listeners: ListenerRegistry,
+        keep_alive: LoginKeepAlive,
     ) -> None:
         self.group = group
         self._authenticate = authenticator.authenticate
         self._messages = messages
         self._listeners = listeners
+        self._keep_alive = keep_alive
 
     def page(self, environ: WSGIEnvironment, session_uuid: str) -> Reply:
-        request, wait = _parse_page_query(self.group.query, environ.get("QUERY_STRING", ""))
-        poll = partial(self._messages.page, self._authenticate(environ), session_uuid, request)
+        request, wait, by_date = _parse_page_query(
+            self.group.query, environ.get("QUERY_STRING", "")
+        )
+        may_hand_over = not wait and can_hand_over(environ)
+        if by_date and may_hand_over:
+            return hand_over("old_editor")
+        credential = self._authenticate(environ)
+        poll = partial(self._messages.page, credential, session_uuid, request)
         if wait:
             self._listeners.require_gevent()
             environ[ROUTE] = f"{self.group.name}.wait"
         page = poll()
+        if may_hand_over and self._keep_alive.is_due(credential.lookup, page.login_time):
+            return hand_over("keep_alive")
         reply = conditional_json(environ, page.body)
         # A stale ETag means that the status changed between two polls.
         if not wait or page.rows or ("HTTP_IF_NONE_MATCH" in environ and reply[1] == 200):
@@ -71,7 +84,7 @@ class MessageViews:
     def stream(self, environ: WSGIEnvironment, session_uuid: str) -> Response:
         cursor = parse_cursor(environ.get("HTTP_LAST_EVENT_ID", ""))
         if cursor is None:
-            cursor = _load(_STREAM_QUERY, environ.get("QUERY_STRING", "")).get("since")
+            cursor = parse_cursor(_parameters(environ.get("QUERY_STRING", "")).get("since", ""))
         poll = partial(self._messages.page, self._authenticate(environ), session_uuid)
         return open_stream(self._listeners, environ, poll, cursor)
 
@@ -86,15 +99,17 @@ class MessageViews:
 
 # An idle tab repeats one query for good.
 @lru_cache(maxsize=1024)
-def _parse_page_query(schema: Schema, query_string: str) -> tuple[PageRequest, float]:
-    """Return the rows asked for, and how long to wait for them."""
-    query = _load(schema, query_string)
+def _parse_page_query(schema: Schema, query_string: str) -> tuple[PageRequest, float, bool]:
+    """Return the rows asked for, how long to wait for them, and whether `since` is a date."""
+    parameters = _parameters(query_string)
+    query: Any = schema.load(parameters)
     if query.get("latest"):
-        return PageRequest(query["limit"], latest=True), 0
+        return PageRequest(query["limit"], latest=True), 0, False
     request = PageRequest(query["limit"], query.get("since"), query.get("before"))
-    return request, query.get("wait", 0) if request.is_tail else 0
+    by_date = _DATE.match(parameters.get("since", "")) is not None
+    return request, query.get("wait", 0) if request.is_tail else 0, by_date
 
 
-def _load(schema: Schema, query_string: str) -> Any:
+def _parameters(query_string: str) -> dict[str, str]:
     # As in PHP, the last of a repeated parameter counts.
-    return schema.load(dict(parse_qsl(query_string, keep_blank_values=True)))
+    return dict(parse_qsl(query_string, keep_blank_values=True))

@@ -1,22 +1,23 @@
 """`compare`: sends Drupal and this code the same requests, and reports the differences."""
 
 import io
+import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import redirect_stderr
+from contextlib import closing, redirect_stderr
 from typing import NamedTuple
 
 import click
 
 from app.api.flowdrop.views import ROUTE_GROUPS
 from app.auth.authorizer import Authorizer
-from app.cli.compare.differences import Difference, Severity, differences
-from app.cli.drupal_client import DrupalClient, Reply
+from app.cli.common import connected_site, settings_from_environment
+from app.cli.compare.differences import Difference, Severity, cors_differences, differences
+from app.cli.drupal_client import DrupalClient, Reply, ask_for_secret, origins_to_try, secret_from
 from app.errors import ApiError
-from app.factory import create_app, open_site
+from app.factory import create_app
 from app.settings import Settings
-from db.connection.errors import DatabaseError
 from db.tools.diagnostics import recent_sessions
 
 _ATTEMPTS = 3
@@ -42,6 +43,11 @@ class SampleRequest(NamedTuple):
     session: str
     query: str = ""
     message: str = ""
+    origin: str = ""
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Origin": self.origin} if self.origin else {}
 
     @property
     def path(self) -> str:
@@ -56,34 +62,49 @@ class Outcome(NamedTuple):
     found: set[Difference]
 
 
-def run_compare(settings: Settings, drupal_client: DrupalClient, count: int) -> int:
+@click.command()
+@click.argument("drupal_url")
+@click.option("--host", help="The public host or URL, when DRUPAL_URL reaches Drupal directly.")
+@click.option(
+    "--sessions",
+    "count",
+    type=click.IntRange(1, 1000),
+    default=5,
+    show_default=True,
+    help="How many of the caller's recent sessions to try, and as many of other people's.",
+)
+def compare(drupal_url: str, host: str | None, count: int) -> None:
+    """Compare the sidecar's responses with Drupal's. Exits 1 unless they match.
+
+    Asks as the caller in FLOWDROP_CHECK_COOKIE or FLOWDROP_CHECK_TOKEN, or prompts for one.
+    """
+    settings = settings_from_environment()
+    secret = secret_from(os.environ) or ask_for_secret()
+    drupal_client = DrupalClient(settings, drupal_url, host, secret)
     sessions = _sessions(settings, drupal_client, count)
     comparer = _Comparer(settings, drupal_client)
     outcomes: list[Outcome] = []
-    with click.progressbar(sessions, label="Comparing", show_pos=True, file=sys.stderr) as progress:
+    with (
+        closing(comparer),
+        click.progressbar(sessions, label="Comparing", show_pos=True, file=sys.stderr) as progress,
+    ):
         for session in progress:
             outcomes += map(comparer.compare, comparer.samples(session))
-    return _report(_ignore_missing_routes(outcomes), len(sessions) - 1)
+    raise SystemExit(_report(_ignore_missing_routes(outcomes), len(sessions) - 1))
 
 
 def _sessions(settings: Settings, drupal_client: DrupalClient, count: int) -> list[str]:
-    site = open_site(settings, timeout=30)
-    try:
+    with connected_site(settings) as site:
+        store, config = site.current()
+        drupal_client.strip_language(config.language_prefixes)
         try:
-            uid = (
-                Authorizer(site, settings.super_user)
-                .authorize_caller(drupal_client.credential(settings))[1]
-                .uid
-            )
-        except ApiError as api_error:
-            click.echo(f"The sidecar refuses this caller: {api_error}")
+            authorizer = Authorizer(site, settings.super_user)
+            uid = authorizer.authorize_caller(drupal_client.credential(site))[1].uid
+        except ApiError as error:
+            click.echo(f"The sidecar refuses this caller: {error}")
+            click.echo(drupal_client.wrong_cookie_name() or "")
             uid = 0
-        store = site.current().store
         own, others = (recent_sessions(store, uid, own, count) for own in (True, False))
-    except DatabaseError as error:
-        raise click.ClickException(f"{error}\nRun `flowdrop-sidecar doctor`.") from None
-    finally:
-        site.database.close()
     return [*own, *others, _UNKNOWN_SESSION]
 
 
@@ -91,7 +112,12 @@ class _Comparer:
     def __init__(self, settings: Settings, drupal_client: DrupalClient) -> None:
         self._settings = settings
         self._drupal_client = drupal_client
-        self._client = create_app(settings).test_client(use_cookies=False)
+        self._app = create_app(settings)
+        self._client = self._app.test_client(use_cookies=False)
+
+    def close(self) -> None:
+        for database in self._app.extensions["databases"]:
+            database.close()
 
     def samples(self, session: str) -> Iterator[SampleRequest]:
         newest = self._ask_here(SampleRequest(_PLAYGROUND, session, "latest=true&limit=3"))
@@ -99,6 +125,8 @@ class _Comparer:
         if newest.status != 200:
             yield SampleRequest(_PLAYGROUND, session, "limit=1")
             return
+        for origin in origins_to_try(self._settings):
+            yield SampleRequest(_PLAYGROUND, session, "limit=1", origin=origin)
         rows = newest.body["data"]
         at_the_end = dict.fromkeys(f"since={row['sequenceNumber']}" for row in rows)
         for query in (*_QUERIES, *_OPEN_QUERIES, *at_the_end):
@@ -116,8 +144,10 @@ class _Comparer:
             if sample.query in _OPEN_QUERIES:
                 unspecified = Difference(Severity.HARMLESS, "query", "the contract leaves it open")
                 found = {unspecified if d.severity is Severity.REAL else d for d in found}
+            if sample.origin:
+                found |= cors_differences(drupal, ours)
             before = ours
-            if not found or (ours := self._ask_here(sample)) == before:
+            if not found or (ours := self._ask_here(sample))[:2] == before[:2]:
                 return Outcome(sample, drupal.status, ours.status, found)
         unsettled = Difference(Severity.HARMLESS, "data", "kept changing, so not compared")
         return Outcome(sample, 0, 0, {unsettled})
@@ -127,12 +157,12 @@ class _Comparer:
             response = self._client.get(
                 sample.path,
                 base_url=f"{self._drupal_client.public.scheme}://{self._drupal_client.public.netloc}",
-                headers=self._drupal_client.headers(self._settings),
+                headers=self._drupal_client.headers() | sample.headers,
             )
-        return Reply(response.status_code, response.json)
+        return Reply(response.status_code, response.json, dict(response.headers.items(lower=True)))
 
     def _ask_drupal(self, sample: SampleRequest) -> Reply:
-        reply = self._drupal_client.get(self._settings, sample.path)
+        reply = self._drupal_client.request(sample.path, sample.headers)
         if reply.from_sidecar:
             raise click.ClickException(
                 "A sidecar answered, not Drupal, so this would prove nothing. Give the address of"

@@ -39,6 +39,12 @@ def differences(drupal: Reply, ours: Reply, hidden: frozenset[str]) -> set[Diffe
     return set(_envelope(drupal.body, ours.body, hidden))
 
 
+def cors_differences(drupal: Reply, ours: Reply) -> set[Difference]:
+    note = "the site file's `cors` must match Drupal's cors.config"
+    names = {name for name, _ in drupal.cors.items() ^ ours.cors.items()}
+    return {Difference(Severity.REAL, f"CORS header {name.title()}", note) for name in names}
+
+
 def _status_severity(drupal: Reply, ours: Reply) -> Severity:
     if ours.status == 200 and drupal.status in (401, 403, 404, 409):
         return Severity.WRONG_GRANT

@@ -1,20 +1,32 @@
-"""`doctor`'s checks of roles, the cookie's name and the proxy."""
+"""`doctor`'s checks of roles, modules and the site file."""
 
 from collections.abc import Iterator
 
-import click
-
-from app.api.flowdrop.views import ROUTE_GROUPS
-from app.auth.authorizer import Authorizer
 from app.auth.permissions import AccessLevel, caller_for
-from app.cli.drupal_client import COOKIE_VARIABLE, TOKEN_VARIABLE, DrupalClient
-from app.errors import ApiError
-from app.observability.findings import Finding, fail, ok, warn
+from app.observability.findings import Finding, ok, warn
 from app.settings import Settings
 from db.drupal.accounts import Account
 from db.drupal.config import SiteConfig
-from db.site import Site
-from db.tools.diagnostics import recent_sessions
+
+_CACHE_MODULES = frozenset({"redis", "memcache", "memcache_storage"})
+_ACCESS_MODULES = frozenset(
+    [
+        "group",
+        "og",
+        "domain",
+        "domain_access",
+        "permissions_by_term",
+        "permissions_by_entity",
+        "access_policy",
+        "flexible_permissions",
+        "shield",
+        "restrict_ip",
+        "restrict_by_ip",
+        "advban",
+        "autologout",
+        "session_limit",
+    ]
+)
 
 
 def check_roles(settings: Settings, config: SiteConfig) -> Iterator[Finding]:
@@ -31,51 +43,31 @@ def check_roles(settings: Settings, config: SiteConfig) -> Iterator[Finding]:
         yield warn("The site is in maintenance mode.", "Most polls get 503 until it ends.")
 
 
-def check_cookie(settings: Settings, drupal_client: DrupalClient) -> Finding:
-    text = f"That URL implies the cookie name {drupal_client.cookie_name}."
-    if settings.cookie_name not in (None, drupal_client.cookie_name):
-        return warn(
-            f"{text} FLOWDROP_COOKIE_NAME says {settings.cookie_name}.",
-            "That is right only if the site sets cookie_domain or name_suffix.",
+def check_site_file(settings: Settings, config: SiteConfig) -> Iterator[Finding]:
+    site = settings.site_file
+    if not site.urls:
+        yield warn(
+            "No site file names the site's URLs, so the sidecar answers for any host.",
+            "Nor can it know of CORS, a base path or overrides in settings.php."
+            " Run `flowdrop-sidecar init`.",
         )
-    if drupal_client.base_path and not settings.cookie_name:
-        return fail(
-            f"{text} The sidecar cannot see the site's base path.",
-            f"Set FLOWDROP_COOKIE_NAME={drupal_client.cookie_name}",
+    if (modules := config.modules & _CACHE_MODULES) and not site.external:
+        yield warn(
+            f"Drupal may keep its entity cache, sessions or state in {', '.join(sorted(modules))}.",
+            "If it does, list them under `external` in the site file. `init` finds out.",
         )
-    return ok(text, "If your browser shows another, put that in FLOWDROP_COOKIE_NAME.")
-
-
-def check_proxy(settings: Settings, site: Site, drupal_client: DrupalClient) -> Finding:
-    if drupal_client.secret is None:
-        return warn(
-            "No poll was tried, and the fall-back to Drupal would hide a broken install.",
-            f"Set {COOKIE_VARIABLE} or {TOKEN_VARIABLE} to try one.",
+    if modules := config.modules & _ACCESS_MODULES | set(site.access_hooks):
+        yield warn(
+            f"These modules can narrow access, unseen by SQL: {', '.join(sorted(modules))}.",
+            "Run `compare` as a user whom they restrict. If it differs, do not use the sidecar.",
         )
-    try:
-        store, caller = Authorizer(site, settings.super_user).authorize_caller(
-            drupal_client.credential(settings)
+    if "entity_cache" in site.external:
+        yield warn(
+            "Drupal's entity cache is outside the database, where a delete cannot reach.",
+            "Run `drush cache:rebuild` after each delete.",
         )
-    except ApiError as api_error:
-        return fail(
-            f"The sidecar refuses that credential: {api_error}",
-            "Use a current login. A cookie's name must be the one above.",
+    if "state" in site.external:
+        yield warn(
+            "Drupal's state is outside the database, so the sidecar cannot see maintenance mode.",
+            "Stop the sidecar during maintenance. Drupal then answers.",
         )
-    sessions = recent_sessions(store, caller.uid, own=True, count=1)
-    if caller.views is AccessLevel.ANY:
-        sessions += recent_sessions(store, caller.uid, own=False, count=1)
-    if not sessions:
-        return fail("That user has no session to poll.", "Open a chat in FlowDrop as that user.")
-    try:
-        reply = drupal_client.get(
-            settings, f"{ROUTE_GROUPS[0].prefix}/{sessions[0]}/messages?limit=1"
-        )
-    except click.ClickException as error:
-        return fail(error.message, "Check the URL.")
-    if reply.from_sidecar and reply.status == 200:
-        return ok("The sidecar answered a poll of that URL.")
-    return fail(
-        f"A poll of that URL was not served by the sidecar (status {reply.status}).",
-        "Look in the proxy's fall-back log. With no entry, the proxy does not route the poll.",
-        "With 502, the sidecar is down. With 403, check the forwarded host and scheme.",
-    )

@@ -1,5 +1,6 @@
 """`doctor`: a report on the settings and the database, with a remedy for each fault."""
 
+import os
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -10,13 +11,16 @@ from difflib import get_close_matches
 import click
 
 from app.auth.authenticator import Authenticator
+from app.cli.common import settings_from_environment
 from app.cli.doctor import access, storage
-from app.cli.drupal_client import DrupalClient
+from app.cli.doctor.public_url import check_public_url
+from app.cli.drupal_client import DrupalClient, secret_from
 from app.factory import open_site, open_writer
 from app.observability.findings import Finding, Level, fail, ok, warn
 from app.settings.environment import Settings, variable
 from db.connection.database import Database
 from db.connection.errors import DatabaseError, LayoutError
+from db.connection.mysql import connection_hints
 from db.flowdrop.delete import write_grants
 from db.layout.resolve import read_layout
 from db.site import Site, Store
@@ -24,16 +28,30 @@ from db.tools.diagnostics import server_version
 from db.tools.grants import read_grants
 
 
-def run_doctor(
-    settings: Settings, environ: Mapping[str, str], drupal_client: DrupalClient | None
-) -> int:
+@click.command()
+@click.option("--url", help="The site's public URL, to check the cookie, CORS and the proxy.")
+def doctor(url: str | None) -> None:
+    """Check the settings and the database. Exits 1 if the sidecar could not serve.
+
+    With --url, and FLOWDROP_CHECK_COOKIE or FLOWDROP_CHECK_TOKEN set, it also polls that URL
+    under each language prefix, and checks that Drupal agrees.
+    """
+    settings = settings_from_environment()
+    client = DrupalClient(settings, url, None, secret_from(os.environ)) if url else None
     levels: Counter[Level] = Counter()
-    for finding in _findings(settings, environ, drupal_client):
+    for finding in _findings(settings, os.environ, client):
         _show(finding)
         levels[finding.level] += 1
-    verdict = "Not ready" if levels[Level.FAIL] else "Ready to serve"
+    if levels[Level.FAIL]:
+        verdict = "Not ready"
+    elif not settings.site_file.urls:
+        verdict = "No fault found, but without a site file the site's own settings are unchecked"
+    elif not (client and client.secret):
+        verdict = "No fault found, but the proxy is unchecked until --url has a login to try"
+    else:
+        verdict = "Ready to serve" + ", but read the warnings" * bool(levels[Level.WARN])
     click.echo(f"\n{verdict}. Faults: {levels[Level.FAIL]}. Warnings: {levels[Level.WARN]}.")
-    return 1 if levels[Level.FAIL] else 0
+    raise SystemExit(1 if levels[Level.FAIL] else 0)
 
 
 def _show(finding: Finding) -> None:
@@ -55,6 +73,7 @@ def _findings(
         yield fail(
             f"The database does not answer: {error}",
             "Check FLOWDROP_DATABASE_URL, and that the server admits this account from here.",
+            *connection_hints(settings.database_url),
         )
 
 
@@ -69,7 +88,7 @@ def _site_findings(
     except LayoutError as error:
         layout = None
         findings = [fail("FlowDrop's tables are not as expected.", str(error))]
-    authenticator = Authenticator(settings)
+    authenticator = Authenticator(settings, site)
     required = read_grants(settings.table_prefix, layout, authenticator.tables())
     findings += storage.check_grants(database, required, "reading")
     yield from findings
@@ -77,6 +96,8 @@ def _site_findings(
         return
 
     snapshot = site.current()
+    yield from storage.check_optional_grants(snapshot)
+    yield from access.check_site_file(settings, snapshot.config)
     yield from storage.check_rows(snapshot.store)
     yield from access.check_roles(settings, snapshot.config)
     for kind in authenticator.kinds:
@@ -84,8 +105,7 @@ def _site_findings(
     if writer := open_writer(settings):
         yield from _writer_findings(writer, snapshot.store)
     if drupal_client:
-        yield access.check_cookie(settings, drupal_client)
-        yield access.check_proxy(settings, site, drupal_client)
+        yield from check_public_url(settings, site, drupal_client)
 
 
 def _writer_findings(writer: Database, store: Store) -> Iterator[Finding]:

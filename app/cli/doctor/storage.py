@@ -8,7 +8,7 @@ from app.observability.findings import Finding, fail, ok, warn
 from db.connection.database import Database
 from db.layout.fields import FIELDS, MESSAGE_COLUMNS
 from db.layout.resolve import PIPELINE_TABLE, Layout
-from db.site import Store
+from db.site import Snapshot, Store
 from db.tools import diagnostics, grants
 from db.tools.grants import GrantStatus, RequiredGrant
 from schemas.common.stored import MAX_DEPTH, decode_json
@@ -45,6 +45,21 @@ def check_grants(
         )
     if not absent and not denied:
         yield ok(f"The {account} account has the grants that it needs.")
+
+
+def check_optional_grants(snapshot: Snapshot) -> Iterator[Finding]:
+    store, config = snapshot
+    layout = store.layout
+
+    def statements(table: str) -> list[str]:
+        return grants.grant_statements(store.database, [grants.select_grant(layout.prefix, table)])
+
+    if layout.has_logins and not layout.has_login_times:
+        yield warn(
+            "A tab that only polls will be logged out.", "Grant this:", *statements("sessions")
+        )
+    if "ban" in config.modules and not layout.has_bans and not store.database.is_sqlite:
+        yield warn("Addresses that Drupal bans are served.", "Grant this:", *statements("ban_ip"))
 
 
 def check_columns(layout: Layout) -> Iterator[Finding]:

@@ -8,8 +8,10 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from db.connection.url import parse_url
 from tests.support.drupal import Drupal, messages_path
 from tests.support.mysqld import find_server, private_server
+from tests.support.processes import free_port
 
 
 def certificate(path):
@@ -32,6 +34,23 @@ def test_a_socket(own_server, own_site, make_client):
     assert make_client(database_url=url).status(1) == 200
 
 
+def test_localhost_falls_back_to_the_socket(own_server, own_site, make_client, run, monkeypatch):
+    url = f"mysql://root@localhost:{free_port()}/{own_site.name}"
+    assert "unix_socket=PATH" in run("doctor", database_url=url)[1]
+    monkeypatch.setenv("MYSQL_UNIX_PORT", str(own_server.socket))
+    assert make_client(database_url=url).status(1) == 200
+
+
+def test_the_servers_other_authentication_plugin(own_server, own_site, make_client):
+    url = own_site.account("SELECT ON *", password="pw")
+    plugin = "WITH sha256_password BY 'pw'"
+    if "MariaDB" in own_server.version:
+        own_site.sql("INSTALL SONAME 'auth_ed25519'")
+        plugin = "VIA ed25519 USING PASSWORD('pw')"
+    own_site.sql(f"ALTER USER {parse_url(url).username} IDENTIFIED {plugin}")
+    assert make_client(database_url=url).status(1) == 200
+
+
 def test_tls(own_server, make_client, tmp_path):
     ours, other = certificate(tmp_path / "ours.pem"), certificate(tmp_path / "other.pem")
     with (
@@ -44,6 +63,9 @@ def test_tls(own_server, make_client, tmp_path):
         expected = {
             url: 503,
             f"{url}?ssl=true": 200,
+            f"{url}?ssl-mode=REQUIRED": 200,
+            f"{url}?ssl-mode=PREFERRED": 200,
+            f"{named}?ssl_verify_identity=true": 503,
             f"{named}?ssl_ca={ours}": 200,
             f"{named}?ssl_ca={other}": 503,
             f"{named}?ssl_ca={__file__}": 503,

@@ -75,8 +75,8 @@ def test_the_wheel_serves_from_outside_the_checkout(tmp_path, serve):
     (tmp_path / "app").mkdir()
     (tmp_path / "app" / "__init__.py").write_text("raise SystemExit('not the sidecar')")
 
-    for path in ROOT.glob("*/**/*.py"):
-        if path.relative_to(ROOT).parts[0] in ("app", "db", "schemas"):
+    for path in (path for top in ("app", "db", "schemas") for path in (ROOT / top).rglob("*.*")):
+        if path.suffix != ".pyc":
             assert (target / path.relative_to(ROOT)).exists()
     assert (target / "wsgi.py").exists()
     assert not (target / "tests").exists()

@@ -6,14 +6,11 @@ import pytest
 
 from tests.support.drupal import CALLERS, headers, messages_path
 from tests.support.processes import eventually
+from tests.support.proxies import BALANCER, BEHIND_BALANCER, who
 
 PATH = messages_path(1)
 MESSAGE = "db8b594e-3613-4a7a-bb1d-fccbec20c840"
 ALICE = headers("alice")
-
-
-def who(reply):
-    return reply.status, "sidecar" if "X-FlowDrop-Sidecar" in reply.headers else "drupal"
 
 
 def test_only_our_reads_reach_the_sidecar(serve, start_proxy):
@@ -50,11 +47,15 @@ def test_flowises_routes_never_reach_drupal(serve, start_proxy):
     assert proxy.fetch(path, token).status in (502, 503)
 
 
-def test_revalidation_passes_through(serve, start_proxy):
+def test_compression_costs_no_304_and_ends_no_long_poll(serve, start_proxy):
     proxy = start_proxy(serve())
-    sent = ALICE | {"Accept-Encoding": "gzip"}
-    tag = proxy.fetch(PATH, sent).headers["ETag"]
-    assert who(proxy.fetch(PATH, sent | {"If-None-Match": tag})) == (304, "sidecar")
+    for encoding in ("gzip", "br, gzip"):
+        sent = ALICE | {"Accept-Encoding": encoding}
+        for path, wait in ((f"{PATH}?", ""), (f"{PATH}?since=9", "&wait=0.1")):
+            first = proxy.fetch(path, sent)
+            assert wait or first.headers["Content-Encoding"]
+            again = proxy.fetch(path + wait, sent | {"If-None-Match": first.headers["ETag"]})
+            assert who(again) == (304, "sidecar")
 
 
 @pytest.mark.parametrize(
@@ -85,10 +86,36 @@ def test_drupal_answers_when_the_sidecars_database_is_down(serve, start_proxy, t
 def test_only_a_listed_balancer_decides_the_scheme_and_the_client(serve, start_proxy):
     sidecar = serve()
     sent = headers("alice_https") | {"X-Forwarded-For": "203.0.113.9", "X-Forwarded-Host": "other"}
-    assert who(start_proxy(sidecar).fetch(PATH, sent)) == (200, "drupal")
+    proxy = start_proxy(sidecar, **BEHIND_BALANCER)
+    assert who(proxy.fetch(PATH, sent)) == (200, "drupal")
     assert sidecar.events[-1]["client"] == "127.0.0.1"
-    assert who(start_proxy(sidecar, behind_balancer=True).fetch(PATH, sent)) == (200, "sidecar")
-    assert sidecar.events[-1]["client"] == "203.0.113.9"
+    for scheme in ("https", "https, http", "HTTPS"):
+        reply = proxy.fetch(PATH, sent | {"X-Forwarded-Proto": scheme}, source=BALANCER)
+        assert who(reply) == (200, "sidecar")
+    for listed, client in {
+        "203.0.113.9": "203.0.113.9",
+        "198.51.100.1, 203.0.113.9": "203.0.113.9",
+        "198.51.100.1,2001:db8::1, 10.0.0.7": "2001:db8::1",
+        "198.51.100.1, 203.0.113.9, 10.0.0.7, 10.0.0.8": "203.0.113.9",
+        "203.0.113.9:50123": "203.0.113.9",
+        "198.51.100.1, junk": BALANCER,
+    }.items():
+        proxy.fetch(PATH, sent | {"X-Forwarded-For": listed}, source=BALANCER)
+        assert sidecar.events[-1]["client"] == client
+
+
+@pytest.mark.parametrize("options", [{}, BEHIND_BALANCER], ids=["plain", "behind a balancer"])
+def test_drupal_sees_the_same_request_on_a_fall_back_as_on_any_other(serve, start_proxy, options):
+    proxy = start_proxy(serve(), **options)
+    forwarded = {"For": "198.51.100.1, 203.0.113.9", "Proto": "https, http", "Host": "a.example"}
+    for source in (BALANCER, "127.0.0.3"):
+        for values in ({}, forwarded):
+            sent = headers("bob") | {f"X-Forwarded-{name}": v for name, v in values.items()}
+            sent |= {"X-FlowDrop-Peer": "192.0.2.1", "X-FlowDrop-Https": "on"}
+            expected = {f"HTTP_X_FORWARDED_{name.upper()}": values.get(name) for name in forwarded}
+            expected |= {"REMOTE_ADDR": source, "HTTPS": None, "SCRIPT_NAME": "/index.php"}
+            for path in ("/user/login", PATH, f"{PATH}?since=2026-01-19"):
+                assert proxy.fetch(path, sent, source=source).json["seen"] == expected
 
 
 def test_killing_the_sidecars_under_load_fails_no_poll(serve, start_proxy):
@@ -120,10 +147,11 @@ def test_killing_the_sidecars_under_load_fails_no_poll(serve, start_proxy):
 @pytest.mark.parametrize("kind", ["nginx"])
 def test_a_flood_from_one_client_is_limited(serve, start_proxy):
     sidecar = serve()
-    proxy = start_proxy(sidecar, behind_balancer=True)
+    proxy = start_proxy(sidecar, **BEHIND_BALANCER)
 
     def poll(client):
-        return proxy.fetch(f"{PATH}?since=9", ALICE | {"X-Forwarded-For": client}).status
+        sent = ALICE | {"X-Forwarded-For": client}
+        return proxy.fetch(f"{PATH}?since=9", sent, source=BALANCER).status
 
     with ThreadPoolExecutor(8) as pool:
         batches = (set(pool.map(poll, ["203.0.113.1"] * 200)) for _ in range(50))

@@ -81,7 +81,7 @@ def test_harmless_differences_are_listed_apart(compare):
 
     status, said = compare(alter)
     assert status == 0, said
-    notes = ("origin", "PHP's []", "mended", "key order", "Drupal 404, sidecar 403", "withheld")
+    notes = ("origin", "PHP's []", "sanitized", "key order", "Drupal 404, sidecar 403", "withheld")
     for note in (*notes, "empty page", "leaves it open", "lacks this route"):
         assert note in said.split("Harmless differences:")[1]
 
@@ -126,3 +126,17 @@ def test_a_token(run):
 def test_a_wrong_url_is_explained(run):
     assert "Cannot reach" in run("compare", f"127.0.0.1:{free_port()}", check_cookie=COOKIE)[1]
     assert "https://www.example.com" in run("compare", "ftp://", check_cookie=COOKIE)[1]
+
+
+def test_cors_headers_are_compared(run, site_file):
+    with Replay(headers={"Access-Control-Allow-Origin": "https://app.example"}) as drupal:
+        status, said = run("compare", drupal.url, check_cookie=COOKIE)
+        assert (status, "CORS header Access-Control-Allow-Origin" in said) == (1, True)
+        path = site_file(cors={"origins": ["https://app.example"]})
+        assert run("compare", drupal.url, check_cookie=COOKIE, site_file=path)[0] == 0
+
+
+def test_a_wrong_cookie_name_is_named_as_the_cause(run):
+    with Replay() as drupal:
+        status, said = run("compare", drupal.url, check_cookie=COOKIE.replace("SESS", "SESS0"))
+    assert (status, "The cookie's name is the cause" in said) == (1, True)

@@ -2,8 +2,11 @@ import re
 
 import pytest
 
-from tests.support.drupal import BLOCKED, CALLERS
-from tests.support.processes import free_port
+from app.cli.doctor import public_url
+from app.cli.drupal_client import DrupalClient
+from app.settings.environment import load_settings
+from tests.support.drupal import BLOCKED, CALLERS, alice_under
+from tests.support.processes import environment, free_port
 from tests.support.replay import Replay
 
 COOKIE = CALLERS["alice"]["Cookie"]
@@ -92,11 +95,67 @@ def test_the_advised_write_grants_are_enough(site, run, make_client):
     assert client.request(path, "token alice chat:own chat:erase", "DELETE").json["affected"] == 83
 
 
-def test_the_public_url_implies_the_cookie_name(run):
-    status, said = run("doctor", "--url", "https://WWW.example.test/")
-    assert (status, CALLERS["alice_https"]["Cookie"].split("=")[0] in said) == (0, True)
-    status, said = run("doctor", "--url", "www.example.test/drupal")
+def test_the_public_url_implies_the_cookie_name(site, run, site_file):
+    site.set_languages("de")
+    url = f"https://127.0.0.1:{free_port()}"
+    name = alice_under("127.0.0.1", "https")["Cookie"].split("=")[0]
+    for suffix in ("/", "/de", "/index.php/de/"):
+        status, said = run("doctor", "--url", url + suffix)
+        assert (status, name in said) == (0, True)
+    status, said = run("doctor", "--url", f"{url.removeprefix('https://')}/drupal")
     assert (status, "Set FLOWDROP_COOKIE_NAME=SSESS" in said) == (1, True)
+    status, said = run("doctor", "--url", url, site_file=site_file(urls=["https://other.test"]))
+    assert (status, "not among the site file's `urls`" in said) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [{"Access-Control-Allow-Origin": "*"}, {"Vary": "Origin, Access-Control-Request-Method"}],
+)
+def test_cors_that_the_site_file_lacks_is_a_fault(run, headers):
+    with Replay(headers=headers) as drupal:
+        status, said = run("doctor", "--url", drupal.url)
+    assert (status, "CORS headers differ" in said) == (1, True)
+
+
+def test_the_scheme_that_drupal_sees():
+    settings = load_settings(environment(database_url="mysql://u@h/d"))
+    with Replay(headers={"Location": "http://example.test/user/login"}) as drupal:
+        client = DrupalClient(settings, drupal.url, "https://example.test", None)
+        (finding,) = public_url._check_scheme(client)
+    assert (finding.level.name, "HTTPS for HTTP" in finding.text) == ("FAIL", True)
+
+
+def test_modules_that_the_site_file_would_have_to_name(site, run, site_file, tmp_path):
+    site.enable_modules("redis", "group", "jwt")
+    (tmp_path / "key").write_text("s" * 32)
+    status, said = run("doctor", jwt_key=tmp_path / "key")
+    assert (status, "Ready" in said) == (0, False)
+    for part in ("in redis", "unseen by SQL: group", "jwt_auth_consumer is off", "No site file"):
+        assert part in said
+    said = run("doctor", site_file=site_file(external=["entity_cache"], access_hooks=["own"]))[1]
+    assert ("in redis" in said, "cache:rebuild" in said, "group, own" in said) == (
+        False,
+        True,
+        True,
+    )
+
+
+def test_a_visible_table_prefix_is_suggested(site, run):
+    site.add_prefix("pre_")
+    assert "FLOWDROP_TABLE_PREFIX=pre_" in run("doctor")[1]
+
+
+@pytest.mark.parametrize("kind", ["nginx"])
+def test_every_language_must_be_routed(site, run, serve, site_file, start_proxy):
+    site.set_languages("de")
+    sidecar, keys = serve(), {"urls": ["http://127.0.0.1"]}
+    for languages, verdict in (((), "under /de was not served"), (("de",), "Ready to serve")):
+        url = f"http://127.0.0.1:{start_proxy(sidecar, languages=languages).port}/de"
+        assert (
+            verdict
+            in run("doctor", "--url", url, check_cookie=COOKIE, site_file=site_file(**keys))[1]
+        )
 
 
 def test_a_poll_must_be_answered_by_the_sidecar(run, serve):

@@ -3,6 +3,7 @@ import hmac
 import json
 import re
 import time
+from base64 import b64encode, encodebytes
 
 import jwt
 import pytest
@@ -154,7 +155,8 @@ def test_a_token_without_scopes_has_no_permissions(site, client):
 
 
 @pytest.mark.parametrize(
-    "user", [{"uid": "2"}, {"name": "alice"}, {"uuid": "885711C5-8f4b-4b47-bf5e-1995f25d552c"}]
+    "user",
+    [{"uid": "2"}, {"uid": 2}, {"name": "alice"}, {"uuid": "885711C5-8f4b-4b47-bf5e-1995f25d552c"}],
 )
 def test_a_jwt_module_token_acts_as_its_user(keyed, user):
     token = module(user, lifetime=-200)
@@ -194,3 +196,50 @@ def test_an_api_key_acts_as_its_user_until_they_are_blocked(site, make_client):
     assert client.status(4, bearer(entry[2:])) == 401
     site.block(BOB)
     assert client.status(4, bearer(key)) == 401
+
+
+def test_the_jwt_modules_own_header(keyed):
+    def own(token):
+        return {"JWT-Authorization": token["Authorization"]}
+
+    assert keyed.status(4, CALLERS["alice"] | own(module({"uid": BOB}))) == 200
+    for bad in (module({"uid": 2}, b"t" * 64), oauth(), module({"uid": 2.0}), module({"uid": -2})):
+        assert keyed.status(1, CALLERS["alice"] | own(bad)) == 401
+
+
+@pytest.mark.parametrize("source", ["database", "site file"])
+@pytest.mark.parametrize(
+    ("options", "content", "secret"),
+    [
+        ({"base64_encoded": True}, b64encode(b"\xff\n" * 32) + b"\n", b"\xff\n" * 32),
+        ({"base64_encoded": True}, encodebytes(SECRET * 2), SECRET * 2),
+        ({"strip_line_breaks": False}, SECRET + b"\n", SECRET + b"\n"),
+        ({"strip_line_breaks": True}, SECRET + b"\r\n", SECRET),
+    ],
+    ids=["base64", "wrapped base64", "line break kept", "line break stripped"],
+)
+def test_the_key_is_read_as_the_key_module_reads_it(
+    site, make_client, site_file, keys, source, options, content, secret
+):
+    (keys / "secret").write_bytes(content)
+    if source == "database":
+        site.set_config("jwt.config", {"key_id": "main"})
+        site.set_config("key.key.main", {"key_provider_settings": options})
+    path = site_file(jwt_key=options) if source == "site file" else ""
+    client = make_client(jwt_key=keys / "secret", site_file=path)
+    assert client.status(1, module({"uid": 2}, secret)) == 200
+    assert client.status(1, module({"uid": 2}, secret + b"x")) == 401
+
+
+@pytest.mark.parametrize("change", ["consumer gone", "static scopes", "version 5"])
+def test_oauth_tokens_that_cannot_be_judged_are_refused(site, client, run, change):
+    if change == "consumer gone":
+        site.sql("DELETE FROM consumer_field_data")
+    elif change == "static scopes":
+        site.set_config("simple_oauth.settings", {"scope_provider": "static"})
+    else:
+        site.sql(
+            "ALTER TABLE oauth2_token__scopes RENAME COLUMN scopes_scope_id TO scopes_target_id"
+        )
+    assert client.status(1, "token alice chat:own") == 401
+    assert ("OAuth tokens get 401" in run("doctor")[1]) == (change != "consumer gone")

@@ -1,0 +1,61 @@
+"""Options and set-up that several commands share."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import click
+
+from app.factory import open_site
+from app.settings import Settings, SettingsError, load_settings
+from db.connection.errors import DatabaseError
+from db.site import Site
+
+
+def host_and_port(text: str) -> str:
+    address = re.fullmatch(r"(?:[\w.-]+|\[[\w:]+\]):([0-9]{1,5})", text.strip(), re.ASCII)
+    if not address or not 0 < int(address[1]) < 65536:
+        raise click.BadParameter("write HOST:PORT, such as 127.0.0.1:8000")
+    return address[0]
+
+
+bind_option = click.option(
+    "--bind", default="127.0.0.1:8000", show_default=True, metavar="HOST:PORT", type=host_and_port
+)
+
+
+def settings_from_environment() -> Settings:
+    try:
+        return load_settings(os.environ)
+    except SettingsError as error:
+        raise click.ClickException(str(error)) from None
+
+
+@contextmanager
+def connected_site(settings: Settings) -> Iterator[Site]:
+    """Open the site for a command, and turn a database error into a message."""
+    site = open_site(settings, timeout=30)
+    try:
+        with closing(site.database):
+            yield site
+    except DatabaseError as error:
+        raise click.ClickException(f"{error}\nRun `flowdrop-sidecar doctor`.") from None
+
+
+def write_files(
+    folder: Path, files: Mapping[str, str], force: bool, secret: tuple[str, ...] = ()
+) -> None:
+    """Write all the files, or none if one would be replaced. Only the owner can read `secret`."""
+    paths = {name: folder / name for name in files}
+    if not force and (existing := [str(p) for p in paths.values() if os.path.lexists(p)]):
+        raise click.ClickException(f"{', '.join(existing)}: already there. Add --force to replace.")
+    try:
+        for name, path in paths.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)
+            path.touch(0o600 if name in secret else 0o644, exist_ok=False)
+            path.write_text(files[name], encoding="utf-8")
+    except OSError as error:
+        raise click.ClickException(f"Cannot write {error.filename}: {error.strerror}.") from None

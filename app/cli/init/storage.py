@@ -1,0 +1,63 @@
+"""Turns FlowDrop's real field storage into FLOWDROP_COLUMNS."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from app.cli.init.description import Description
+from db.layout.fields import FIELDS, Column
+from db.layout.resolve import PIPELINE_TABLE, TABLE_PAIRS, Overrides
+
+# The entity key that names each of these fields.
+_ENTITY_KEYS = {"id": "id", "uuid": "uuid", "uid": "owner"}
+
+
+def flowdrop_tables(description: Description) -> dict[str, str]:
+    """Return the entity type, which is also the table, of "session", "message" and "pipeline"."""
+    storage = description["storage"]
+    for session, message in TABLE_PAIRS:
+        if session in storage and message in storage:
+            pipeline = {"pipeline": PIPELINE_TABLE} if PIPELINE_TABLE in storage else {}
+            return {"session": session, "message": message, **pipeline}
+    raise click.ClickException(
+        "This site has no FlowDrop sessions: it lacks the entity types"
+        f" {' and '.join(TABLE_PAIRS[0])}. Enable FlowDrop's session module."
+    )
+
+
+def find_columns(description: Description, given: Overrides) -> dict[str, str]:
+    """Return the columns that the sidecar would not find by a field's name, with `given`."""
+    columns = dict(given)
+    problems: list[str] = []
+    for kind, name in flowdrop_tables(description).items():
+        entity = description["storage"][name]
+        if entity["table"] != name:
+            problems.append(f"{name} is not stored in a table of that name.")
+            continue
+        for field, declared in FIELDS[kind].items():
+            if f"{kind}.{field}" in given:
+                continue
+            names = (dict(entity["keys"]).get(_ENTITY_KEYS.get(field)), field, *declared.aliases)
+            stored = next(filter(None, map(entity["fields"].get, names)), None)
+            remedy = f"{kind}.{field}={'COLUMN' if declared.required else 'none'}"
+            for problem in _problems(entity, stored, declared):
+                problems.append(f"{name}: {field} {problem}. To go on, pass --columns {remedy}.")
+            if stored and stored["column"] != field:
+                columns[f"{kind}.{field}"] = stored["column"]
+    if problems:
+        lines = ["The sidecar cannot read FlowDrop's storage on this site:", *problems]
+        raise click.ClickException("\n  - ".join(lines))
+    return columns
+
+
+def _problems(entity: Any, stored: Any, declared: Column) -> Iterator[str]:
+    if stored is None:
+        if declared.required:
+            yield f"is missing; the fields are {', '.join(entity['fields'])}"
+    elif stored["table"] != entity["table"]:
+        yield f"is kept in {stored['table'] or 'custom storage'}, not in the entity's own table"
+    elif stored["serialized"]:
+        yield "is PHP-serialized"
+    elif declared.integer and stored["column_type"] not in ("int", "serial"):
+        yield f"is stored as {stored['column_type']}, not as an integer"

@@ -1,0 +1,104 @@
+"""Renders the proxy files from their templates."""
+
+import hashlib
+import re
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+import click
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from app.http.cors import fixed_origin
+from app.settings.site_file import ROUTES, SiteFile
+
+PROXIES = {
+    "nginx": ("flowdrop-http.conf", "flowdrop-server.conf"),
+    "apache": ("flowdrop-global.conf", "flowdrop-vhost.conf"),
+}
+_MESSAGE_ID = "[0-9a-fA-F-]{36}"
+
+
+class ProxyOptions(NamedTuple):
+    sidecars: tuple[str, ...] = ("127.0.0.1:8000",)
+    balancers: tuple[str, ...] = ()
+    log_dir: str | None = None
+    php: str | None = None
+    docroot: str | None = None
+    loopback: str = "127.0.0.1:8081"
+
+
+def templates(package: str) -> Environment:
+    """Return the templates of a command that writes configuration files."""
+    return Environment(
+        loader=PackageLoader(package),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+
+
+def unique_name(site: SiteFile, options: ProxyOptions) -> str:
+    """Return the stem of every name in the files, so that two sites can share one proxy."""
+    if not site.urls and options.sidecars == ProxyOptions().sidecars:
+        return "flowdrop"
+    identity = "".join(site.urls[0][1:] if site.urls else options.sidecars)
+    return f"flowdrop_{hashlib.sha256(identity.encode()).hexdigest()[:6]}"
+
+
+def render_proxy_files(
+    proxy: str, site: SiteFile, languages: Collection[str], options: ProxyOptions
+) -> dict[str, str]:
+    base_paths = sorted({url.path for url in site.urls} or {""}, reverse=True)
+    prefix = _any_of(map(_literal, base_paths)) + r"(?:/index\.php)?"
+    if languages:
+        prefix += f"(?:/{_any_of(map(_literal, sorted(languages)))})?"
+
+    def paths(*names: str) -> list[str]:
+        return [_pattern(ROUTES[name]) for name in names if name in site.routes]
+
+    values = options._asdict() | {
+        "name": unique_name(site, options),
+        "base_paths": base_paths,
+        "prefix": prefix,
+        "pages": paths("playground.page", "sessions.page"),
+        "messages": paths(
+            *(name for name in ROUTES if re.match(r"(?!pipeline).*\.(?!page)", name))
+        ),
+        "forwarded_for": _forwarded_for,
+        "cors": site.cors,
+        "fixed_origin": site.cors and fixed_origin(site.cors),
+    }
+    environment = templates(__package__)
+    environment.filters |= {"literal": _literal, "quoted": _quoted}
+    return {
+        name: environment.get_template(f"{proxy}/{name}.j2").render(values)
+        for name in PROXIES[proxy]
+    }
+
+
+def _forwarded_for(skipped: int) -> str:
+    """Return a pattern that captures an address, without its port, before the last `skipped`."""
+    address = "(?|([0-9.]+)(?::[0-9]+)?|([0-9a-fA-F]*:[0-9a-fA-F.:]+))"
+    return f" *{address} *{', *[0-9a-fA-F.:]+ *' * skipped}$"
+
+
+def _pattern(path: str) -> str:
+    return path.replace("{}", r"[\w-]+", 1).replace("{}", _MESSAGE_ID)
+
+
+def _any_of(patterns: Iterable[str]) -> str:
+    listed = list(patterns)
+    return listed[0] if len(listed) == 1 else f"(?:{'|'.join(listed)})"
+
+
+def _literal(text: str) -> str:
+    """Return a pattern for this text that holds nothing special to either proxy's syntax."""
+    escaped = re.sub(rb"[^\w/.-]", lambda match: b"\\x%02x" % match[0][0], text.encode())
+    return escaped.decode().replace(".", r"\.")
+
+
+def _quoted(text: str) -> str:
+    if not text.isprintable():
+        raise click.ClickException("The site file's CORS settings hold a control character.")
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

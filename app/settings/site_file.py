@@ -1,0 +1,226 @@
+"""The site file: what Drupal keeps outside its database."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import regex
+from marshmallow import Schema, ValidationError, fields, post_load, validate
+
+from app.settings.keys import KeyOptions, read_file
+
+FORMAT = 1
+MAX_BYTES = 2**20
+EXTERNAL = ("entity_cache", "sessions", "state")
+# The routes that a proxy can send to the sidecar, with Drupal's path for each.
+ROUTES = {
+    **{
+        f"{group}.{name}": f"/api/flowdrop{prefix}/sessions/{{}}/messages{suffix}"
+        for group, prefix in (("playground", "/playground"), ("sessions", ""))
+        for name, suffix in (("page", ""), ("message", "/{}"), ("status", "/{}/status"))
+    },
+    "pipeline.run": "/api/flowdrop/pipeline/{}",
+    "pipeline.status": "/api/flowdrop/pipeline/{}/status",
+}
+
+_PCRE_FLAGS = {"i": regex.I, "m": regex.M, "s": regex.S, "x": regex.X, "u": 0, "D": 0}
+
+
+class BaseUrl(NamedTuple):
+    scheme: str
+    host: str
+    # Empty, or with a leading slash and no trailing one.
+    path: str
+
+
+class CookieOptions(NamedTuple):
+    domain: str | None = None
+    name_suffix: str = ""
+
+
+class Cors(NamedTuple):
+    origins: tuple[str, ...] = ()
+    origin_patterns: tuple[regex.Pattern[str], ...] = ()
+    credentials: bool = False
+    exposed_headers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class SiteFile:
+    """Without a file, every value is its default and `format` is None."""
+
+    format: int | None = None
+    urls: tuple[BaseUrl, ...] = ()
+    cookie: CookieOptions = field(default_factory=CookieOptions)
+    super_user: bool = True
+    cors: Cors | None = None
+    overrides: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    external: tuple[str, ...] = ()
+    access_hooks: tuple[str, ...] = ()
+    jwt_key: KeyOptions | None = None
+    routes: tuple[str, ...] = tuple(ROUTES)
+
+
+def read_site_file(path: str) -> SiteFile:
+    return parse_site_file(read_site_json(path)) if path else SiteFile()
+
+
+def read_site_json(path: str) -> Any:
+    content = read_file(path)
+    if len(content) > MAX_BYTES:
+        raise ValueError("is larger than 1 MiB")
+    try:
+        return json.loads(content, object_pairs_hook=_without_repeats)
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ValueError(f"is not JSON: {error}") from None
+
+
+def parse_site_file(data: object) -> SiteFile:
+    try:
+        return SiteFile(**_SiteSchema().load(data))  # type: ignore[arg-type]
+    except ValidationError as error:
+        raise ValueError(f"is invalid. {' '.join(_explain(error.messages))}".rstrip(".")) from None
+
+
+def parse_base_url(text: str) -> BaseUrl:
+    try:
+        url = urlsplit(text.strip())
+        host = (url.hostname or "").encode("idna").decode()
+        is_valid = url.scheme in ("http", "https") and url.port != 0 and not url.username
+    except ValueError:
+        is_valid = False
+    if not (is_valid and re.fullmatch(r"[\w.:-]+", host)) or url.query or url.fragment:
+        raise ValidationError("Write a base URL, such as https://www.example.com/intranet.")
+    path = url.path.rstrip("/").removesuffix("/index.php")
+    if not re.fullmatch(r"(/[\w~-][\w.~-]*)*", path, re.ASCII):
+        raise ValidationError("A base path may hold only letters, digits and . _ ~ -")
+    return BaseUrl(url.scheme, f"[{host}]" if ":" in host else host, path)
+
+
+def _compile_pcre(text: object) -> regex.Pattern[str]:
+    if isinstance(text, str) and text and not text[0].isalnum():
+        closing = {"(": ")", "{": "}", "[": "]", "<": ">"}.get(text[0], text[0])
+        body, found, flags = text[1:].rpartition(closing)
+        if found and set(flags) <= _PCRE_FLAGS.keys():
+            try:
+                return regex.compile(body, sum(_PCRE_FLAGS[flag] for flag in set(flags)))
+            except regex.error as error:
+                raise ValidationError(f"Not a valid pattern: {error}.") from None
+    raise ValidationError(
+        r"Write a pattern with delimiters, such as #^https://\w+\.example\.com$#."
+    )
+
+
+def _boolean() -> fields.Raw:
+    def check(value: object) -> None:
+        if not isinstance(value, bool):
+            raise ValidationError("Must be true or false.")
+
+    return fields.Raw(validate=check)
+
+
+class _Tuple(fields.List[Any]):
+    def _deserialize(self, value: Any, attr: Any, data: Any, **kwargs: Any) -> Any:
+        return tuple(super()._deserialize(value, attr, data, **kwargs))
+
+
+def _header_words() -> _Tuple:
+    return _Tuple(
+        fields.String(validate=validate.Regexp(r"[ -~]+\Z", error="Not printable ASCII."))
+    )
+
+
+class _CookieSchema(Schema):
+    domain = fields.String(allow_none=True)
+    name_suffix = fields.String()
+
+    @post_load
+    def _make(self, data: dict[str, Any], **_: Any) -> CookieOptions:
+        return CookieOptions(**data)
+
+
+class _CorsSchema(Schema):
+    origins = _header_words()
+    origin_patterns = _Tuple(fields.Function(deserialize=_compile_pcre))
+    credentials = _boolean()
+    exposed_headers = _header_words()
+
+    @post_load
+    def _make(self, data: dict[str, Any], **_: Any) -> Cors:
+        return Cors(**data)
+
+
+class _KeyOptionsSchema(Schema):
+    base64_encoded = _boolean()
+    strip_line_breaks = _boolean()
+
+    @post_load
+    def _make(self, data: dict[str, Any], **_: Any) -> KeyOptions:
+        return KeyOptions(**data)
+
+
+def _config_schema(unused: str, **used: fields.Field[Any]) -> Schema:
+    """`unused` lists the config's other top-level keys, which may be given but change nothing."""
+    others = {name: fields.Raw(allow_none=True) for name in unused.split()}
+    return Schema.from_dict({**others, **used})()
+
+
+_ROLE = _config_schema(
+    "id uuid label weight langcode status dependencies",
+    permissions=fields.List(fields.String()),
+    is_admin=fields.Raw(allow_none=True, validate=_boolean().validators),
+)
+_CONFIGS = {
+    "system.date": _config_schema("country first_day langcode", timezone=fields.Dict()),
+    "language.negotiation": _config_schema("session selected_langcode", url=fields.Dict()),
+}
+
+
+def _load_overrides(value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValidationError("Must be an object.")
+    errors: dict[str, Any] = {}
+    for name, data in value.items():
+        schema = _ROLE if name.startswith("user.role.") else _CONFIGS.get(name)
+        unknown = [f"Unknown config. Only roles, {' and '.join(_CONFIGS)} can be overridden."]
+        if found := schema.validate(data) if schema else unknown:
+            errors[name] = found
+    if errors:
+        raise ValidationError(errors)
+    return value
+
+
+class _SiteSchema(Schema):
+    format = fields.Integer(
+        required=True,
+        strict=True,
+        validate=validate.Equal(FORMAT, error="This release reads format {other}, not {input}."),
+    )
+    urls = _Tuple(fields.Function(deserialize=lambda value: parse_base_url(str(value))))
+    cookie = fields.Nested(_CookieSchema)
+    super_user = _boolean()
+    cors = fields.Nested(_CorsSchema, allow_none=True)
+    overrides = fields.Function(deserialize=_load_overrides)
+    external = _Tuple(fields.String(validate=validate.OneOf(EXTERNAL)))
+    access_hooks = _Tuple(fields.String())
+    jwt_key = fields.Nested(_KeyOptionsSchema)
+    routes = _Tuple(fields.String(validate=validate.OneOf(ROUTES)))
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value:
+            raise ValueError(f"gives the key {key} twice")
+    return found
+
+
+def _explain(messages: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
+    if isinstance(messages, dict):
+        for key, inner in messages.items():
+            yield from _explain(inner, path if key == "_schema" else (*path, str(key)))
+    else:
+        yield f"{'.'.join(path) or 'The top level'}: {messages[0]}"
