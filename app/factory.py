@@ -8,6 +8,7 @@ from flask import Flask, request
 from app.api import health, openapi
 from app.api.flowdrop import routes as flowdrop
 from app.api.flowdrop.keep_alive import LoginKeepAlive
+from app.api.flowdrop.runs import RunViews
 from app.api.flowdrop.views import ROUTE_GROUPS, MessageViews
 from app.api.flowise import routes as flowise
 from app.auth.authenticator import Authenticator
@@ -18,9 +19,13 @@ from app.http.fast_path import PathRoutedFlask, fast_path
 from app.http.middleware import observe_requests
 from app.http.site_paths import behind_proxies, site_paths
 from app.live.registry import ListenerRegistry
+from app.live.watcher import Watcher
+from app.observability.metrics import report_index
+from app.services.bulk import BulkAccess
 from app.services.messages import MessageService
 from app.settings import Settings, SettingsError, load_settings
 from db.connection.database import Database
+from db.flowdrop.settled import SettledMarks
 from db.site import Site
 
 # With the waits for the pool and the config, a stalled database gives 503 within 5 s.
@@ -52,26 +57,30 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     app.url_map.merge_slashes = app.url_map.strict_slashes = False
 
     site = open_site(settings)
+    site.on_layout = report_index
     # Bulk work has its own connections and longer time-outs, so that it cannot hold up the polls.
     bulk = Database(settings.database_url, pool_size=BULK_CONNECTIONS, pool_wait=_BULK_WAIT_SECONDS)
     writer = open_writer(settings)
     app.extensions["databases"] = list(filter(None, (site.database, bulk, writer)))
 
     authenticator = Authenticator(settings, site)
-    authorizer = Authorizer(site, settings.super_user)
-    messages = MessageService(authorizer, settings)
+    marks = SettledMarks()
+    authorizer = Authorizer(site, settings.super_user, marks)
+    messages = MessageService(authorizer, marks, settings)
+    bulk_access = BulkAccess(authorizer, bulk, writer)
+    runs = RunViews(authenticator, authorizer)
     # A fifth of the connections is kept for plain polls.
     max_listeners = min(settings.max_listeners, connections * 4 // 5)
-    listeners = ListenerRegistry(site, max_listeners, settings.max_user_listeners)
+    listeners = ListenerRegistry(Watcher(site, marks), max_listeners, settings.max_user_listeners)
     keep_alive = LoginKeepAlive()
     views = [
         MessageViews(group, authenticator, messages, listeners, keep_alive)
         for group in ROUTE_GROUPS
     ]
-    hidden = settings.hidden_metadata_keys
     for blueprint in (
         *map(flowdrop.blueprint, views),
-        flowise.blueprint(authenticator, authorizer, hidden, bulk, writer),
+        runs.blueprint(),
+        flowise.blueprint(authenticator, bulk_access, settings),
         health.blueprint(site),
         openapi.blueprint(app),
     ):
@@ -79,7 +88,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
 
     on_error = error_handler({flowise.PREFIX: flowise.format_error, "": flowdrop.format_error})
     app.register_error_handler(Exception, lambda error: on_error(error, request.environ))
-    wsgi = fast_path(app, list(map(flowdrop.fast_route, views)), on_error)
+    wsgi = fast_path(app, [*map(flowdrop.fast_route, views), runs.fast_route()], on_error)
     public = (flowdrop.PREFIX, flowise.PREFIX)
     wsgi = site_paths(wsgi, settings.site_file.urls, site, public, on_error)
     wsgi = observe_requests(wsgi, on_error)

@@ -56,6 +56,8 @@ class Site:
         config_overrides: ConfigOverrides,
     ) -> None:
         self.database = database
+        # Called with the first layout, and with each that differs from the last.
+        self.on_layout: Callable[[Layout], object] = lambda _: None
         self._config = ConfigReader(database, config_overrides)
         self._prefix = prefix
         self._overrides = overrides
@@ -90,6 +92,8 @@ class Site:
         layout = read_layout(self.database, self._prefix, self._overrides)
         store = self._snapshot.store if self._snapshot else None
         if store is None or store.outdated or store.layout != layout:
+            if store is None or store.layout != layout:
+                self.on_layout(layout)
             store = Store(self.database, layout)
         self._snapshot = Snapshot(store, self._config.read(layout))
         self._expires = started + MAX_AGE_SECONDS

@@ -6,7 +6,8 @@ from app.auth.credential import Credential, Environ
 from app.observability.findings import Finding, warn
 from app.settings import Settings
 from app.settings.keys import key_digest
-from db.drupal.accounts import UserLookup, find_account
+from db.drupal.accounts import UserLookup
+from db.lookups import Lookups
 from db.site import Snapshot
 
 
@@ -25,7 +26,7 @@ class ApiKeys:
 
     def diagnose(self, snapshot: Snapshot) -> Iterator[Finding]:
         for uid in sorted({key.uid for key in self._keys.values()}):
-            if find_account(snapshot.store, UserLookup("uid", uid)).account is None:
+            if Lookups().user(snapshot.store, UserLookup("uid", uid)).account is None:
                 yield warn(
                     f"An API key acts as user {uid}, who is blocked or gone.",
                     "Remove it from FLOWDROP_API_KEYS.",

@@ -1,13 +1,18 @@
 """Authorizes a request. Every read of messages goes through this module."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from app.auth.credential import Credential
 from app.auth.permissions import AccessLevel, Caller, caller_for
 from app.errors import AccessDenied, Conflict, Maintenance, NotFound, Unauthorized
-from db.drupal.accounts import Identity, find_account
-from db.flowdrop.sessions import Session, SessionPrefetch, find_session
-from db.site import Site, Store
+from db.drupal.accounts import Account
+from db.drupal.config import SiteConfig
+from db.flowdrop.runs import Run
+from db.flowdrop.sessions import Session, SessionPrefetch
+from db.flowdrop.settled import SettledMarks
+from db.lookups import Lookups
+from db.site import Site, Snapshot, Store
 from schemas.flowdrop.query import parse_uuid
 
 
@@ -16,18 +21,27 @@ class AuthorizedSession(NamedTuple):
     caller: Caller
     session: Session
     login_time: int | None
+    client: Hashable
+
+
+def client_of(caller: Caller, credential: Credential) -> Hashable:
+    """Return whose limits a request counts against: a user, or an anonymous caller's address."""
+    return caller.uid or credential.address
 
 
 class Authorizer:
     """Users, logins and sessions are read afresh each time, in one statement."""
 
-    def __init__(self, site: Site, super_user: bool) -> None:
+    def __init__(self, site: Site, super_user: bool, marks: SettledMarks | None = None) -> None:
         self._site = site
         self._super_user = super_user
+        self._lookups = Lookups(marks)
 
     def authorize_caller(self, credential: Credential) -> tuple[Store, Caller]:
         """Require that the caller may view some sessions."""
-        return self._authorize(credential, None, SessionPrefetch.NOTHING)[:2]
+        store, config = self._snapshot_for(credential)
+        account = self._lookups.user(store, credential.lookup).account
+        return store, self._require_viewer(config, credential, account)
 
     def authorize_session(
         self,
@@ -36,33 +50,45 @@ class Authorizer:
         prefetch: SessionPrefetch = SessionPrefetch.NOTHING,
     ) -> AuthorizedSession:
         """Require that the caller may view this session."""
-        uuid = parse_uuid(session_uuid)
-        store, caller, (_, session, login_time) = self._authorize(credential, uuid, prefetch)
-        if uuid and not caller.uid:
-            session = find_session(store, uuid, prefetch)
-        if session is None:
+        store, config = self._snapshot_for(credential)
+        if credential.lookup is None:  # Most sites refuse anonymous callers, which needs no SQL.
+            self._require_viewer(config, credential, None)
+        uuid = parse_uuid(session_uuid) or ""
+        identity, session = self._lookups.user_and_session(store, credential.lookup, uuid, prefetch)
+        caller = self._require_viewer(config, credential, identity.account)
+        if session is None or not uuid:
             raise NotFound("No session has this id.")
         if not caller.may_view(session.owner):
             raise AccessDenied
         if not session.workflow:
             raise Conflict("The session has no workflow.")
-        return AuthorizedSession(store, caller, session, login_time)
+        client = client_of(caller, credential)
+        return AuthorizedSession(store, caller, session, identity.login_time, client)
 
-    def _authorize(
-        self, credential: Credential, uuid: str | None, prefetch: SessionPrefetch
-    ) -> tuple[Store, Caller, Identity]:
+    def identify_for_run(self, credential: Credential, run_id: int) -> tuple[Account, Run] | None:
+        """Return the logged-in user and the run. Whether they may see it is Drupal's decision."""
+        store, _ = self._snapshot_for(credential)
+        if credential.lookup is None:
+            return None
+        identity, run = self._lookups.user_and_run(store, credential.lookup, run_id)
+        return (identity.account, run) if identity.account and run else None
+
+    def _snapshot_for(self, credential: Credential) -> Snapshot:
         if credential.expired:
             raise Unauthorized
-        store, config = self._site.current()
-        if credential.address in config.banned_addresses:
+        snapshot = self._site.current()
+        if credential.address in snapshot.config.banned_addresses:
             raise AccessDenied("This address is banned from the site.")
-        lookup = credential.lookup
-        identity = find_account(store, lookup, uuid, prefetch) if lookup else Identity()
-        if credential.is_bearer and identity.account is None:
+        return snapshot
+
+    def _require_viewer(
+        self, config: SiteConfig, credential: Credential, account: Account | None
+    ) -> Caller:
+        if credential.is_bearer and account is None:
             raise Unauthorized
-        caller = caller_for(config, identity.account, self._super_user)
+        caller = caller_for(config, account, self._super_user)
         if config.maintenance and not caller.bypasses_maintenance:
             raise Maintenance
         if caller.views is AccessLevel.NONE:
             raise AccessDenied
-        return store, caller, identity
+        return caller

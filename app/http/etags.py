@@ -1,8 +1,10 @@
 """Conditional responses."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from wsgiref.types import WSGIEnvironment
+
+from app.http.large_bodies import LARGE_BYTES, spooled
 
 # A body, a status and headers, as Flask takes them from a view.
 Reply = tuple[bytes | Iterator[bytes], int, list[tuple[str, str]]]
@@ -21,11 +23,11 @@ def cache_headers(tag: str) -> list[tuple[str, str]]:
     return [("ETag", f'"{tag}"'), ("Cache-Control", "private, no-cache")]
 
 
-def conditional_json(environ: WSGIEnvironment, body: bytes) -> Reply:
+def conditional_json(environ: WSGIEnvironment, body: bytes, client: Hashable) -> Reply:
     """Return the body with its ETag, or 304 if the client already has it."""
     tag = hashlib.sha256(body).hexdigest()[:32]
     headers = cache_headers(tag)
     if is_current(environ, tag):
         return b"", 304, headers
     headers += ("Content-Type", "application/json"), ("Content-Length", str(len(body)))
-    return body, 200, headers
+    return (body if len(body) < LARGE_BYTES else spooled(environ, body, client)), 200, headers

@@ -14,10 +14,11 @@ _READABLE = 1
 class Listener:
     """HasPermission what its client has seen, and is woken when the database may hold more."""
 
-    def __init__(self, answer: EncodedPage, cursor: int | None) -> None:
-        self.uid = answer.uid
-        self.session_id = answer.session.id
-        self.status = answer.session.status
+    def __init__(self, page: EncodedPage, cursor: int | None) -> None:
+        self.client = page.client
+        self.session_uuid = page.session.uuid
+        self.session_id = page.session.id
+        self.status = page.session.status
         self.cursor = cursor
         self.ended = False
         self._woken = Event()

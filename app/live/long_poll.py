@@ -22,9 +22,10 @@ def long_poll(
     try:
         while True:
             woken = listener.wait(deadline - time.monotonic())
-            answer = poll()
-            is_news = answer.rows or answer.session.status != listener.status
+            with registry.turn(listener):
+                page = poll()
+            is_news = page.rows or page.session.status != listener.status
             if is_news or listener.ended or not woken:
-                return answer
+                return page
     finally:
         registry.leave(listener)

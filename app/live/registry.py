@@ -2,6 +2,8 @@
 
 import signal
 from collections import Counter
+from collections.abc import Hashable
+from contextlib import AbstractContextManager
 from types import FrameType
 from wsgiref.types import WSGIEnvironment
 
@@ -12,15 +14,22 @@ from app.errors import Busy, LiveUnsupported, TooManyListeners
 from app.live.listener import Listener
 from app.live.watcher import Watcher
 from app.observability.metrics import LISTENERS
-from db.site import Site
+from app.services.fairness import FairQueue
+
+# Thousands of listeners can be woken at once. Few read at a time, so plain polls get through.
+_READS_PER_CLIENT, _READS = 4, 12
+_READ_WAIT_SECONDS = 30
 
 
 class ListenerRegistry:
-    def __init__(self, site: Site, capacity: int, per_user: int) -> None:
-        self._watcher = Watcher(site)
+    def __init__(self, watcher: Watcher, capacity: int, per_user: int) -> None:
+        self._watcher = watcher
         self._room = capacity
+        # Anonymous callers can come from any number of addresses.
+        self._anonymous_room = max(1, capacity // 2)
         self._per_user = per_user
-        self._by_user: Counter[int] = Counter()
+        self._by_client: Counter[Hashable] = Counter()
+        self._reads = FairQueue("deliveries", _READS_PER_CLIENT, _READS, _READ_WAIT_SECONDS)
         self._closing = False
         self._can_hold = is_module_patched("socket")
         if self._can_hold:
@@ -31,9 +40,9 @@ class ListenerRegistry:
             raise LiveUnsupported
 
     def join(self, listener: Listener, environ: WSGIEnvironment) -> None:
-        if self._by_user[listener.uid] >= self._per_user:
+        if self._by_client[listener.client] >= self._per_user:
             raise TooManyListeners
-        if not self._room:
+        if not self._room or (_is_anonymous(listener) and not self._anonymous_room):
             raise Busy("This worker holds as many listeners as it may. Try again shortly.")
         self._count(listener, 1)
         self._watcher.add(listener)
@@ -42,6 +51,10 @@ class ListenerRegistry:
         elif connection := environ.get("gunicorn.socket"):
             listener.end_with(connection)
 
+    def turn(self, listener: Listener) -> AbstractContextManager[None]:
+        """Wait until a listener that was woken may read."""
+        return self._reads.turn(listener.client)
+
     def leave(self, listener: Listener) -> None:
         listener.end()
         self._watcher.remove(listener)
@@ -49,9 +62,10 @@ class ListenerRegistry:
 
     def _count(self, listener: Listener, change: int) -> None:
         self._room -= change
-        self._by_user[listener.uid] += change
-        if not self._by_user[listener.uid]:
-            del self._by_user[listener.uid]
+        self._anonymous_room -= change * _is_anonymous(listener)
+        self._by_client[listener.client] += change
+        if not self._by_client[listener.client]:
+            del self._by_client[listener.client]
         LISTENERS.inc(change)
 
     def _close_on_sigterm(self) -> None:
@@ -71,3 +85,7 @@ class ListenerRegistry:
         for listeners in self._watcher.listeners.values():
             for listener in listeners:
                 listener.end()
+
+
+def _is_anonymous(listener: Listener) -> bool:
+    return isinstance(listener.client, str)

@@ -14,6 +14,7 @@ from app.live.listener import Listener
 from app.live.registry import ListenerRegistry
 from app.observability.logs import REQUEST_ID
 from app.services.messages import EncodedPage
+from db.flowdrop.messages import RowTooLarge
 from db.flowdrop.pages import PageOverflow, PageRequest
 
 EVENT_ROWS = 50
@@ -35,12 +36,12 @@ def open_stream(
         stream = _Stream(poll, cursor)
         registry.join(stream.listener, environ)
     except Exception as error:
-        if to_problem(error, environ[REQUEST_ID]).status < 500:
+        if isinstance(error, RowTooLarge) or to_problem(error, environ[REQUEST_ID]).status < 500:
             raise
         # It may be temporary, and an EventSource gives up for good on any status but 200.
         environ[ROUTE] = "stream_retry"
         return streamed([_retry()], _CONTENT_TYPE, lambda: None)
-    events = stream.events(environ[REQUEST_ID])
+    events = stream.events(registry, environ[REQUEST_ID])
     return streamed(events, _CONTENT_TYPE, lambda: registry.leave(stream.listener))
 
 
@@ -53,12 +54,12 @@ class _Stream:
         self._poll = poll
         self._limit = EVENT_ROWS
         self._has_more = False
-        answer = self._read(cursor)
-        self.listener = Listener(answer, cursor)
+        page = self._read(cursor)
+        self.listener = Listener(page, cursor)
         # Sent even if empty: the status may have changed while the client was away.
-        self._unsent = [self._event(answer), _retry()]
+        self._unsent = [self._event(page), _retry()]
 
-    def events(self, request_id: str) -> Iterator[bytes]:
+    def events(self, registry: ListenerRegistry, request_id: str) -> Iterator[bytes]:
         deadline = time.monotonic() + random.uniform(*LIFETIME_SECONDS)
         while self._unsent:
             yield self._unsent.pop()
@@ -67,33 +68,34 @@ class _Stream:
             if self.listener.ended:
                 return
             try:
-                yield self._news() if woken else b":\n\n"
+                yield self._news(registry) if woken else b":\n\n"
             except Exception as error:
                 to_problem(error, request_id)  # The client learns the cause when it reconnects.
                 return
 
-    def _news(self) -> bytes:
-        answer = self._read(self.listener.cursor)
-        is_news = answer.rows or answer.session.status != self.listener.status
-        return self._event(answer) if is_news else b""
+    def _news(self, registry: ListenerRegistry) -> bytes:
+        with registry.turn(self.listener):
+            page = self._read(self.listener.cursor)
+        is_news = page.rows or page.session.status != self.listener.status
+        return self._event(page) if is_news else b""
 
     def _read(self, cursor: int | None) -> EncodedPage:
         """Large rows make the events smaller, and small ones let them grow back."""
         while True:
             try:
-                answer = self._poll(PageRequest(self._limit, since=cursor), EVENT_BYTES)
+                page = self._poll(PageRequest(self._limit, since=cursor), EVENT_BYTES)
             except PageOverflow as error:
                 self._limit = error.fitting
             else:
-                self._has_more = answer.rows == self._limit
+                self._has_more = page.rows == self._limit
                 self._limit = min(2 * self._limit, EVENT_ROWS)
-                return answer
+                return page
 
-    def _event(self, answer: EncodedPage) -> bytes:
+    def _event(self, page: EncodedPage) -> bytes:
         listener = self.listener
-        listener.status = answer.session.status
-        if answer.last_number is not None:
-            listener.cursor = max(answer.last_number, 0)
+        listener.status = page.session.status
+        if page.last_number is not None:
+            listener.cursor = max(page.last_number, 0)
         event_id = b"" if listener.cursor is None else b"id: %d\n" % listener.cursor
         # JSON escapes line breaks, so message text cannot end the line.
-        return b"%sdata: %s\n\n" % (event_id, answer.body)
+        return b"%sdata: %s\n\n" % (event_id, page.body)

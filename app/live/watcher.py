@@ -14,7 +14,8 @@ from app.live.listener import Listener
 from app.observability.logs import describe, log
 from db.connection.errors import DatabaseError
 from db.flowdrop import changes
-from db.site import Site
+from db.flowdrop.settled import Mark, SettledMarks, Tail, read_tails
+from db.site import Site, Store
 
 _TICK_SECONDS = 0.1
 # Row ids commit out of order, so the last two seconds' worth are read again, up to a bound.
@@ -23,10 +24,17 @@ _LOOK_BACK_ROWS = 2000
 # Whatever that misses is found by asking for each session's newest number this often.
 # Whole seconds, so that sessions share a statement, yet not all the same one.
 _SWEEP_SECONDS = (2, 3, 4)
+# Without the index, a sweep reads each session's newest rows. The rest wait for the next tick.
+_SWEPT_WITHOUT_INDEX = 200
+# Waking a listener costs little, but thousands in a row would stall the event loop.
+_WAKES_AT_ONCE = 200
 
 
 class Watcher:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, marks: SettledMarks) -> None:
+        self._marks = marks
+        self._statuses: dict[int, str | None] = {}
+        self._woken = 0
         self._site = site
         self.listeners: dict[int, set[Listener]] = {}
         self._next_sweep: dict[int, float] = {}
@@ -67,21 +75,59 @@ class Watcher:
             start = max(last_ids[0], last_ids[-1] - _LOOK_BACK_ROWS)
             self._wake_behind(changes.newest_above(store, start))
 
-        watched = list(self.listeners)
-        statuses = changes.statuses(store, watched)
-        for session_id in watched:
-            for listener in self.listeners.get(session_id, ()):
-                if session_id not in statuses or statuses[session_id] != listener.status:
-                    listener.wake()
-
         now = time.monotonic()
         due = [session_id for session_id, at in self._next_sweep.items() if at <= now]
+        watched = list(self.listeners)
+        before, self._statuses = self._statuses, changes.statuses(store, watched)
+        changed = {session_id for session_id, _ in before.items() ^ self._statuses.items()}
+        for session_id in changed.union(due):
+            is_gone = session_id not in self._statuses
+            for listener in self._listeners_of(session_id):
+                if is_gone or self._statuses[session_id] != listener.status:
+                    self._wake(listener)
         if due:
-            self._next_sweep |= {each: int(now) + random.choice(_SWEEP_SECONDS) for each in due}
+            self._sweep(store, due, now)
+
+    def _sweep(self, store: Store, due: list[int], now: float) -> None:
+        due = [session_id for session_id in due if session_id in self.listeners]
+        if not store.layout.sequence_index:
+            due = sorted(due, key=self._next_sweep.__getitem__)[:_SWEPT_WITHOUT_INDEX]
+        self._next_sweep |= {each: int(now) + random.choice(_SWEEP_SECONDS) for each in due}
+        if store.layout.sequence_index:
             self._wake_behind(changes.newest_in(store, due))
+        else:
+            self._sweep_tails(store, due)
+
+    def _sweep_tails(self, store: Store, due: list[int]) -> None:
+        """A listener whose session has no fitting mark is woken, and its poll makes one."""
+        marks = {}
+        for session_id in due:
+            listener = next(iter(self.listeners[session_id]))
+            # Without a cursor, the listener has found the session empty.
+            unread = Mark(session_id) if listener.cursor is None else None
+            marks[session_id] = self._marks.get(listener.session_uuid) or unread
+        known = list(filter(None, marks.values()))
+        tails = read_tails(store, known) if known else {}
+        for session_id, mark in marks.items():
+            tail = tails.get(session_id, Tail())
+            if mark is None or not mark.fits(tail):
+                for listener in self._listeners_of(session_id):
+                    self._wake(listener)
+            elif (newest := mark.newest(tail)) is not None:
+                self._wake_behind({session_id: newest})
 
     def _wake_behind(self, newest: Mapping[int, int]) -> None:
         for session_id, number in newest.items():
-            for listener in self.listeners.get(session_id, ()):
+            for listener in self._listeners_of(session_id):
                 if listener.cursor is None or listener.cursor < number:
-                    listener.wake()
+                    self._wake(listener)
+
+    def _listeners_of(self, session_id: int) -> tuple[Listener, ...]:
+        """Return a copy, since listeners come and go whenever the watcher gives way."""
+        return tuple(self.listeners.get(session_id, ()))
+
+    def _wake(self, listener: Listener) -> None:
+        listener.wake()
+        self._woken += 1
+        if self._woken % _WAKES_AT_ONCE == 0:
+            gevent.sleep(0.001)

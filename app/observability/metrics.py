@@ -13,6 +13,9 @@ from prometheus_client import (
 )
 from prometheus_client.multiprocess import MultiProcessCollector
 
+from app.observability.logs import log
+from db.layout.resolve import Layout
+
 _REQUESTS = Histogram(
     "flowdrop_request_seconds",
     "Time until the response's headers, by route and status.",
@@ -21,6 +24,19 @@ _REQUESTS = Histogram(
 )
 HAND_OVERS = Counter("flowdrop_hand_overs", "Requests left to Drupal on purpose.", ("reason",))
 LISTENERS = Gauge("flowdrop_listeners", "Open streams and long polls.", multiprocess_mode="livesum")
+
+
+_HAS_INDEX = Gauge(
+    "flowdrop_sequence_index",
+    "Whether the message table has the advised index.",
+    multiprocess_mode="livemostrecent",
+)
+
+
+def report_index(layout: Layout) -> None:
+    _HAS_INDEX.set(layout.sequence_index is not None)
+    if layout.sequence_index is None:
+        log.warning("index_missing", table=layout.message.name, remedy="Run doctor for the DDL.")
 
 
 @cache

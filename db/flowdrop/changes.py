@@ -31,7 +31,7 @@ def _newest_above(layout: Layout) -> AnySelect:
 
 
 def newest_in(store: Store, session_ids: Collection[int]) -> dict[int, int]:
-    """Return, by session, the highest sequence number of all. Empty sessions are left out."""
+    """Return, by session, the highest sequence number. It needs the advised index."""
     session = TableFields(store.layout.session, "s")
     statement = select(session["id"], newest_number(store.layout, session))
     rows = store.rows(statement.where(in_ids(session["id"], session_ids)))

@@ -31,6 +31,7 @@ class LargeRow(NamedTuple):
 
     id: int
     size: int
+    sequence_number: int
 
 
 def pack(values: Mapping[str, ColumnElement[Any]]) -> ColumnElement[Any]:
@@ -45,7 +46,8 @@ def pack(values: Mapping[str, ColumnElement[Any]]) -> ColumnElement[Any]:
         for name, is_number in zip(Message._fields, _IS_NUMBER, strict=True)
     ]
     packed = case((size <= bindparam("cap", None), _join(parts)))
-    return func.coalesce(packed, _join([_literal(b""), _bytes(values["id"]), _bytes(size)]))
+    stand_in = values["id"], size, func.coalesce(values["sequence_number"], ZERO)
+    return func.coalesce(packed, _join([_literal(b""), *map(_bytes, stand_in)]))
 
 
 def as_large(row: Any) -> LargeRow | None:
@@ -54,9 +56,15 @@ def as_large(row: Any) -> LargeRow | None:
 
 
 def size_of(row: Any) -> int:
-    """Return about how many bytes of text a row from `pack` holds, or stands for."""
+    """Return about how many bytes of text a row holds, or stands for."""
+    if isinstance(row, Message):
+        return sum(len(value) for value in row if isinstance(value, bytes))
     large = as_large(row)
     return large.size if large else len(row)
+
+
+def sequence_number(row: Any) -> int:
+    return (as_large(row) or unpack(row)).sequence_number
 
 
 def unpack(row: Any) -> Message:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Integer, and_, bindparam, func, or_, select
 
 from db.flowdrop.messages import BATCH_BYTES, select_packed
-from db.flowdrop.packing import MessageRow, size_of
+from db.flowdrop.packing import MessageRow, sequence_number, size_of
 from db.flowdrop.sessions import Session, SessionPrefetch
+from db.flowdrop.settled import SettledMarks
 from db.layout.resolve import Layout
 from db.layout.tables import ONE, ZERO, AnySelect, TableFields
 from db.site import Store
@@ -53,12 +54,40 @@ class PageOverflow(Exception):
         self.fitting = fitting
 
 
-def read_page(store: Store, session: Session, request: PageRequest, max_bytes: int) -> Page:
-    since = request.since
-    if since is not None and request.is_tail and (session.newest or 0) <= since:
+def known_empty_page(session: Session, request: PageRequest) -> Page | None:
+    """Return the page, if what was read with the session shows that it is empty."""
+    if (
+        request.since is not None
+        and session.knows_newest
+        and (session.newest or 0) <= request.since
+    ):
         return Page((), 0, has_older=session.newest is not None)
+    return None
 
+
+def read_page(
+    store: Store, session: Session, request: PageRequest, max_bytes: int, marks: SettledMarks
+) -> Page:
+    if request.is_tail and not session.knows_newest:
+        renewed, tail = marks.renew(store, session.id, session.uuid)
+        session = session._replace(newest=renewed.newest(tail), knows_newest=True, mark=renewed)
+    if empty := known_empty_page(session, request):
+        return empty
+    since, mark = request.since, session.mark
+    if since is not None and mark and mark.settled_id and (mark.highest or 0) <= since:
+        page = _read(store, session, request, max_bytes, mark.settled_id)
+        # A gap could hide a row that was renumbered below the mark, which the cursor would pass.
+        if page.rows and _follow_without_gaps(page.rows, since):
+            return page
+    return _read(store, session, request, max_bytes, None)
+
+
+def _read(
+    store: Store, session: Session, request: PageRequest, max_bytes: int, above_id: int | None
+) -> Page:
+    since = request.since
     before = _NO_BOUND if request.before is None else request.before
+    values = {"session": session.id, "last": min(since or 0, before - 1)}
     # Going backward, one row more tells whether older ones exist.
     count = request.limit + request.backward
     found = store.run(
@@ -66,23 +95,32 @@ def read_page(store: Store, session: Session, request: PageRequest, max_bytes: i
         since is not None,
         request.backward,
         since is None and not session.in_index_order,
-        session=session.id,
+        above_id is not None,
         since=since,
         before=before,
+        above_id=above_id,
         limit=count,
         cap=min(max_bytes, BATCH_BYTES) // count,
+        **values,
     )
-    rows = [row for (row,) in found[: request.limit]]
+    rows = [row[0] for row in found[: request.limit]]
     totals = list(accumulate(map(size_of, rows), initial=0))
     if totals[-1] > max_bytes and len(rows) > 1:
         raise PageOverflow(max(1, sum(total <= max_bytes for total in totals[1:])))
     has_older = len(found) > request.limit
     if since is not None and not has_older:
-        has_older = bool(store.run(_any_up_to, session=session.id, last=min(since, before - 1)))
+        has_older = bool(found[0][1] if found else store.run(_any_up_to, **values))
     return Page(rows[:: -1 if request.backward else 1], totals[-1], has_older)
 
 
-def _page(layout: Layout, has_since: bool, backward: bool, with_nulls: bool) -> AnySelect:
+def _follow_without_gaps(rows: Sequence[MessageRow], since: int) -> bool:
+    numbers = {sequence_number(row) for row in rows}
+    return len(numbers) == max(numbers) - since
+
+
+def _page(
+    layout: Layout, has_since: bool, backward: bool, with_nulls: bool, in_tail: bool
+) -> AnySelect:
     key = TableFields(layout.message, "k")
     number = key["sequence_number"]
     if with_nulls:  # Only then, since it defeats the index.
@@ -91,6 +129,8 @@ def _page(layout: Layout, has_since: bool, backward: bool, with_nulls: bool) -> 
     chosen = chosen.where(number < bindparam("before", None))
     if has_since:
         chosen = chosen.where(number > bindparam("since", None))
+    if in_tail:
+        chosen = chosen.where(key["id"] > bindparam("above_id", None))
     # Sorting keys first keeps long text out of the server's sort buffer.
     keys = (
         _in_session(layout, key, chosen)
@@ -100,11 +140,13 @@ def _page(layout: Layout, has_since: bool, backward: bool, with_nulls: bool) -> 
     )
     message = TableFields(layout.message, "m")
     rows = select_packed(layout, message, keys.join(message.table, message["id"] == keys.c.id))
+    if has_since:
+        rows = rows.add_columns(_any_up_to(layout).scalar_subquery().label("has_older"))
     return rows.order_by(*_order(backward, keys.c.number, keys.c.id))
 
 
 def _any_up_to(layout: Layout) -> AnySelect:
-    message = TableFields(layout.message, "m")
+    message = TableFields(layout.message, "older")
     number = message["sequence_number"]
     last: ColumnElement[Any] = bindparam("last", None)
     older = select(ONE).where(or_(number <= last, and_(number.is_(None), last >= ZERO)))

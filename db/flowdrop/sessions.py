@@ -3,11 +3,11 @@
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, bindparam, func, null, select
+from sqlalchemy import ColumnElement, func, null, select
 
+from db.flowdrop.settled import Mark
 from db.layout.resolve import Layout
-from db.layout.tables import ONE, ZERO, AnySelect, TableFields
-from db.site import Store
+from db.layout.tables import ONE, ZERO, AnySelect, TableFields, in_list, json_row
 
 
 class SessionPrefetch(Enum):
@@ -24,34 +24,29 @@ class Session(NamedTuple):
     owner: int | None
     status: str | None
     workflow: str | None
-    # With NEWEST: the highest sequence number, or None if there are no rows.
-    newest: int | None
     # With ORDER: whether an index has the rows in page order, which a NULL number upsets.
     in_index_order: bool | None
+    # With NEWEST: the highest sequence number, or None if there are no rows.
+    newest: int | None
+    # Without the advised index, the newest number is known only if the session has a mark.
+    knows_newest: bool
+    mark: Mark | None = None
 
 
-def find_session(store: Store, uuid: str, prefetch: SessionPrefetch) -> Session | None:
-    rows = store.run(_by_uuid, prefetch, session=uuid)
-    return Session._make(rows[0]) if rows else None
-
-
-def _by_uuid(layout: Layout, prefetch: SessionPrefetch) -> AnySelect:
+def select_sessions(layout: Layout, prefetch: SessionPrefetch) -> AnySelect:
+    """Select rows of `Session`. The statement takes the list `subjects`, of UUIDs."""
     session = TableFields(layout.session, "s")
-    columns = session_columns(layout, session, prefetch)
-    return select(*columns).where(session["uuid"] == bindparam("session", None))
-
-
-def session_columns(
-    layout: Layout, session: TableFields, prefetch: SessionPrefetch
-) -> list[ColumnElement[Any]]:
-    """Return the columns of a `Session`."""
-    return [
+    wanted = prefetch if layout.sequence_index else SessionPrefetch.NOTHING
+    return json_row(
+        "session",
         *(session[field] for field in ("id", "uuid", "uid", "status", "workflow_id")),
-        newest_number(layout, session) if prefetch is SessionPrefetch.NEWEST else null(),
-        _all_numbered(layout, session)
-        if prefetch is SessionPrefetch.ORDER and layout.sequence_index
-        else null(),
-    ]
+        _all_numbered(layout, session) if wanted is SessionPrefetch.ORDER else null(),
+        *(
+            (newest_number(layout, session), ONE)
+            if wanted is SessionPrefetch.NEWEST
+            else (null(), ZERO)
+        ),
+    ).where(in_list(session["uuid"], "subjects"))
 
 
 def _all_numbered(layout: Layout, session: TableFields) -> ColumnElement[Any]:
@@ -64,14 +59,10 @@ def _all_numbered(layout: Layout, session: TableFields) -> ColumnElement[Any]:
 
 
 def newest_number(layout: Layout, session: TableFields) -> ColumnElement[Any]:
-    """Return SQL for a session's highest number. Without the index, it scans the session."""
+    """Return SQL for a session's highest sequence number. It needs the advised index."""
     message = TableFields(layout.message, "n")
-    number = func.coalesce(message["sequence_number"], ZERO)
-    if layout.sequence_index:
-        # In a correlated subquery MAX() scans, and so does MySQL unless told the whole index order.
-        order = (message["session_id"].desc(), message["sequence_number"].desc())
-        newest = select(number).order_by(*order).limit(ONE)
-    else:
-        newest = select(func.max(number))
+    # In a correlated subquery MAX() scans, and so does MySQL unless told the whole index order.
+    order = (message["session_id"].desc(), message["sequence_number"].desc())
+    newest = select(func.coalesce(message["sequence_number"], ZERO)).order_by(*order).limit(ONE)
     newest = newest.where(message["session_id"] == session["id"]).correlate(session.table)
-    return message.using(layout.sequence_index or layout.session_index, newest).scalar_subquery()
+    return message.using(layout.sequence_index, newest).scalar_subquery()

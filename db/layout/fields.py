@@ -69,5 +69,12 @@ FIELDS: Mapping[str, Mapping[str, Column]] = {
         "metadata": _JSON,
     },
     "message": MESSAGE_COLUMNS,
-    "pipeline": {"id": _KEY, "parent_pipeline_id": _OPTIONAL, "root_pipeline_id": _OPTIONAL},
+    "pipeline": {
+        "id": _KEY,
+        "parent_pipeline_id": _OPTIONAL,
+        "root_pipeline_id": _OPTIONAL,
+        "uuid": _OPTIONAL,
+        "status": _OPTIONAL,
+        "changed": _NUMBER,
+    },
 }

@@ -8,12 +8,18 @@ from sqlalchemy import (
     LargeBinary,
     Select,
     TableClause,
+    bindparam,
     cast,
     column,
+    func,
     literal_column,
     null,
+    select,
     table,
 )
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
 
 from db.layout.resolve import TableLayout
 
@@ -53,6 +59,30 @@ def in_ids(subject: ColumnElement[Any], ids: Iterable[int]) -> ColumnElement[boo
     return subject.op("IN", is_comparison=True)(
         literal_column(f"({','.join(str(int(row_id)) for row_id in ids) or 'NULL'})")
     )
+
+
+class _ListParameter(FunctionElement[Any]):
+    inherit_cache = True
+
+
+@compiles(_ListParameter)
+def _as_the_driver_writes_it(element: _ListParameter, compiler: SQLCompiler, **options: Any) -> str:
+    return compiler.process(element.clauses, **options)
+
+
+@compiles(_ListParameter, "sqlite")
+def _as_json(element: _ListParameter, compiler: SQLCompiler, **options: Any) -> str:
+    return f"(SELECT value FROM json_each({compiler.process(element.clauses, **options)}))"
+
+
+def in_list(subject: ColumnElement[Any], name: str) -> ColumnElement[bool]:
+    """Return an IN test against a list parameter, for a statement that is compiled only once."""
+    return subject.op("IN", is_comparison=True)(_ListParameter(bindparam(name, None)))
+
+
+def json_row(tag: str, *columns: ColumnElement[Any]) -> AnySelect:
+    """Select one JSON array, since PyMySQL spends longer describing a column than reading it."""
+    return select(cast(func.json_array(literal_column(f"'{tag}'"), *columns), LargeBinary))
 
 
 class TableFields:

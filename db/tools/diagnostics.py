@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from sqlalchemy import func, or_, select
+from sqlalchemy import func, or_, select, text
 
 from db.connection.database import Database
+from db.connection.mysql import VERSION_QUERY
 from db.flowdrop.messages import load_messages
 from db.layout.fields import Message
 from db.layout.resolve import Layout
@@ -13,8 +14,19 @@ from db.site import Store
 
 
 def server_version(database: Database) -> str:
-    version = func.sqlite_version() if database.is_sqlite else func.version()
-    return str(database.rows(select(version))[0][0])
+    version = select(func.sqlite_version()) if database.is_sqlite else text(VERSION_QUERY)
+    return str(database.rows(version)[0][-1])
+
+
+def connection_limit(database: Database) -> tuple[str, int] | None:
+    """Return the server's lowest limit on this account's connections, with its name."""
+    if database.is_sqlite:
+        return None
+    names = ("max_user_connections", "max_connections")
+    values = database.rows(text(f"SELECT @@{names[0]}, @@{names[1]}"))[0]
+    return min(
+        (pair for pair in zip(names, values, strict=True) if pair[1] > 0), key=lambda p: p[1]
+    )
 
 
 def recent_messages(store: Store, count: int) -> Iterator[Message]:

@@ -32,9 +32,9 @@ class Client:
     def store(self):
         return Site(self.app.extensions["databases"][0], "", {}, {}).current().store
 
-    def server_counter(self, name):
+    def server_counter(self, name, pool=0):
         """The server's own count for the one connection that serial requests share."""
-        database = self.app.extensions["databases"][0]
+        database = self.app.extensions["databases"][pool]
         rows = database.rows(text("SHOW SESSION STATUS LIKE :name"), name=name)
         return sum(int(value) for _, value in rows)
 

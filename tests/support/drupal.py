@@ -64,11 +64,11 @@ def _engine(url):
 
 
 class Drupal:
-    def __init__(self, server_url):
+    def __init__(self, server_url, name=None):
         """Makes a database with a random name; it touches no other on the server."""
         url = parse_url(server_url)
         self.is_sqlite = url.drivername == "sqlite"
-        self.name = f"flowdroptest{secrets.token_hex(6)}"
+        self.name = name or f"flowdroptest{secrets.token_hex(6)}"
         self._users = []
         self._altered = True
         if not self.is_sqlite:
@@ -112,7 +112,7 @@ class Drupal:
         self.reconnect()
         if not self.is_sqlite:
             for user in self._users:
-                self.sql(f"DROP USER {user}")
+                self.sql(f"DROP USER IF EXISTS {user}")
             self.sql(f"DROP DATABASE {self.name}")
         self._connection.close()
 

@@ -74,12 +74,12 @@ class MessageViews:
         page = poll()
         if may_hand_over and self._keep_alive.is_due(credential.lookup, page.login_time):
             return hand_over("keep_alive")
-        reply = conditional_json(environ, page.body)
+        reply = conditional_json(environ, page.body, page.client)
         # A stale ETag means that the status changed between two polls.
         if not wait or page.rows or ("HTTP_IF_NONE_MATCH" in environ and reply[1] == 200):
             return reply
         page = long_poll(self._listeners, environ, Listener(page, request.since), poll, wait)
-        return conditional_json(environ, page.body)
+        return conditional_json(environ, page.body, page.client)
 
     def stream(self, environ: WSGIEnvironment, session_uuid: str) -> Response:
         cursor = parse_cursor(environ.get("HTTP_LAST_EVENT_ID", ""))
@@ -89,12 +89,12 @@ class MessageViews:
         return open_stream(self._listeners, environ, poll, cursor)
 
     def message(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Reply:
-        body = self._messages.message(self._authenticate(environ), session_uuid, message_uuid)
-        return conditional_json(environ, body)
+        found = self._messages.message(self._authenticate(environ), session_uuid, message_uuid)
+        return conditional_json(environ, *found)
 
     def status(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Reply:
-        body = self._messages.status(self._authenticate(environ), session_uuid, message_uuid)
-        return conditional_json(environ, body)
+        found = self._messages.status(self._authenticate(environ), session_uuid, message_uuid)
+        return conditional_json(environ, *found)
 
 
 # An idle tab repeats one query for good.

@@ -1,7 +1,7 @@
 """Flowise's routes, with their OpenAPI entries and their error format."""
 
-import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import orjson
@@ -11,23 +11,21 @@ from marshmallow import Schema
 from app.api.flowise.export import encode_rows, json_array
 from app.api.flowise.filters import parse_query, to_filter
 from app.auth.authenticator import Authenticator
-from app.auth.authorizer import Authorizer
-from app.auth.permissions import AccessLevel
-from app.errors import AccessDenied, BadRequest, Busy, DeleteDisabled, NotFound
+from app.errors import BadRequest, NotFound
 from app.http.documented import View, documented, error_responses, in_query, json_response
 from app.http.error_handlers import Problem
-from app.http.streaming import streamed
+from app.http.streaming import download
 from app.observability.logs import REQUEST_ID, log
 from app.services import deletion
+from app.services.bulk import BulkAccess
 from app.services.history import History, TooManyMessages
-from db.connection.database import Database
+from app.settings import Settings
 from db.flowdrop.history import workflow_exists
 from db.site import Store
 from schemas.flowise import message as schemas
 from schemas.flowise.query import DeleteQuerySchema, ListQuerySchema
 
 PREFIX = "/api/v1/"
-MAX_EXPORTS = 16
 
 _LIST, _DELETE = ListQuerySchema(), DeleteQuerySchema()
 _ROWS = {"type": "array", "items": schemas.ChatMessageSchema}
@@ -41,15 +39,9 @@ _ERRORS = {
 _DELETE_ERRORS = {405: "Deleting is off.", 409: "A session with selected messages is running."}
 
 
-def blueprint(
-    authenticator: Authenticator,
-    authorizer: Authorizer,
-    hidden: frozenset[str],
-    bulk: Database,
-    writer: Database | None,
-) -> Blueprint:
+def blueprint(authenticator: Authenticator, bulk: BulkAccess, settings: Settings) -> Blueprint:
     routes = Blueprint("flowise", __name__, url_prefix=PREFIX)
-    exports = threading.Semaphore(MAX_EXPORTS)
+    hidden = settings.hidden_metadata_keys
 
     @routes.get("/chatmessage")
     @routes.get("/chatmessage/<workflow>")
@@ -59,41 +51,37 @@ def blueprint(
         query = parse_query(_LIST, workflow)
         if not query.get("feedback"):
             query.pop("feedbackType", None)
-        store, caller = authorizer.authorize_caller(credential)
-        store = Store(bulk, store.layout)
-        _require_workflow(store, query["chatflowid"])
-        history = History(store, to_filter(query, caller.restriction(caller.views)))
-        if not exports.acquire(blocking=False):
-            raise Busy("Too many exports are under way. Try again shortly.")
-        chunks = json_array(encode_rows(history, query, hidden))
-        return streamed(chunks, "application/json", exports.release)
+        with ExitStack() as held:
+            store, caller = held.enter_context(bulk.reading(credential))
+            _require_workflow(store, query["chatflowid"])
+            history = History(store, to_filter(query, caller.restriction(caller.views)))
+            return download(
+                json_array(encode_rows(history, query, hidden)), "application/json", held
+            )
 
     @routes.delete("/chatmessage/<workflow>")
     @_documented("Delete what GET lists", _DELETE, schemas.DeletedSchema, _DELETE_ERRORS)
     def delete_messages(workflow: str) -> dict[str, Any]:
         credential = authenticator.authenticate_bearer(request.environ)
-        if writer is None:
-            raise DeleteDisabled
+        bulk.require_writer()
         query = parse_query(_DELETE, workflow)
         if request.stream.read(16) not in (b"", b"{}", b"null"):
             raise BadRequest("Filters go in the query string. A body would be ignored.")
-        store, caller = authorizer.authorize_caller(credential)
-        if credential.read_only or caller.deletes is AccessLevel.NONE:
-            raise AccessDenied("This credential may not delete. Make a key with --delete.")
-        _require_workflow(store, workflow)
-        # Selected where they will be deleted: the reading URL may name a replica that lags.
-        wanted = to_filter(query, caller.restriction(caller.deletes))
-        history = History(Store(writer, store.layout), wanted)
-        audit = log.bind(
-            request_id=request.environ[REQUEST_ID], uid=caller.uid, workflow=workflow, filters=query
-        )
-        try:
-            return {"raw": [], "affected": deletion.delete_messages(history, audit)}
-        except TooManyMessages:
-            raise BadRequest(
-                f"More than {deletion.MAX_ROWS:,} messages match."
-                " Narrow the range with startDate and endDate."
-            ) from None
+        with bulk.deleting(credential) as (reader, writer, caller):
+            _require_workflow(reader, workflow)
+            # Selected where they will be deleted: the reading URL may name a replica that lags.
+            history = History(writer, to_filter(query, caller.restriction(caller.deletes)))
+            request_id = request.environ[REQUEST_ID]
+            audit = log.bind(
+                request_id=request_id, uid=caller.uid, workflow=workflow, filters=query
+            )
+            try:
+                return {"raw": [], "affected": deletion.delete_messages(history, audit)}
+            except TooManyMessages:
+                raise BadRequest(
+                    f"More than {deletion.MAX_ROWS:,} messages match."
+                    " Narrow the range with startDate and endDate."
+                ) from None
 
     return routes
 

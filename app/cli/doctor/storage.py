@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from app.factory import BULK_CONNECTIONS
 from app.observability.findings import Finding, fail, ok, warn
 from db.connection.database import Database
 from db.layout.fields import FIELDS, MESSAGE_COLUMNS
@@ -62,6 +63,20 @@ def check_optional_grants(snapshot: Snapshot) -> Iterator[Finding]:
         yield warn("Addresses that Drupal bans are served.", "Grant this:", *statements("ban_ip"))
 
 
+def check_connections(database: Database, pool_size: int) -> Iterator[Finding]:
+    if limit := diagnostics.connection_limit(database):
+        name, allowed = limit
+        per_worker = pool_size + BULK_CONNECTIONS
+        text = f"Two workers open up to {2 * per_worker} connections, and {name} is {allowed}."
+        # Drupal shares the server's own limit.
+        if 2 * per_worker > (allowed // 2 if name == "max_connections" else allowed):
+            yield warn(
+                text, "Requests will queue at the limit. Raise it, or lower FLOWDROP_POOL_SIZE."
+            )
+        else:
+            yield ok(text)
+
+
 def check_columns(layout: Layout) -> Iterator[Finding]:
     tables = {"session": layout.session, "message": layout.message, "pipeline": layout.pipeline}
     for kind, table in tables.items():
@@ -77,7 +92,7 @@ def check_columns(layout: Layout) -> Iterator[Finding]:
         yield ok(f"The index {layout.sequence_index} covers session and sequence number.")
     else:
         yield warn(
-            "No index covers session and sequence number, so each poll scans its session.",
+            "No index covers session and sequence number, so pages scan their session.",
             "The sidecar never changes the database. To add the index, run:",
             diagnostics.index_ddl(layout),
         )

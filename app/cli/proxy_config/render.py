@@ -63,8 +63,9 @@ def render_proxy_files(
         "prefix": prefix,
         "pages": paths("playground.page", "sessions.page"),
         "messages": paths(
-            *(name for name in ROUTES if re.match(r"(?!pipeline).*\.(?!page)", name))
+            *(f"{g}.{n}" for g in ("playground", "sessions") for n in ("message", "status"))
         ),
+        "runs": paths("pipeline.run", "pipeline.status"),
         "forwarded_for": _forwarded_for,
         "cors": site.cors,
         "fixed_origin": site.cors and fixed_origin(site.cors),

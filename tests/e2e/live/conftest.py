@@ -20,9 +20,11 @@ def listen(cleanup):
 def serve_with_constants(serve, tmp_path):
     """Plain gunicorn with gevent, and with some of the app's time constants changed."""
 
-    def serve_with_constants(*assignments):
+    def serve_with_constants(*assignments, **settings):
         lines = ["import app.live.stream, app.http.streaming", *assignments, "from wsgi import app"]
-        (tmp_path / "hasty.py").write_text("\n".join(lines))
-        return serve(command=(BIN / "gunicorn", "--no-control-socket", "-kgevent", "hasty:app"))
+        (tmp_path / "patched.py").write_text("\n".join(lines))
+        return serve(
+            command=(BIN / "gunicorn", "--no-control-socket", "-kgevent", "patched:app"), **settings
+        )
 
     return serve_with_constants

@@ -17,7 +17,8 @@ def test_every_api_route_is_in_the_document(client):
         (re.sub(r"<(\w+)>", r"{\1}", rule.rule), method.lower())
         for rule in client.app.url_map.iter_rules()
         for method in rule.methods - {"HEAD"}
-        if rule.rule.startswith("/api/")
+        # A run's routes answer only the proxy, and Drupal gives their content.
+        if rule.rule.startswith("/api/") and not rule.endpoint.startswith("pipeline.")
     }
     paths = document(client.app)["paths"]
     assert routes == {

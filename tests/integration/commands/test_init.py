@@ -73,7 +73,7 @@ def test_what_reaches_the_proxy_files_and_the_unit(init, out):
     status, said = init(described("subdirectory"), url=f"{URL}/intranet/")
     assert (status, f"include {out}/nginx/flowdrop-server.conf;" in said) == (0, True)
     routes = (out / "nginx/flowdrop-http.conf").read_text()
-    assert r"/intranet(?:/index\.php)?(?:/(?:de|en))?/api/flowdrop/sessions/" in routes
+    assert r"/intranet(?:/index\.php)?(?:/de)?/api/flowdrop/sessions/" in routes
     assert "/status" not in routes
     assert "messages/ID/status" in said
     unit = (out / "flowdrop-sidecar.service").read_text()

@@ -1,11 +1,12 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from app.api.flowise.routes import MAX_EXPORTS
+from app.services.bulk import READS_PER_USER
 from db.connection.errors import DatabaseError
 from tests.support.client import bearer
-from tests.support.drupal import BOB, message, session_uuid
+from tests.support.drupal import BOB, RITA, message, session_uuid
 from tests.support.flowise import PATH
 
 BOBS = f"sessionId={session_uuid(4)}"
@@ -174,7 +175,7 @@ def test_a_bad_query_is_named(api, query):
     assert (response.status_code, response.json["message"][:4]) == (400, query[:4])
 
 
-def test_a_failure_mid_stream_leaves_no_well_formed_array(site, client):
+def test_a_failure_mid_stream_leaves_no_well_formed_array(site, client, capsys):
     site.add_messages([message(2, number) for number in range(1000)])
     with client.request(PATH, bearer("boss"), buffered=False) as response:
         chunks = response.iter_encoded()
@@ -184,13 +185,38 @@ def test_a_failure_mid_stream_leaves_no_well_formed_array(site, client):
             received.extend(chunks)
     with pytest.raises(json.JSONDecodeError):
         json.loads(b"".join(received))
+    assert '"event":"response_aborted"' in capsys.readouterr().err
+    assert client.request(PATH, bearer("boss")).json["statusCode"] == 503
 
 
-def test_stalled_readers_hold_no_connection_but_are_limited(site, client, api, cleanup):
+def test_a_users_exports_wait_their_turn_and_no_one_elses(site, client, api, cleanup):
     site.add_messages([message(2, number) for number in range(500)])
-    for _ in range(MAX_EXPORTS):  # Many more than there are connections.
-        response = cleanup.enter_context(client.request(PATH, bearer("boss"), buffered=False))
+
+    def stall(caller):
+        response = cleanup.enter_context(client.request(PATH, bearer(caller), buffered=False))
         assert next(response.iter_encoded()).startswith(b"[{")
-    assert (api.request("GET").status_code, client.status(1)) == (503, 200)
-    response.close()
+        return response
+
+    # More than there are connections.
+    stalled = [stall(caller) for caller in ("boss", "alice", "rita") for _ in range(READS_PER_USER)]
+    with ThreadPoolExecutor(16) as pool:
+        waiting = [pool.submit(api.request, "GET", "limit=1") for _ in range(14)]
+        refused = pool.submit(api.request, "GET", caller="rita")
+        assert (len(api.list(caller="bob")), client.status(1)) == (4, 200)
+        assert not any(each.done() for each in waiting)
+        stalled[0].close()
+        assert {each.result().status_code for each in waiting} == {200}
+        site.block(RITA)
+        stalled[-1].close()
+        assert refused.result().status_code == 401
     assert api.request("HEAD").status_code == api.request("GET").status_code == 200
+
+
+@pytest.mark.server
+@pytest.mark.parametrize("query", ["", "&chatType=INTERNAL", "&order=DESC&page=7"])
+def test_only_about_a_page_leaves_the_database(site, client, api, query):
+    site.add_messages([message(2, number) for number in range(3000)])
+    api.list("limit=1")
+    before = client.server_counter("Bytes_sent", pool=1)
+    assert len(api.list(f"limit=10{query}")) == 10
+    assert client.server_counter("Bytes_sent", pool=1) - before < 6000

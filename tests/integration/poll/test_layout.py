@@ -103,15 +103,19 @@ def test_a_switched_off_index_is_not_used(site, client, layout):
     assert client.page(1) == RECORDED
 
 
-def test_a_module_update_heals_by_itself(site, client):
+def test_a_module_update_heals_by_itself(site, client, capsys, clock):
     site.add_index()
     assert client.page(1) == RECORDED
     rename(site, MESSAGES, timestamp="created")
-    assert client.status(1) in (200, 503)
     assert client.page(1) == RECORDED
     site.sql("DROP INDEX advised" + ("" if site.is_sqlite else f" ON {MESSAGES}"))
-    assert client.status(1) in (200, 503)
+    assert "flowdrop_sequence_index 1.0" in client.request("/metrics").text
+    assert "index_missing" not in capsys.readouterr().err
     assert client.page(1) == RECORDED
+    clock(5)
+    client.page(1)
+    assert "flowdrop_sequence_index 0.0" in client.request("/metrics").text
+    assert capsys.readouterr().err.count('"event":"index_missing"') == 1
 
 
 @pytest.mark.parametrize("column", ["state", "packed", "number", "size", "group_concat_1"])

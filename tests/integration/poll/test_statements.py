@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.drupal import message
+from tests.support.drupal import message, messages_path
 
 pytestmark = pytest.mark.server
 
@@ -39,7 +39,7 @@ def test_an_empty_poll_is_one_statement(cost, caller):
 def test_statements_do_not_grow_with_the_page(cost, query):
     counts = {cost("Questions", 3, f"{query}&limit={limit}") for limit in (1, 10, 100)}
     assert len(counts) == 1
-    assert counts <= {2, 3}
+    assert counts == {2}
 
 
 @pytest.mark.parametrize(
@@ -50,5 +50,27 @@ def test_with_the_index_no_page_scans_the_session(site, long_session, cost, quer
     assert cost("Handler_read%", long_session, f"{query}&limit=5") < 100
 
 
-def test_without_the_index_an_empty_poll_scans_the_session_once(long_session, cost):
-    assert ROWS <= cost("Handler_read%", long_session, f"since={ROWS}") < ROWS + 100
+@pytest.mark.parametrize("since", [ROWS, ROWS - 3])
+def test_without_the_index_a_poll_reads_only_the_newest_rows(long_session, cost, since):
+    assert cost("Handler_read%", long_session, f"since={since}") < 320
+    assert cost("Questions", long_session, f"since={since}") == 1 + (since < ROWS)
+
+
+def test_without_the_index_a_tab_reads_a_twentieth_on_average(site, client, clock):
+    rows = 20_000
+    site.add_messages([message(2, number) for number in range(1, rows + 1)])
+    read = 0
+    for _ in range(150):
+        before = client.server_counter("Handler_read_next")
+        assert client.page(2, f"since={rows}")["data"] == []
+        read += client.server_counter("Handler_read_next") - before
+        clock(1.5)
+    assert rows < read < 150 * rows / 20
+
+
+def test_a_status_reads_no_long_column(site, client):
+    uuid = site.add_message(2, 1, content="x" * 100_000, metadata={"a": "x" * 100_000})
+    client.page(1)
+    before = client.server_counter("Bytes_sent")
+    assert client.request(f"{messages_path(2)}/{uuid}/status").json["data"]["id"] == uuid
+    assert client.server_counter("Bytes_sent") - before < 10_000

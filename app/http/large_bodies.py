@@ -1,0 +1,25 @@
+"""Sends a large body from a temporary file, so that a slow reader holds no memory."""
+
+import tempfile
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from wsgiref.types import WSGIEnvironment
+
+from app.http.streaming import SLICE_BYTES, paced_body
+from app.services.fairness import FairQueue
+
+LARGE_BYTES = 256 * 1024
+MAX_UNSENT_PER_CLIENT = 32
+MAX_UNSENT = 256
+
+_unsent = FairQueue("large responses", MAX_UNSENT_PER_CLIENT, MAX_UNSENT, wait=0)
+
+
+def spooled(environ: WSGIEnvironment, body: bytes, client: Hashable) -> Iterator[bytes]:
+    with ExitStack() as held:
+        held.enter_context(_unsent.turn(client))
+        file = held.enter_context(tempfile.TemporaryFile())
+        file.write(body)
+        file.seek(0)
+        return paced_body(environ, iter(partial(file.read, SLICE_BYTES), b""), held.pop_all().close)
