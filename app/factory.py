@@ -80,7 +80,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     for blueprint in (
         *map(flowdrop.blueprint, views),
         runs.blueprint(),
-        flowise.blueprint(authenticator, bulk_access, settings),
+        flowise.blueprint(authenticator, bulk_access, site, settings),
         health.blueprint(site),
         openapi.blueprint(app),
     ):

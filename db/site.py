@@ -23,6 +23,7 @@ class Store:
         self.database = database
         self.layout = layout
         self.outdated = False
+        self._statements: dict[Hashable, Executable] = {}
         self._queries: dict[Hashable, CompiledQuery] = {}
 
     def run(
@@ -33,6 +34,12 @@ class Store:
         if query is None:
             query = self._queries[build, shape] = self.database.prepare(build(self.layout, *shape))
         return self.rows(query, **values)
+
+    def statement(self, build: Callable[[Layout], Executable]) -> Executable:
+        """Return `build(layout)`, built only once so that SQLAlchemy compiles it only once."""
+        if build not in self._statements:
+            self._statements[build] = build(self.layout)
+        return self._statements[build]
 
     def rows(self, statement: CompiledQuery | Executable, **values: object) -> Sequence[Row]:
         try:

@@ -203,15 +203,25 @@ def start_proxy(kind, program, cleanup):
 
 
 @pytest.fixture
-def run(site_settings):
+def run(invoke):
     """Runs the command on the site. Returns its exit status and all that it printed."""
 
-    def run(*arguments, typed="", **changes):
-        unset = dict.fromkeys(name for name in os.environ if name.startswith("FLOWDROP_"))
-        env = unset | environment(**site_settings | changes)
-        done = CliRunner().invoke(
-            main, list(map(str, arguments)), typed, env, catch_exceptions=False
-        )
+    def run(*arguments, **options):
+        done = invoke(*arguments, **options)
         return done.exit_code, done.output
 
     return run
+
+
+@pytest.fixture
+def invoke(site_settings):
+    """Runs the command on the site, and returns click's result."""
+
+    def invoke(*arguments, typed="", **changes):
+        unset = dict.fromkeys(name for name in os.environ if name.startswith("FLOWDROP_"))
+        env = unset | environment(**site_settings | changes)
+        return CliRunner().invoke(
+            main, list(map(str, arguments)), typed, env, catch_exceptions=False
+        )
+
+    return invoke

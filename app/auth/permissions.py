@@ -31,6 +31,8 @@ class Caller(NamedTuple):
     zone: tzinfo
     views: AccessLevel
     deletes: AccessLevel
+    # Whether they may also delete part of a conversation.
+    administers: bool
     bypasses_maintenance: bool
 
     def restriction(self, level: AccessLevel) -> int | None:
@@ -70,10 +72,11 @@ def caller_for(config: SiteConfig, account: Account | None, super_user: bool) ->
         views = AccessLevel.NONE  # Anonymous owns nothing.
     return Caller(
         uid,
-        _zone(account.zone if account and config.user_zones else None, config.default_zone),
+        find_zone(account.zone if account and config.user_zones else None, config.default_zone),
         views,
         # Scopes bind administrators too when they delete, and no one deletes what they cannot see.
         deletes=min(views, _access_level(holds_within_scopes, "delete", "flowdrop_session")),
+        administers=any(map(holds_within_scopes, _ADMINISTER)),
         bypasses_maintenance=holds("access site in maintenance mode"),
     )
 
@@ -110,7 +113,8 @@ def _split(joined: str | None) -> list[str]:
     return joined.split(",") if joined else []
 
 
-def _zone(*names: str | None) -> tzinfo:
+def find_zone(*names: str | None) -> tzinfo:
+    """Return the first of these time zones that exists, or UTC."""
     for name in filter(None, names):
         try:
             return ZoneInfo(name)

@@ -3,7 +3,7 @@
 import click
 
 from app import __version__
-from app.cli import demo, key, serve
+from app.cli import demo, export, key, remove, serve
 from app.cli.compare import command as compare
 from app.cli.doctor import command as doctor
 from app.cli.init import command as init
@@ -29,3 +29,6 @@ main.add_command(proxy_config.proxy_config)
 main.add_command(doctor.doctor)
 main.add_command(compare.compare)
 main.add_command(key.key)
+main.add_command(export.export)
+main.add_command(remove.prune)
+main.add_command(remove.erase)

@@ -2,16 +2,23 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+import signal
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
 from app.factory import open_site
 from app.settings import Settings, SettingsError, load_settings
 from db.connection.errors import DatabaseError
+from db.flowdrop.messages import RowTooLarge
 from db.site import Site
+
+_COMMAND_TIMEOUT_SECONDS = 120
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def host_and_port(text: str) -> str:
@@ -36,12 +43,20 @@ def settings_from_environment() -> Settings:
 @contextmanager
 def connected_site(settings: Settings) -> Iterator[Site]:
     """Open the site for a command, and turn a database error into a message."""
-    site = open_site(settings, timeout=30)
+    site = open_site(settings, timeout=_COMMAND_TIMEOUT_SECONDS)
+    # SIGTERM then unwinds as Ctrl-C does, so that files are removed and the audit line is written.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with closing(site.database):
             yield site
     except DatabaseError as error:
         raise click.ClickException(f"{error}\nRun `flowdrop-sidecar doctor`.") from None
+    except RowTooLarge:
+        raise click.ClickException(
+            "A message is above the database's max_allowed_packet."
+        ) from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def write_files(

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import islice
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+from app.services.fairness import paced_map
 from db.flowdrop import history
 from db.flowdrop.history import HistoryFilter, MessageKey, MetadataMatch, StoredSession
 from db.flowdrop.messages import load_messages
-from db.flowdrop.sorted_keys import SortedMessageKeys
+from db.flowdrop.packing import size_of
+from db.flowdrop.sorted_keys import BY_SESSION_AND_TIME, SortedMessageKeys
 from db.layout.fields import Message
 from db.site import Store
-from schemas.common.metadata import rating
+from schemas.common.metadata import published_feedback, rating
 from schemas.common.stored import json_value
 
 T = TypeVar("T")
@@ -21,6 +23,13 @@ _CACHED_SESSIONS = 4096
 
 class TooManyMessages(Exception):
     pass
+
+
+class FeedbackCounts(NamedTuple):
+    messages: int
+    sessions: int
+    feedback: int
+    positive: int
 
 
 class History:
@@ -34,15 +43,22 @@ class History:
             if _metadata_matches(session.metadata, self.filter.metadata):
                 yield session
 
+    def session_groups(self) -> Iterator[list[StoredSession]]:
+        """Yield the same sessions a few hundred at a time, without their metadata."""
+        sessions = (session._replace(metadata=None) for session in self.sessions())
+        while group := list(islice(sessions, history.SESSIONS_AT_ONCE)):
+            yield group
+
     def keys(self, find_feedback: bool = False) -> Iterator[Sequence[MessageKey]]:
-        """Yield the keys of the matching messages in batches, session by session."""
-        ratings = self.filter.ratings
-        ids = (session.id for session in self.sessions())
-        while group := list(islice(ids, history.SESSIONS_AT_ONCE)):
-            batches = history.read_keys(
-                self.store, group, self.filter, find_feedback or bool(ratings)
-            )
-            yield from self._rated_with_previous(batches) if ratings else batches
+        """Yield the keys of the matching messages in batches."""
+        for group in self.session_groups():
+            yield from self._keys_of(group, find_feedback)
+
+    def ordered_keys(
+        self, group: Sequence[StoredSession], order: tuple[str, ...]
+    ) -> Iterator[Sequence[MessageKey]]:
+        """Yield the keys of the matching messages of these sessions, in batches and in order."""
+        return _sorted(self._keys_of(group, find_feedback=False), order)
 
     def sorted_keys(self, max_rows: int | None = None) -> SortedMessageKeys:
         """Return the sorted keys of the matching messages. The caller must close the result."""
@@ -84,25 +100,54 @@ class History:
                 if message.session_id in described and (roles is None or message.role in roles):
                     yield described[message.session_id], message
 
+    def count_feedback(self, hidden: frozenset[str]) -> FeedbackCounts:
+        messages = feedback = positive = 0
+        sessions: set[int] = set()
+        for batch in self.keys(find_feedback=True):
+            messages += len(batch)
+            sessions.update(key.session_id for key in batch)
+            rows = load_messages(self.store, [key.id for key in batch if key.may_have_feedback])
+            for given in paced_map(
+                lambda row: published_feedback(row.metadata, hidden), rows, size_of
+            ):
+                feedback += bool(given)
+                positive += given.get("rating") == "THUMBS_UP"
+        return FeedbackCounts(messages, len(sessions), feedback, positive)
+
+    def _keys_of(
+        self, group: Sequence[StoredSession], find_feedback: bool
+    ) -> Iterator[Sequence[MessageKey]]:
+        by_rating = bool(self.filter.ratings)
+        ids = [session.id for session in group]
+        batches = history.read_keys(self.store, ids, self.filter, find_feedback or by_rating)
+        return self._rated_with_previous(batches) if by_rating else batches
+
     def _rated_with_previous(
         self, batches: Iterable[Sequence[MessageKey]]
     ) -> Iterator[Sequence[MessageKey]]:
-        with closing(SortedMessageKeys(by_session=True)) as keys:
-            for batch in batches:
-                keys.add(batch)
-            previous: MessageKey | None = None
-            for batch in keys.batches():
-                ids = [key.id for key in batch if key.is_reply and key.may_have_feedback]
-                replies = load_messages(self.store, ids)
-                rated = {m.id for m in replies if rating(m.metadata) in self.filter.ratings}
-                kept = []
-                for key in batch:
-                    if key.id in rated:
-                        if previous and previous.session_id == key.session_id:
-                            kept.append(previous)
-                        kept.append(key)
-                    previous = None if key.id in rated else key
-                yield kept
+        previous: MessageKey | None = None
+        for batch in _sorted(batches, BY_SESSION_AND_TIME):
+            ids = [key.id for key in batch if key.is_reply and key.may_have_feedback]
+            replies = load_messages(self.store, ids)
+            ratings = dict(paced_map(lambda row: (row.id, rating(row.metadata)), replies, size_of))
+            kept = []
+            for key in batch:
+                is_rated = ratings.get(key.id) in self.filter.ratings
+                if is_rated and previous and previous.session_id == key.session_id:
+                    kept.append(previous)
+                if is_rated:
+                    kept.append(key)
+                previous = None if is_rated else key
+            yield kept
+
+
+def _sorted(
+    batches: Iterable[Sequence[MessageKey]], order: tuple[str, ...]
+) -> Iterator[Sequence[MessageKey]]:
+    with closing(SortedMessageKeys(order)) as keys:
+        for batch in batches:
+            keys.add(batch)
+        yield from keys.batches()
 
 
 def _metadata_matches(stored: bytes | None, matches: Sequence[MetadataMatch]) -> bool:

@@ -2,13 +2,20 @@
 
 import json
 import sqlite3
+import unicodedata
 import zlib
 
 # See `in_list`.
 sqlite3.register_adapter(list, json.dumps)
 
 
+def fold(text: str) -> str:
+    """Remove case and accents, character for character."""
+    return "".join(unicodedata.normalize("NFD", char)[0].lower()[0] for char in text)
+
+
 def connect(path: str) -> sqlite3.Connection:
     connection = sqlite3.connect(path, check_same_thread=False)
     connection.create_function("crc32", 1, zlib.crc32, deterministic=True)
+    connection.create_function("fold", 1, lambda text: fold(text or ""), deterministic=True)
     return connection

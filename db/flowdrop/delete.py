@@ -1,21 +1,18 @@
-"""Deletes messages as Drupal would: with their field rows, cached copies and cache tags."""
+"""Deletes messages and sessions beside a live site."""
 
-from collections.abc import Collection, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, select
-from sqlalchemy.dialects import mysql, sqlite
+from sqlalchemy import func, select
 
-from db.connection.errors import DatabaseError
-from db.drupal.config import unserialize
-from db.layout.catalog import table_names
-from db.layout.tables import TableFields, core_table, in_ids, named_table
+from db.connection.locking import StartOver, YieldingTransaction, run_yielding
+from db.drupal.entities import EntityStorage, chunks, delete_grants
+from db.layout.tables import AnySelect, TableFields, in_ids
 from db.site import Store
-from db.tools.grants import GrantStatus, RequiredGrant, check
+from db.tools.grants import RequiredGrant
 
-T = TypeVar("T")
-
-_CHUNK = 1000
+RUNNING = b"running"
 
 
 class SessionRunning(Exception):
@@ -24,115 +21,151 @@ class SessionRunning(Exception):
         self.uuid = uuid
 
 
+class SessionState(NamedTuple):
+    id: int
+    uuid: str
+    status: bytes | None
+    owner: int | None
+    changed: int | None
+
+
+class Activity(NamedTuple):
+    messages: int = 0
+    newest_time: int | None = None
+    highest_id: int = 0
+
+
+class SessionPart(NamedTuple):
+    """Some of a session's messages. With the last part, the session's own row goes too."""
+
+    session_id: int
+    message_ids: list[int]
+    is_last: bool
+
+
+class Removed(NamedTuple):
+    message_ids: list[int]
+    session_ids: list[int]
+    # The sessions that stay, because they are running or have changed.
+    kept: list[SessionState]
+
+
 def write_grants(store: Store) -> list[RequiredGrant]:
-    """The least grants for deleting, and so for selecting what to delete."""
+    """Return the least grants for deleting messages, and so for selecting what to delete."""
     layout = store.layout
-    cache, tags = layout.prefix + "cache_entity", layout.prefix + "cachetags"
-    required = [
-        RequiredGrant("SELECT", layout.prefix + "key_value"),
-        RequiredGrant("SELECT", layout.session.name),
-        RequiredGrant("SELECT", layout.message.name),
-        RequiredGrant("DELETE", layout.message.name),
-        *([RequiredGrant("SELECT", layout.pipeline.name)] if layout.pipeline else []),
-        *(RequiredGrant(verb, tags, optional=True) for verb in ("SELECT", "INSERT", "UPDATE")),
+    read = [layout.prefix + "key_value", layout.session.name]
+    read += [layout.pipeline.name] if layout.pipeline else []
+    return [
+        *(RequiredGrant("SELECT", name) for name in read),
+        *delete_grants(store, layout.message),
     ]
-    for table, key in [(cache, "cid"), *((name, "entity_id") for name in _field_tables(store))]:
-        required += (
-            RequiredGrant("SELECT", table, (key,), optional=True),
-            RequiredGrant("DELETE", table, optional=True),
-        )
-    return required
 
 
-def erase(store: Store, ids: Sequence[int], session_ids: Collection[int]) -> int:
-    """All or nothing. Follow it with `forget`: Drupal may cache a row again before the commit."""
-    field_tables = [name for name in _field_tables(store) if _exists(store, name, "entity_id")]
-    has_cache = _exists(store, store.layout.prefix + "cache_entity", "cid")
-    has_tags = _exists(store, store.layout.prefix + "cachetags", "tag")
-    id_column = store.layout.message.columns["id"]
-    messages = named_table(store.layout.message.name, [id_column])
-    deleted = 0
-    with store.database.transaction() as connection:
-        _lock_idle_sessions(store, connection, sorted(session_ids))
-        for chunk in _chunks(ids):
-            selected = in_ids(messages.c[id_column], chunk)
-            deleted += connection.execute(delete(messages).where(selected)).rowcount
-            for name in field_tables:
-                field = named_table(name, ["entity_id"])
-                connection.execute(delete(field).where(in_ids(field.c.entity_id, chunk)))
-        if has_cache:
-            _drop_cached(store, connection, ids)
-        if has_tags:
-            entity = _entity_type(store)
-            # The list tag goes last, since every save in Drupal waits for its lock.
-            _raise_tags(store, connection, [*(f"{entity}:{n}" for n in ids), f"{entity}_list"])
-    return deleted
-
-
-def purge_entity_cache(store: Store, ids: Sequence[int]) -> None:
-    if _exists(store, store.layout.prefix + "cache_entity", "cid"):
-        with store.database.transaction() as connection:
-            _drop_cached(store, connection, ids)
-
-
-def _lock_idle_sessions(store: Store, connection: Connection, session_ids: Sequence[int]) -> None:
-    """A shared lock is enough to keep a turn from starting, and needs no grant beyond SELECT."""
-    session = TableFields(store.layout.session, "s")
-    for chunk in _chunks(session_ids):
-        statement = select(session["uuid"], session["status"]).where(in_ids(session["id"], chunk))
-        for uuid, status in connection.execute(statement.with_for_update(read=True)).all():
-            if status == "running":
-                raise SessionRunning(uuid)
-
-
-def _drop_cached(store: Store, connection: Connection, ids: Sequence[int]) -> None:
-    cache = named_table(store.layout.prefix + "cache_entity", ["cid"])
-    for chunk in _chunks(ids):
-        cached = [f"values:{_entity_type(store)}:{row_id}" for row_id in chunk]
-        connection.execute(delete(cache).where(cache.c.cid.in_(cached)))
-
-
-def _raise_tags(store: Store, connection: Connection, tags: Sequence[str]) -> None:
-    counters = named_table(store.layout.prefix + "cachetags", ["tag", "invalidations"])
-    raised = {"invalidations": counters.c.invalidations + 1}
-    for chunk in _chunks(tags):
-        rows = [{"tag": tag, "invalidations": 1} for tag in chunk]
-        connection.execute(
-            sqlite.insert(counters).values(rows).on_conflict_do_update(["tag"], set_=raised)
-            if store.database.is_sqlite
-            else mysql.insert(counters).values(rows).on_duplicate_key_update(raised)
-        )
-
-
-def _entity_type(store: Store) -> str:
-    return store.layout.message.name.removeprefix(store.layout.prefix)
-
-
-def _field_tables(store: Store) -> list[str]:
-    """Long names are hashed, so only Drupal's own record of its schema has them all."""
-    prefix = store.layout.prefix
-    schema = core_table(prefix, "key_value")
-    statement = select(schema.c.value).where(
-        schema.c.collection == "entity.storage_schema.sql",
-        schema.c.name.startswith(f"{_entity_type(store)}.field_schema_data.", autoescape=True),
+def read_activity(store: Store, session_ids: Collection[int]) -> dict[int, Activity]:
+    """Return the activity of those sessions that have messages."""
+    message = TableFields(store.layout.message, "m")
+    session = message["session_id"]
+    statement = select(
+        session, func.count(), func.max(message["timestamp"]), func.max(message["id"])
     )
-    recorded = {
-        prefix + name
-        for (blob,) in store.rows(statement)
-        for name, table in unserialize(blob).items()
-        if "entity_id" in table.get("fields", ())
-    }
-    start = f"{store.layout.message.name}__"
-    return sorted(recorded | {n for n in table_names(store.database) if n.startswith(start)})
+    statement = statement.where(in_ids(session, session_ids)).group_by(session)
+    rows = store.rows(message.using(store.layout.session_index, statement))
+    return {session_id: Activity(*values) for session_id, *values in rows}
 
 
-def _exists(store: Store, table: str, key: str) -> bool:
-    """A table that is merely out of reach must not pass for an absent one."""
-    held = check(store.database, RequiredGrant("SELECT", table, (key,)))
-    if held is GrantStatus.DENIED:
-        raise DatabaseError(f"the writing account has no grant on {table}; run doctor")
-    return held is GrantStatus.GRANTED
+class MessageDeleter:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._messages = EntityStorage(store, store.layout.message)
+
+    def delete_messages(self, ids: Sequence[int], session_ids: Collection[int]) -> int:
+        """Delete all of the messages or none. Raises SessionRunning."""
+        states = [self._select_states(chunk) for chunk in chunks(sorted(session_ids))]
+        for statement in states:
+            _require_idle(self._store.rows(statement))
+
+        def work(transaction: YieldingTransaction) -> int:
+            deleted = self._messages.delete(transaction, ids)
+            # Only now, so that a writer waits for the commit alone. A shared lock keeps a turn from
+            # starting, and needs no grant beyond SELECT.
+            for statement in states:
+                _require_idle(transaction.lock(statement, shared=True))
+            self._messages.raise_list_tag(transaction)
+            return deleted
+
+        return run_yielding(self._store.database, work)
+
+    def purge_entity_cache(self, ids: Sequence[int]) -> None:
+        """Call this after the commit: Drupal may have cached a row again before it."""
+        self._purge(self._messages, ids)
+
+    def _purge(self, storage: EntityStorage, ids: Sequence[int]) -> None:
+        for chunk in chunks(ids):
+            run_yielding(self._store.database, partial(storage.purge_entity_cache, ids=chunk))
+
+    def _select_states(self, session_ids: Collection[int]) -> AnySelect:
+        session = TableFields(self._store.layout.session, "s")
+        columns = session["uuid"], session.raw("status"), session["uid"], session["changed"]
+        statement = select(session["id"], *columns).where(in_ids(session["id"], session_ids))
+        return session.using("PRIMARY", statement)
 
 
-def _chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK))
+class SessionDeleter(MessageDeleter):
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self._sessions = EntityStorage(store, store.layout.session)
+
+    def delete_parts(
+        self, parts: Sequence[SessionPart], is_wanted: Callable[[SessionState], bool]
+    ) -> Removed:
+        """In one transaction, delete the parts of those sessions that are idle and still wanted.
+
+        A session that has gained a message keeps that message and its own row.
+        """
+
+        statement = self._select_states([part.session_id for part in parts])
+
+        def to_keep(rows: Sequence[Any]) -> set[int]:
+            states = map(SessionState._make, rows)
+            return {state.id for state in states if state.status == RUNNING or not is_wanted(state)}
+
+        def work(transaction: YieldingTransaction) -> Removed:
+            kept = to_keep(transaction.read(statement))
+            wanted = [part for part in parts if part.session_id not in kept]
+            message_ids = sorted(row_id for part in wanted for row_id in part.message_ids)
+            self._messages.delete(transaction, message_ids)
+
+            # Locked only now, so that a writer on one of these sessions seldom meets us.
+            states = {row[0]: SessionState(*row) for row in transaction.lock(statement)}
+            if to_keep(list(states.values())) != kept:
+                raise StartOver
+            finished = {part.session_id for part in wanted if part.is_last} & states.keys()
+            kept |= self._with_messages(transaction, finished)
+            session_ids = sorted(finished - kept)
+            self._sessions.delete(transaction, session_ids)
+            for storage, ids in ((self._messages, message_ids), (self._sessions, session_ids)):
+                if ids:
+                    storage.raise_list_tag(transaction)
+            return Removed(message_ids, session_ids, [states[n] for n in sorted(kept)])
+
+        return run_yielding(self._store.database, work)
+
+    def purge_removed(self, removed: Removed) -> None:
+        """As `purge_entity_cache`, for both kinds of row."""
+        self._purge(self._messages, removed.message_ids)
+        self._purge(self._sessions, removed.session_ids)
+
+    def _with_messages(
+        self, transaction: YieldingTransaction, session_ids: Collection[int]
+    ) -> set[int]:
+        """A locking read, which also meets a message that is not committed yet."""
+        message = TableFields(self._store.layout.message, "m")
+        statement = select(message["session_id"]).where(in_ids(message["session_id"], session_ids))
+        statement = message.using(self._store.layout.session_index, statement)
+        return {row[0] for row in transaction.lock(statement, shared=True)}
+
+
+def _require_idle(rows: Sequence[Any]) -> None:
+    for state in map(SessionState._make, rows):
+        if state.status == RUNNING:
+            raise SessionRunning(state.uuid)

@@ -17,6 +17,7 @@ from sqlalchemy import (
     select,
 )
 
+from db.flowdrop.search import holds
 from db.layout.tables import ZERO, TableFields, core_table, in_ids
 from db.site import Store
 
@@ -49,11 +50,15 @@ class HistoryFilter:
     metadata: tuple[MetadataMatch, ...] = ()
     # The caller, if they may see only their own sessions.
     restricted_to: int | None = None
+    # The poll refuses a session without a workflow.
+    needs_workflow: bool = False
     # On the message. Times are inclusive epoch seconds, and a message without one never matches.
     roles: tuple[bytes, ...] | None = None
     message_uuid: str | None = None
     first_second: int | None = None
     last_second: int | None = None
+    # Words or phrases, all of which the content must hold.
+    words: tuple[str, ...] = ()
     # Keeps the replies with one of these ratings, and the message before each.
     ratings: frozenset[str] = frozenset()
     matches_nothing: bool = False
@@ -63,6 +68,11 @@ class StoredSession(NamedTuple):
     id: int
     uuid: str
     metadata: bytes | None
+    owner: int | None
+    workflow: bytes | None
+    status: bytes | None
+    name: bytes | None
+    changed: int | None
 
 
 class MessageKey(NamedTuple):
@@ -92,6 +102,8 @@ def session_conditions(session: TableFields, wanted: HistoryFilter) -> list[Colu
     ]
     if wanted.workflow is not None:
         conditions.append(session.raw("workflow_id") == wanted.workflow.encode())
+    if wanted.needs_workflow:
+        conditions.append(func.length(session["workflow_id"]) > ZERO)
     if wanted.session_uuid is not None:
         conditions.append(session["uuid"] == wanted.session_uuid)
     return [false()] if wanted.matches_nothing else conditions
@@ -108,7 +120,14 @@ def message_conditions(message: TableFields, wanted: HistoryFilter) -> list[Colu
         conditions.append(message["timestamp"] >= wanted.first_second)
     if wanted.last_second is not None:
         conditions.append(message["timestamp"] <= wanted.last_second)
-    return conditions
+    return conditions + [holds(message["content"], word) for word in wanted.words]
+
+
+def count_sessions(store: Store, wanted: HistoryFilter) -> int:
+    """Count the sessions that meet `session_conditions`."""
+    session = TableFields(store.layout.session, "s")
+    statement = select(func.count()).select_from(session.table)
+    return int(store.rows(statement.where(*session_conditions(session, wanted)))[0][0])
 
 
 def read_sessions(
@@ -121,7 +140,9 @@ def read_sessions(
     session = TableFields(store.layout.session, "s")
     row_id, metadata = session["id"], session.raw("metadata")
     is_large = func.length(metadata) > _SMALL_METADATA_BYTES
-    statement = select(row_id, session["uuid"], case((~is_large, metadata)), is_large)
+    statement = select(row_id, session["uuid"], case((~is_large, metadata)), session["uid"])
+    texts = map(session.raw, ("workflow_id", "status", "name"))
+    statement = statement.add_columns(*texts, session["changed"], is_large)
     statement = statement.where(*session_conditions(session, wanted))
     if ids is not None:
         statement = statement.where(in_ids(row_id, ids))

@@ -42,9 +42,7 @@ def load_messages(store: Store, ids: Sequence[int]) -> Iterator[Message]:
     """Yield the messages that still exist, in the order of `ids`."""
     if not ids:
         return
-    message = TableFields(store.layout.message, "m")
-    statement = select_packed(store.layout, message, message.table).add_columns(message["id"])
-    rows = store.rows(statement.where(in_ids(message["id"], ids)), cap=BATCH_BYTES * 4 // len(ids))
+    rows = store.rows(store.statement(_messages_by_id), ids=ids, cap=BATCH_BYTES * 4 // len(ids))
     found = {row_id: row for row, row_id in rows}
     yield from map(unpack, load_large_rows(store, [found[n] for n in ids if n in found]))
 
@@ -65,6 +63,12 @@ def select_packed(layout: Layout, message: TableFields, source: FromClause) -> A
     """Select packed messages. The statement takes `cap`, the most bytes to pack for one."""
     values, source = _fields(layout, message, source)
     return select(pack(values).label("packed")).select_from(source)
+
+
+def _messages_by_id(layout: Layout) -> AnySelect:
+    message = TableFields(layout.message, "m")
+    statement = select_packed(layout, message, message.table).add_columns(message["id"])
+    return statement.where(message["id"].in_(bindparam("ids", expanding=True)))
 
 
 def _message_by_uuid(layout: Layout) -> AnySelect:

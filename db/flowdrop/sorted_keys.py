@@ -12,14 +12,15 @@ from collections.abc import Iterable, Iterator
 from db.flowdrop.history import MessageKey
 
 _COLUMNS = ", ".join(MessageKey._fields)
-_SORT = MessageKey._fields[:4]
+BY_TIME = ("time", "session_id", "number", "id")
+BY_SESSION_AND_TIME = ("session_id", "time", "number", "id")
+BY_SESSION_AND_NUMBER = ("session_id", "number", "id")
 _BATCH = 200
 
 
 class SortedMessageKeys:
-    def __init__(self, by_session: bool = False) -> None:
-        """Keys sort by time, session, number and id; or with `by_session`, by session first."""
-        self._order = ("session_id", "time", "number", "id") if by_session else _SORT
+    def __init__(self, order: tuple[str, ...] = BY_TIME) -> None:
+        self._order = order
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.execute("PRAGMA journal_mode = OFF")
         self._db.execute(

@@ -67,6 +67,8 @@ FIELDS: Mapping[str, Mapping[str, Column]] = {
         "uid": _KEY,
         "workflow_id": _REQUIRED,
         "metadata": _JSON,
+        "name": _OPTIONAL,
+        "changed": _NUMBER,
     },
     "message": MESSAGE_COLUMNS,
     "pipeline": {

@@ -1,5 +1,6 @@
 """Queries for `doctor` and `compare`. Serving needs none of them."""
 
+import re
 from collections.abc import Iterator
 
 from sqlalchemy import func, or_, select, text
@@ -7,6 +8,7 @@ from sqlalchemy import func, or_, select, text
 from db.connection.database import Database
 from db.connection.mysql import VERSION_QUERY
 from db.flowdrop.messages import load_messages
+from db.layout.catalog import table_names
 from db.layout.fields import Message
 from db.layout.resolve import Layout
 from db.layout.tables import TableFields
@@ -42,6 +44,14 @@ def recent_sessions(store: Store, uid: int, own: bool, count: int) -> list[str]:
     whose = owner == uid if own else or_(owner != uid, owner.is_(None))
     statement = select(session["uuid"]).where(whose).order_by(session["id"].desc()).limit(count)
     return [row[0] for row in store.rows(statement)]
+
+
+def tables_that_may_hold_text(store: Store) -> list[str]:
+    """Return FlowDrop's other tables, and the copies that a Drupal schema update leaves."""
+    layout = store.layout
+    pattern = rf"({layout.prefix})?old_[0-9a-f]{{6}}({layout.prefix})?flowdrop_.*"
+    pattern += rf"|{layout.prefix}flowdrop_.*(pipeline|job|interrupt|memory).*"
+    return sorted(name for name in table_names(store.database) if re.fullmatch(pattern, name))
 
 
 def index_ddl(layout: Layout) -> str:

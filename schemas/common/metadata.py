@@ -37,3 +37,9 @@ def rating(raw: bytes | None) -> str | None:
         case {"feedback": {"rating": str(value)}}:
             return value
     return None
+
+
+def published_feedback(raw: bytes | None, hidden: frozenset[str]) -> dict[str, Any]:
+    """Return the feedback in a message's metadata. It is empty if there is none to publish."""
+    feedback = split_metadata(raw, hidden).published.get("feedback")
+    return feedback if isinstance(feedback, dict) else {}

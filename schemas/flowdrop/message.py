@@ -42,6 +42,12 @@ class MessageStatusSchema(MessageSchema):
         fields = ("id", "status", "sequenceNumber", "timestamp")
 
 
+class ExportedMessageSchema(MessageSchema):
+    workflow = fields.String(required=True, allow_none=True)
+    sessionName = fields.String(required=True, allow_none=True)
+    owner = fields.Raw(required=True)
+
+
 def status_values(row: StoredMessage, zone: tzinfo) -> dict[str, Any]:
     """Return what `MessageStatusSchema` dumps."""
     values = row._asdict()

@@ -69,6 +69,13 @@ class ChatMessageSchema(DictSchema):
 _NOTHING_STORED: dict[str, Any] = dict.fromkeys(ChatMessageSchema().fields.keys() - {"feedback"})
 
 
+class StatsSchema(Schema):
+    totalMessages = fields.Integer(attribute="messages", required=True)
+    totalSessions = fields.Integer(attribute="sessions", required=True)
+    totalFeedback = fields.Integer(attribute="feedback", required=True)
+    positiveFeedback = fields.Integer(attribute="positive", required=True)
+
+
 class DeletedSchema(Schema):
     raw = fields.List(fields.Raw(), required=True)
     affected = fields.Integer(required=True)

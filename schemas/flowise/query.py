@@ -8,27 +8,18 @@ from typing import Any
 
 from marshmallow import EXCLUDE, RAISE, Schema, ValidationError, fields, validate
 
-CHAT_TYPES = ("INTERNAL", "EXTERNAL", "EVALUATION", "MCP", "SCHEDULED", "WEBHOOK")
+from schemas.common.dates import parse_iso
 
-# Narrower than `fromisoformat`, which would take the offset in "2025-01-13+02:00" for a time.
-_DATE = re.compile(
-    r"(?P<day>\d{4}-?\d\d-?\d\d)"
-    r"(?:[T ](?P<time>\d\d:?\d\d(?::?\d\d(?:[.,]\d+)?)?)(?P<zone>Z| ?[-+ ]\d\d(?::?[0-5]\d)?)?)?",
-    re.ASCII,
-)
+CHAT_TYPES = ("INTERNAL", "EXTERNAL", "EVALUATION", "MCP", "SCHEDULED", "WEBHOOK")
 
 
 class Instant(fields.DateTime):
     def _deserialize(self, value: str, attr: Any, data: Any, **kwargs: Any) -> datetime:
         try:
-            if match := _DATE.fullmatch(value.upper()):
-                # An unencoded + arrives as a space.
-                zone = re.sub(r"^(?=\d)", "+", (match["zone"] or "").strip())
-                parsed = datetime.fromisoformat(f"{match['day']}T{match['time'] or '00:00'}{zone}")
-                return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+            return parse_iso(value, UTC)[0]
         except ValueError:
-            pass
-        raise ValidationError("Not an ISO 8601 date, such as 2025-01-13 or 2025-01-13T11:28:36Z.")
+            examples = "2025-01-13 or 2025-01-13T11:28:36Z"
+            raise ValidationError(f"Not an ISO 8601 date, such as {examples}.") from None
 
 
 class Word(fields.String):
@@ -54,14 +45,19 @@ class _FilterSchema(Schema):
     messageId = fields.String()
     startDate = Instant()
     endDate = Instant()
-    feedbackType = Word("THUMBS_UP", "THUMBS_DOWN")
+    feedbackType = fields.List(Word("THUMBS_UP", "THUMBS_DOWN"))
+    userId = fields.Integer(
+        validate=validate.Range(0, 2**32 - 1), metadata={"description": "The owner's uid."}
+    )
     order = Word("ASC", "DESC")
 
 
-class ListQuerySchema(_FilterSchema):
+class StatsQuerySchema(_FilterSchema):
     class Meta:
         unknown = EXCLUDE
 
+
+class ListQuerySchema(StatsQuerySchema):
     feedback = fields.Boolean(metadata={"description": "Adds the `feedback` key to each row."})
     page = _count()
     limit = _count()
@@ -81,14 +77,14 @@ def load_query(schema: Schema, pairs: Iterable[tuple[str, str]]) -> dict[str, An
     """Raises ValidationError, with its messages by parameter."""
     is_strict = schema.unknown == RAISE
     given: dict[str, Any] = {}
-    for name, typed in pairs:
-        value = typed.strip()
-        types = _chat_types(value) if name in ("chatType", "chatType[]") else None
-        if not value or types == []:
+    for key, typed in pairs:
+        name, value = re.sub(r"\[[0-9]*\]$", "", key), typed.strip()
+        items = _items(value) if isinstance(schema.fields.get(name), fields.List) else None
+        if not value or items == []:
             if is_strict:
                 raise ValidationError({name: ["Empty. Give a value, or leave it out."]})
-        elif types:
-            given.setdefault("chatType", []).extend(types)
+        elif items:
+            given.setdefault(name, []).extend(items)
         elif given.setdefault(name, value) != value and (is_strict or name in schema.fields):
             raise ValidationError({name: ["Given twice, with different values."]})
     query: dict[str, Any] = schema.load(given)
@@ -104,8 +100,11 @@ def explain(error: ValidationError) -> str:
     return " ".join(f"{name}: {first(why)}" for name, why in error.messages_dict.items())
 
 
-def _chat_types(value: str) -> list[Any]:
+def _items(value: str) -> list[Any]:
+    """Read a JSON array, a JSON string, or words separated by commas."""
     try:
-        return list(json.loads(value)) if value.startswith("[") else [value]
+        if value.startswith("["):
+            return list(json.loads(value))
+        return [word.strip(' "') for word in value.split(",")]
     except (ValueError, RecursionError):
         return [value]  # The schema then names the valid words.

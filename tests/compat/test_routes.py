@@ -51,7 +51,8 @@ def test_routes(client, capsys, subtests):
             assert response.status_code == status
             assert keys is None or list(response.json) == keys
             assert {"X-Request-ID", "X-FlowDrop-Sidecar"} <= set(response.headers.keys())
-            event = json.loads(capsys.readouterr().err.splitlines()[-1])
+            lines = capsys.readouterr().err.splitlines()
+            event = json.loads([line for line in lines if '"event":"request"' in line][-1])
             assert (event["event"], event["route"], event["status"]) == ("request", label, status)
             assert {"time", "level", "request_id", "client", "method", "ms"} <= set(event)
             series = f'flowdrop_request_seconds_count{{route="{label}",status="{status}"}}'

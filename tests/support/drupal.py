@@ -200,6 +200,12 @@ class Drupal:
     def add_index(self):
         self.sql("CREATE INDEX advised ON flowdrop_session_message (session_id, sequence_number)")
 
+    def add_field_table(self, entity_type, table):
+        self.sql(f"CREATE TABLE {table} (entity_id INT)")
+        recorded = {name: {"fields": {"entity_id": {}}} for name in [table]}
+        row = {"collection": "entity.storage_schema.sql", "value": phpserialize.dumps(recorded)}
+        self.insert("key_value", row | {"name": f"{entity_type}.field_schema_data.{table[-8:]}"})
+
     def add_prefix(self, prefix):
         for table in inspect(self._connection).get_table_names():
             self.sql(f"ALTER TABLE {table} RENAME TO {prefix}{table}")

@@ -31,7 +31,7 @@ class DatabaseServer(Process):
             install.append("--skip-test-db")
         else:
             install = [program, *common, "--initialize-insecure"]
-            options = ("--mysqlx=OFF", "--skip-log-bin", *options)
+            options = ("--mysqlx=OFF", *(options or ["--skip-log-bin"]))
         subprocess.run(install, check=True, capture_output=True)
         command = [program, *common, "--bind-address=127.0.0.1", f"--port={port}"]
         command += [f"--socket={self.socket}", "--innodb-flush-log-at-trx-commit=2", *options]

@@ -1,6 +1,6 @@
 """Encodes a selection as Flowise's JSON array, a chunk at a time."""
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import orjson
@@ -17,7 +17,6 @@ from schemas.flowise.message import (
 )
 
 _ROW = ChatMessageSchema()
-_CHUNK_BYTES = 64 * 1024
 
 
 def encode_rows(
@@ -37,14 +36,9 @@ def encode_rows(
     return paced_map(encode, messages, lambda item: size_of(item[1]))
 
 
-def json_array(rows: Iterator[bytes]) -> Generator[bytes, None, None]:
+def json_array(rows: Iterator[bytes]) -> Iterator[bytes]:
     """A failure leaves the array unclosed, so that no reader takes a part for the whole."""
-    chunk = bytearray(b"[")
-    separator = b""
+    yield b"[" + next(rows, b"")
     for row in rows:
-        chunk += separator + row
-        separator = b","
-        if len(chunk) >= _CHUNK_BYTES:
-            yield bytes(chunk)
-            chunk.clear()
-    yield bytes(chunk + b"]")
+        yield b"," + row
+    yield b"]"

@@ -31,7 +31,7 @@ def parse_query(schema: Schema, workflow: str | None) -> dict[str, Any]:
 def to_filter(query: Mapping[str, Any], restricted_to: int | None) -> HistoryFilter:
     sessions = {parse_uuid(query[name]) for name in ("chatId", "sessionId") if name in query}
     message = parse_uuid(query.get("messageId", ""))
-    ratings = frozenset([query["feedbackType"]] if "feedbackType" in query else ())
+    ratings = frozenset(query.get("feedbackType", ()))
     metadata = []
     if "chatType" in query:
         metadata.append(MetadataMatch("chatType", frozenset(query["chatType"]), DEFAULT_CHAT_TYPE))
@@ -41,6 +41,7 @@ def to_filter(query: Mapping[str, Any], restricted_to: int | None) -> HistoryFil
     has_bad_id = None in sessions or ("messageId" in query and not message)
     return HistoryFilter(
         workflow=query["chatflowid"],
+        owner=query.get("userId"),
         session_uuid=next(iter(sessions), None),
         metadata=tuple(metadata),
         restricted_to=restricted_to,

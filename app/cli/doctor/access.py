@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from app.auth.permissions import AccessLevel, caller_for
 from app.observability.findings import Finding, ok, warn
+from app.services.deletion import CACHE_MODULES, REBUILD_CACHE
 from app.settings import Settings
 from db.drupal.accounts import Account
 from db.drupal.config import SiteConfig
 
-_CACHE_MODULES = frozenset({"redis", "memcache", "memcache_storage"})
 _ACCESS_MODULES = frozenset(
     [
         "group",
@@ -51,10 +51,11 @@ def check_site_file(settings: Settings, config: SiteConfig) -> Iterator[Finding]
             "Nor can it know of CORS, a base path or overrides in settings.php."
             " Run `flowdrop-sidecar init`.",
         )
-    if (modules := config.modules & _CACHE_MODULES) and not site.external:
+    if (modules := config.modules & CACHE_MODULES) and not site.external:
         yield warn(
             f"Drupal may keep its entity cache, sessions or state in {', '.join(sorted(modules))}.",
             "If it does, list them under `external` in the site file. `init` finds out.",
+            f"With the entity cache there, run `{REBUILD_CACHE}` after each delete.",
         )
     if modules := config.modules & _ACCESS_MODULES | set(site.access_hooks):
         yield warn(
@@ -64,7 +65,7 @@ def check_site_file(settings: Settings, config: SiteConfig) -> Iterator[Finding]
     if "entity_cache" in site.external:
         yield warn(
             "Drupal's entity cache is outside the database, where a delete cannot reach.",
-            "Run `drush cache:rebuild` after each delete.",
+            f"Run `{REBUILD_CACHE}` after each delete.",
         )
     if "state" in site.external:
         yield warn(

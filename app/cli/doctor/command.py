@@ -113,6 +113,7 @@ def _writer_findings(writer: Database, store: Store) -> Iterator[Finding]:
     try:
         with closing(writer):
             yield from storage.check_grants(writer, write_grants(store), "writing")
+            yield from storage.check_session_grants(writer, store)
     except DatabaseError as error:
         yield fail(f"Deleting would fail: {error}", "Check FLOWDROP_WRITE_DATABASE_URL.")
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from app.factory import BULK_CONNECTIONS
 from app.observability.findings import Finding, fail, ok, warn
 from db.connection.database import Database
+from db.drupal.entities import delete_grants
+from db.flowdrop.delete import write_grants
 from db.layout.fields import FIELDS, MESSAGE_COLUMNS
 from db.layout.resolve import PIPELINE_TABLE, Layout
 from db.site import Snapshot, Store
@@ -46,6 +48,16 @@ def check_grants(
         )
     if not absent and not denied:
         yield ok(f"The {account} account has the grants that it needs.")
+
+
+def check_session_grants(writer: Database, store: Store) -> Iterator[Finding]:
+    further = [
+        g for g in delete_grants(store, store.layout.session) if g not in write_grants(store)
+    ]
+    if denied := [grant for grant in further if grants.check(writer, grant) is GrantStatus.DENIED]:
+        yield warn(
+            "`prune` and `erase` need further grants:", *grants.grant_statements(writer, denied)
+        )
 
 
 def check_optional_grants(snapshot: Snapshot) -> Iterator[Finding]:

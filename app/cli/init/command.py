@@ -16,6 +16,7 @@ from app.cli.init import site
 from app.cli.init.description import Description, describe_site, parse_description, script
 from app.cli.init.environment import database_account, environment_file, key_settings
 from app.cli.init.storage import find_columns
+from app.cli.init.units import render_units
 from app.cli.proxy_config.command import config_path, proxy_options
 from app.cli.proxy_config.render import (
     PROXIES,
@@ -151,15 +152,15 @@ def _set_up(
         **key_settings(description),
     }
     program = Path(sys.executable).with_name("flowdrop-sidecar")
-    unit = templates(__package__).get_template("flowdrop-sidecar.service.j2")
+    credentials = {
+        name: path for name, path in settings.items() if name.endswith(("_KEY", "_FILE"))
+    }
     files = {
         _ENVIRONMENT_FILE: environment_file(settings),
         _ACCOUNT_FILE: account.sql,
         "site.json": json.dumps(data, indent=2) + "\n",
-        "flowdrop-sidecar.service": unit.render(
-            environment_file=out / _ENVIRONMENT_FILE,
-            credentials={n: path for n, path in settings.items() if n.endswith(("_KEY", "_FILE"))},
-            command=f"{program} serve --bind {options.sidecars[0]}",
+        **render_units(
+            str(program), str(out / _ENVIRONMENT_FILE), credentials, options.sidecars[0]
         ),
     }
     for proxy in PROXIES:

@@ -2,16 +2,19 @@
 
 import ipaddress
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from app.cli.common import connected_site, host_and_port, settings_from_environment, write_files
+from app.cli.common import (
+    Command,
+    connected_site,
+    host_and_port,
+    settings_from_environment,
+    write_files,
+)
 from app.cli.proxy_config.render import PROXIES, ProxyOptions, render_proxy_files
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def _network(text: str) -> str:

@@ -23,7 +23,7 @@ def test_a_sound_site_passes_with_warnings(run):
     assert status == 0, said
     for line in (
         r"message\.timestamp +timestamp",
-        "unused: name, current_pipeline_id, created, changed",
+        "unused: current_pipeline_id, created",
         "WARN +No index",
         "WARN +Column metadata does not decode in 1 of the newest 137 rows",
         "authenticated: own sessions\n +reviewer: any session",
@@ -82,7 +82,8 @@ def test_the_advised_grants_are_enough_and_hide_passwords(site, run, make_client
 
 @pytest.mark.server
 def test_the_advised_write_grants_are_enough(site, run, make_client):
-    site.sql("CREATE TABLE flowdrop_session_message__mood (entity_id INT, mood TEXT)")
+    site.add_field_table("flowdrop_session_message", "flowdrop_session_message__mood")
+    site.add_field_table("flowdrop_session", "flowdrop_session__topic")
     url = site.account("SELECT ON flowdrop_session")
     status, said = run("doctor", write_database_url=url)
     assert status == 1
@@ -93,6 +94,7 @@ def test_the_advised_write_grants_are_enough(site, run, make_client):
     client = make_client(write_database_url=url)
     path = "/api/v1/chatmessage/support_bot"
     assert client.request(path, "token alice chat:own chat:erase", "DELETE").json["affected"] == 83
+    assert run("erase", "--user=bob", "--yes", write_database_url=url)[0] == 0
 
 
 def test_the_public_url_implies_the_cookie_name(site, run, site_file):

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from app.cli.proxy_config.render import templates
+from app.cli.init.units import render_units
 from db.connection.url import parse_url
 from tests.support.drupal import OAUTH_KEY, SITE, alice_under, messages_path
 from tests.support.processes import ROOT
@@ -183,13 +183,11 @@ def test_deploy_holds_the_output_for_a_plain_site(run, out, proxy):
     assert {path.name: path.read_text() for path in out.iterdir()} == shipped
 
 
-def test_deploy_holds_the_unit_for_a_plain_site():
-    unit = templates("app.cli.init").get_template("flowdrop-sidecar.service.j2")
-    command = "/opt/flowdrop-sidecar/bin/flowdrop-sidecar serve"
-    text = unit.render(
-        environment_file="/etc/flowdrop-sidecar.env", credentials={}, command=command
+def test_deploy_holds_the_units_for_a_plain_site():
+    units = render_units(
+        "/opt/flowdrop-sidecar/bin/flowdrop-sidecar", "/etc/flowdrop-sidecar.env", {}
     )
-    assert text == (ROOT / "deploy/flowdrop-sidecar.service").read_text()
+    assert units == {path.name: path.read_text() for path in (ROOT / "deploy").glob("flowdrop-*")}
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,21 @@
 import json
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from urllib.parse import urlencode
 
-import phpserialize
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sqlalchemy import func, select
 
-from db.flowdrop import delete as erase
-from tests.support.drupal import ALICE, BOB, message, session_uuid
+from db.connection.locking import YieldingTransaction
+from db.drupal.entities import EntityStorage
+from db.flowdrop.delete import MessageDeleter
+from tests.support.drupal import ALICE, BOB, RITA, Drupal, message, session_uuid
 from tests.support.flowise import PATH, Api, stored
-from tests.support.processes import eventually
+from tests.support.mysqld import find_server, private_server
 
 ENTITY = "flowdrop_session_message"
 FIRST = f"sessionId={session_uuid(1)}"
@@ -110,7 +114,17 @@ def test_delete_and_get_agree_with_a_model(site, api):
         everything = set(site.add_messages(varied_rows()))
         listed = {row["id"] for row in api.list(f"{query}&feedback=true", caller)}
         assert listed == expected_deletes(varied_rows(), chosen, caller)
-        assert api.delete(query, caller) == len(listed)
+        touched = {row["session_id"] for row in varied_rows() if row["uuid"] in listed}
+        leaves_some = any(
+            row["session_id"] in touched and row["role"] in ("user", "assistant")
+            for row in varied_rows()
+            if row["uuid"] not in listed
+        )
+        if leaves_some and caller != "boss":
+            assert api.request("DELETE", query, caller).status_code == 403
+            listed = set()
+        else:
+            assert api.delete(query, caller) == len(listed)
         assert stored(site) == everything - listed
         sizes.add(len(listed))
 
@@ -240,12 +254,12 @@ def test_a_large_delete_misses_no_row(site, api):
 @pytest.mark.parametrize("prefix", ["", "site1_"])
 def test_field_rows_caches_and_tags_follow(site, make_client, prefix):
     field_tables = (f"{ENTITY}__mood", "flowdrop_session_mes__5b1c2d3e4f")
-    for table in field_tables:
-        site.sql(f"CREATE TABLE {table} (entity_id INT)")
+    for table in (*field_tables, "since_dropped"):
+        site.add_field_table(ENTITY, table)
         site.insert(table, {"entity_id": 1}, {"entity_id": 2})
-    recorded = {name: {"fields": {"entity_id": {}}} for name in (field_tables[1], "since_dropped")}
-    schema = {"collection": "entity.storage_schema.sql", "value": phpserialize.dumps(recorded)}
-    site.insert("key_value", schema | {"name": f"{ENTITY}.field_schema_data.long"})
+    site.sql("DROP TABLE since_dropped")
+    site.sql(f"CREATE TABLE {ENTITY}__bak AS SELECT * FROM {field_tables[0]}")
+    site.sql(f"CREATE TABLE {ENTITY}__old (other INT)")
     site.insert("cachetags", {"tag": f"{ENTITY}:4", "invalidations": 6})
     before = cached(site)
     if prefix:
@@ -257,6 +271,7 @@ def test_field_rows_caches_and_tags_follow(site, make_client, prefix):
     assert tags(site, f"{prefix}cachetags") == expected
     for table in field_tables:
         assert site.sql(f"SELECT entity_id FROM {prefix}{table}") == [(2,)]
+    assert site.value(f"SELECT COUNT(*) FROM {prefix}{ENTITY}__bak") == 2
 
 
 def test_cache_tables_that_do_not_exist_yet(site, api):
@@ -266,12 +281,14 @@ def test_cache_tables_that_do_not_exist_yet(site, api):
 
 
 def test_a_copy_cached_during_the_delete_is_dropped_too(site, api, monkeypatch):
-    def erase_while_drupal_caches(*arguments):
-        deleted = erase.erase(*arguments)
+    delete_messages = MessageDeleter.delete_messages
+
+    def delete_while_drupal_caches(*arguments):
+        deleted = delete_messages(*arguments)
         site.insert("cache_entity", {"cid": f"values:{ENTITY}:1", "checksum": "0"})
         return deleted
 
-    monkeypatch.setattr("app.services.deletion.erase", erase_while_drupal_caches)
+    monkeypatch.setattr(MessageDeleter, "delete_messages", delete_while_drupal_caches)
     api.delete(FIRST)
     assert 1 not in cached(site)
 
@@ -284,31 +301,112 @@ def test_a_cache_table_out_of_reach_stops_the_delete(site, make_client):
     assert Api(make_client(write_database_url=url)).request("DELETE").status_code == 503
 
 
-def blocked_connection(site, statement):
-    waiting = f"SELECT id FROM information_schema.processlist WHERE info LIKE '{statement}%'"
-    return eventually(lambda: site.sql(f"{waiting} AND db = DATABASE()"))[0][0]
+@pytest.fixture
+def refused_lock(monkeypatch):
+    """An event that is set when a delete meets another transaction's lock."""
+    event, is_alive = threading.Event(), YieldingTransaction._is_alive
+    monkeypatch.setattr(
+        YieldingTransaction, "_is_alive", lambda self: event.set() or is_alive(self)
+    )
+    return event
 
 
 @pytest.mark.server
 @pytest.mark.usefixtures("nothing_deleted")
-def test_a_connection_killed_mid_delete_leaves_every_row(site, api):
-    with site.engine.connect() as drupal, ThreadPoolExecutor() as pool:
-        drupal.exec_driver_sql("BEGIN")
-        drupal.exec_driver_sql(
-            "SELECT * FROM cachetags FOR UPDATE"
-        )  # HasPermission up the last step.
-        response = pool.submit(api.request, "DELETE")
-        site.sql(f"KILL {blocked_connection(site, 'INSERT INTO cachetags')}")
-        assert response.result().status_code == 503
+def test_a_connection_killed_mid_delete_leaves_every_row(site, api, monkeypatch):
+    raise_list_tag = EntityStorage.raise_list_tag
+
+    def kill_then_raise(storage, transaction):
+        site.sql(f"KILL {transaction.lock(select(func.connection_id()))[0][0]}")
+        raise_list_tag(storage, transaction)
+
+    monkeypatch.setattr(EntityStorage, "raise_list_tag", kill_then_raise)
+    assert api.request("DELETE").status_code == 503
 
 
 @pytest.mark.server
 @pytest.mark.usefixtures("nothing_deleted")
-def test_a_turn_that_starts_meanwhile_is_seen(site, api):
+def test_a_turn_that_starts_meanwhile_is_seen(site, api, refused_lock):
     with site.engine.connect() as drupal, ThreadPoolExecutor() as pool:
         drupal.exec_driver_sql("BEGIN")
         drupal.exec_driver_sql("UPDATE flowdrop_session SET status = 'running' WHERE id = 1")
         response = pool.submit(api.request, "DELETE", path=PATH)
-        blocked_connection(site, "SELECT s.uuid%SHARE")
+        assert refused_lock.wait(30)
         drupal.exec_driver_sql("COMMIT")
         assert response.result().status_code == 409
+
+
+WRITES = {
+    "message": f"UPDATE {ENTITY} SET status = 'edited' WHERE id = 8",
+    "session": "UPDATE flowdrop_session SET name = 'renamed' WHERE id = 1",
+    "tag": f"UPDATE cachetags SET invalidations = invalidations + 1 WHERE tag = '{ENTITY}_list'",
+    "cache": f"UPDATE cache_entity SET checksum = '1' WHERE cid = 'values:{ENTITY}:1'",
+}
+
+
+@pytest.mark.server
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("message", "session"), ("session", "message"), ("tag", "session"), ("cache", "message")],
+)
+def test_drupals_transaction_is_never_rolled_back(site, api, refused_lock, first, second):
+    with site.engine.connect() as drupal, ThreadPoolExecutor() as pool:
+        drupal.exec_driver_sql("BEGIN")
+        assert drupal.exec_driver_sql(WRITES[first]).rowcount == 1
+        affected = pool.submit(api.delete, FIRST)
+        assert refused_lock.wait(30)
+        assert drupal.exec_driver_sql(WRITES[second]).rowcount == 1
+        drupal.exec_driver_sql("COMMIT")
+        assert affected.result() == 3
+
+
+@pytest.mark.server
+def test_a_binary_log_of_statements(make_client, cleanup):
+    options = ("--log-bin=binlog", "--binlog-format=STATEMENT", "--server-id=1")
+    server = cleanup.enter_context(private_server(find_server(), *options))
+    site = cleanup.enter_context(closing(Drupal(server.url)))
+    assert site.value("SELECT @@log_bin") == 1
+    assert Api(make_client(database_url=site.url, write_database_url=site.url)).delete(FIRST) == 3
+
+
+@pytest.mark.parametrize(
+    ("metadata", "is_internal"),
+    [
+        *((empty, True) for empty in (None, "", "[]", "[ ]", "Array", "{}", '{"chatType": null}')),
+        *((other, False) for other in ('{"chatType": "EXTERNAL"}', '{"chatType": "EXTER', "[1]")),
+        ('{"chatType": ["EXTERNAL"]}', False),
+        ('a:1:{s:8:"chatType";s:8:"EXTERNAL";}', False),
+    ],
+)
+def test_a_session_is_never_internal_on_a_guess(site, make_client, metadata, is_internal):
+    site.sql("UPDATE flowdrop_session SET metadata = :stored WHERE id = 1", stored=metadata)
+    api = Api(make_client(hidden_metadata_keys="chatType"))
+    query = f"{FIRST}&chatType=INTERNAL"
+    assert len(api.list(query)) == len(api.list(f"{query}&limit=9")) == 3 * is_internal
+    assert api.delete(query) == 3 * is_internal
+
+
+def test_only_an_administrator_removes_part_of_a_conversation(site, make_client):
+    site.set_role("cleaner", "delete any flowdrop_session")
+    site.give_role(RITA, "cleaner")
+    api = Api(make_client())
+    one = f"messageId={api.list(FIRST)[0]['id']}"
+    for query in (
+        one,
+        f"{FIRST}&endDate=2026-02-01",
+        f"{FIRST}&hardDelete=1&startDate=2026-01-19T09:03:38",
+    ):
+        assert {
+            api.request("DELETE", query, caller).status_code for caller in ("alice", "rita")
+        } == {403}
+    assert (api.delete(one), api.delete(FIRST, "alice")) == (1, 2)
+
+
+def test_the_log_says_what_to_run_for_a_cache_in_redis(make_client, site_file, capsys):
+    assert Api(make_client(site_file=site_file(external=["entity_cache"]))).delete(FIRST) == 3
+    assert '"run":"drush cache:rebuild"' in capsys.readouterr().err
+
+
+def test_by_owner(api):
+    assert api.delete(f"userId={BOB}", "alice") == 0
+    assert len(api.list(f"userId={BOB}")) == api.delete(f"userId={BOB}") == 4

@@ -220,3 +220,63 @@ def test_only_about_a_page_leaves_the_database(site, client, api, query):
     before = client.server_counter("Bytes_sent", pool=1)
     assert len(api.list(f"limit=10{query}")) == 10
     assert client.server_counter("Bytes_sent", pool=1) - before < 6000
+
+
+@pytest.fixture
+def rated(site):
+    site.add_session(7, metadata='{"chatType": "EXTERNAL"}')
+    ratings = [None, "THUMBS_UP", None, "THUMBS_DOWN", None, None]
+    for number, rating in enumerate(ratings, 1):
+        metadata = {"feedback": {"rating": rating}} if rating else {"note": "feedback"}
+        site.add_message(7, number, role=("assistant", "user")[number % 2], metadata=metadata)
+
+
+@pytest.mark.usefixtures("rated")
+@pytest.mark.parametrize(
+    ("query", "rows"),
+    [
+        ("feedbackType[]=THUMBS_DOWN", [3, 4]),
+        ("feedbackType%5B0%5D=thumbs_down", [3, 4]),
+        ('feedbackType=["THUMBS_DOWN"]', [3, 4]),
+        ("feedbackType[]=THUMBS_DOWN&feedbackType[]=THUMBS_UP", [1, 2, 3, 4]),
+        ("feedbackType=THUMBS_DOWN&feedbackType=THUMBS_UP", [1, 2, 3, 4]),
+        ("feedbackType=THUMBS_DOWN,%20THUMBS_UP&chatType[1]=EXTERNAL", [1, 2, 3, 4]),
+        (f"sessionId[]={session_uuid(7)}", [1, 2, 3, 4, 5, 6]),
+    ],
+)
+def test_each_spelling_of_a_list(api, query, rows):
+    assert api.contents(f"feedback=true&{query}") == [f"Row {number}" for number in rows]
+    assert api.delete(query) == len(rows)
+
+
+@pytest.mark.usefixtures("rated")
+@pytest.mark.parametrize(
+    ("query", "caller", "expected"),
+    [
+        ("", "boss", [93, 4, 2, 1]),
+        ("", "bob", [4, 1, 0, 0]),
+        ("chatType=EXTERNAL", "boss", [6, 1, 2, 1]),
+        ("feedbackType[]=THUMBS_DOWN", "alice", [2, 1, 1, 0]),
+        (f"userId={BOB}&startDate=2026-01-22", "boss", [2, 1, 0, 0]),
+    ],
+)
+def test_stats_count_what_is_listed(api, query, caller, expected):
+    stats = api.request("GET", query, caller, "/api/v1/stats/support_bot").json
+    assert list(stats) == ["totalMessages", "totalSessions", "totalFeedback", "positiveFeedback"]
+    assert list(stats.values()) == expected
+    assert len(api.list(f"{query}&feedback=true", caller)) == expected[0]
+
+
+@pytest.mark.usefixtures("rated")
+def test_internal_messages_and_the_audit_line(api, capsys):
+    path = "/api/v1/internal-chatmessage/support_bot"
+    assert api.request("GET", "chatType=EXTERNAL", "rita", path).json == api.list(
+        "chatType=INTERNAL"
+    )
+    events = map(json.loads, capsys.readouterr().err.splitlines())
+    record = next(event for event in events if event["event"] == "exported")
+    assert (record["uid"], record["rows"], record["filters"]["chatType"]) == (
+        RITA,
+        87,
+        ["INTERNAL"],
+    )

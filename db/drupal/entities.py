@@ -1,0 +1,137 @@
+"""Deletes entities as Drupal would: with their field rows, cached copies and cache tags."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from sqlalchemy import ColumnElement, TableClause, delete, select
+from sqlalchemy.dialects import mysql, sqlite
+
+from db.connection.errors import DatabaseError
+from db.connection.locking import YieldingTransaction
+from db.drupal.config import unserialize
+from db.layout.resolve import TableLayout
+from db.layout.tables import ONE, AnySelect, core_table, in_ids, named_table
+from db.site import Store
+from db.tools.grants import GrantStatus, RequiredGrant, check
+
+T = TypeVar("T")
+
+_CHUNK = 1000
+_NOT_GRANTED = 1142
+
+
+class EntityStorage:
+    """The tables of one entity type. Raises DatabaseError if one is out of the account's reach."""
+
+    def __init__(self, store: Store, table: TableLayout) -> None:
+        prefix = store.layout.prefix
+        self._type = table.name.removeprefix(prefix)
+        self._id = table.columns["id"]
+        self._table = named_table(table.name, [self._id])
+        self._fields = [
+            named_table(name, ["entity_id"])
+            for name in field_tables(store, table)
+            if _exists(store, name, "entity_id")
+        ]
+        self._cache = self._tags = None
+        if _exists(store, prefix + "cache_entity", "cid"):
+            self._cache = named_table(prefix + "cache_entity", ["cid"])
+        if _exists(store, prefix + "cachetags", "tag"):
+            self._tags = named_table(prefix + "cachetags", ["tag", "invalidations"])
+
+    def delete(self, transaction: YieldingTransaction, ids: Sequence[int]) -> int:
+        """Follow this with `raise_list_tag` and, after the commit, with `purge_entity_cache`."""
+        deleted = 0
+        for chunk in chunks(ids):
+            deleted += _delete(transaction, self._table, in_ids(self._table.c[self._id], chunk))
+            for field in self._fields:
+                _delete(transaction, field, in_ids(field.c.entity_id, chunk))
+            self.purge_entity_cache(transaction, chunk)
+            self._raise_tags(transaction, [f"{self._type}:{row_id}" for row_id in chunk])
+        return deleted
+
+    def raise_list_tag(self, transaction: YieldingTransaction) -> None:
+        """Call this last, since every save in Drupal waits for this tag's lock."""
+        self._raise_tags(transaction, [f"{self._type}_list"])
+
+    def purge_entity_cache(self, transaction: YieldingTransaction, ids: Sequence[int]) -> None:
+        if self._cache is not None:
+            cached = [f"values:{self._type}:{row_id}" for row_id in ids]
+            _delete(transaction, self._cache, self._cache.c.cid.in_(cached))
+
+    def _raise_tags(self, transaction: YieldingTransaction, tags: list[str]) -> None:
+        counters = self._tags
+        if counters is None:
+            return
+        transaction.lock(_by_key(counters, counters.c.tag.in_(tags)))
+        raised = {"invalidations": counters.c.invalidations + ONE}
+        transaction.change(
+            sqlite.insert(counters).on_conflict_do_update(["tag"], set_=raised)
+            if transaction.is_sqlite
+            else mysql.insert(counters).on_duplicate_key_update(raised),
+            [{"tag": tag, "invalidations": 1} for tag in tags],
+        )
+
+
+def delete_grants(store: Store, table: TableLayout) -> list[RequiredGrant]:
+    """Return the least grants for deleting the entities in this table."""
+    prefix = store.layout.prefix
+    required = [RequiredGrant("SELECT", table.name), RequiredGrant("DELETE", table.name)]
+    verbs = ("SELECT", "INSERT", "UPDATE")
+    required += (RequiredGrant(verb, prefix + "cachetags", optional=True) for verb in verbs)
+    keyed = {prefix + "cache_entity": "cid"} | dict.fromkeys(
+        field_tables(store, table), "entity_id"
+    )
+    for name, key in keyed.items():
+        required.append(RequiredGrant("SELECT", name, (key,), optional=True))
+        required.append(RequiredGrant("DELETE", name, optional=True))
+    return required
+
+
+def field_tables(store: Store, table: TableLayout) -> list[str]:
+    """Only Drupal's own record counts: long names are hashed, and a similar name proves nothing."""
+    prefix = store.layout.prefix
+    schema = core_table(prefix, "key_value")
+    statement = select(schema.c.value).where(
+        schema.c.collection == "entity.storage_schema.sql",
+        schema.c.name.startswith(
+            f"{table.name.removeprefix(prefix)}.field_schema_data.", autoescape=True
+        ),
+    )
+    recorded = {
+        prefix + name
+        for (blob,) in store.rows(statement)
+        for name, definition in unserialize(blob).items()
+        if "entity_id" in definition.get("fields", ())
+    }
+    return sorted(recorded - {table.name})
+
+
+def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK))
+
+
+def _delete(
+    transaction: YieldingTransaction, table: TableClause, which: ColumnElement[bool]
+) -> int:
+    return (
+        transaction.change(delete(table).where(which))
+        if transaction.lock(_by_key(table, which))
+        else 0
+    )
+
+
+def _by_key(table: TableClause, which: ColumnElement[bool]) -> AnySelect:
+    statement = select(table.c[0]).where(which)
+    if "entity_id" in table.c:
+        return statement
+    # Left alone, the optimiser may scan a small table, and so ask for every row's lock.
+    return statement.with_hint(table, "FORCE INDEX (PRIMARY)", "mysql")
+
+
+def _exists(store: Store, table: str, key: str) -> bool:
+    """A table that is merely out of reach must not pass for an absent one."""
+    status = check(store.database, RequiredGrant("SELECT", table, (key,)))
+    if status is GrantStatus.DENIED:
+        raise DatabaseError(f"the writing account has no grant on {table}", _NOT_GRANTED)
+    return status is GrantStatus.GRANTED

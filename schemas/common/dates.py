@@ -1,0 +1,47 @@
+"""Dates as people type them."""
+
+import math
+import re
+from datetime import date, datetime, time, timedelta, tzinfo
+
+# Narrower than `fromisoformat`, which would take the offset in "2025-01-13+02:00" for a time.
+_ISO = re.compile(
+    r"(?P<day>\d{4}-?\d\d-?\d\d)"
+    r"(?:[T ](?P<time>\d\d:?\d\d(?::?\d\d(?:[.,]\d+)?)?)(?P<zone>Z| ?[-+ ]\d\d(?::?[0-5]\d)?)?)?",
+    re.ASCII,
+)
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)\b", re.ASCII)
+_YEAR_LAST = re.compile(r"\d\d?[-/.] ?\d\d?[-/.] ?\d{2,4}\b", re.ASCII)
+
+
+def parse_iso(text: str, zone: tzinfo) -> tuple[datetime, bool]:
+    """Return the moment, and whether it was a bare date. Raises ValueError."""
+    match = _ISO.fullmatch(text.upper())
+    if not match:
+        raise ValueError(text)
+    # An unencoded + arrives as a space.
+    offset = re.sub(r"^(?=\d)", "+", (match["zone"] or "").strip())
+    parsed = datetime.fromisoformat(f"{match['day']}T{match['time'] or '00:00'}{offset}")
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=zone), not match["time"]
+
+
+def parse_bound(text: str, zone: tzinfo, is_end: bool) -> int:
+    """Return an inclusive bound in epoch seconds. A bare date is a whole day in `zone`."""
+    text = text.strip()
+    if _YEAR_LAST.match(text):
+        raise ValueError("is ambiguous: day and month could be swapped. Write it as 2026-03-04.")
+    if day := _YEAR_FIRST.match(text):
+        text = f"{day[1]}-{day[2]:0>2}-{day[3]:0>2}{text[day.end() :]}"
+    try:
+        moment, is_bare = parse_iso(text, zone)
+        if not 1900 <= moment.year <= 9000:
+            raise ValueError(text)
+    except ValueError:
+        raise ValueError("is not a date. Write 2026-03-04, or 2026-03-04T09:30.") from None
+    if is_bare and is_end:
+        return start_of_day(moment.date() + timedelta(1), zone) - 1
+    return (math.floor if is_end else math.ceil)(moment.timestamp())
+
+
+def start_of_day(day: date, zone: tzinfo) -> int:
+    return int(datetime.combine(day, time(), zone).timestamp())
