@@ -26,6 +26,10 @@ class AccessDenied(ApiError):
     default_text = "Access denied. Log in as a user who may view this session."
 
 
+class LoginRequired(AccessDenied):
+    """The caller is anonymous, so logging in may help."""
+
+
 class NotFound(ApiError):
     status, code = 404, "NOT_FOUND"
 

@@ -14,13 +14,15 @@ from app.api.flowise import routes as flowise
 from app.auth.authenticator import Authenticator
 from app.auth.authorizer import Authorizer
 from app.http.cors import with_cors
-from app.http.error_handlers import error_handler
+from app.http.error_handlers import ErrorFormat, error_handler
 from app.http.fast_path import PathRoutedFlask, fast_path
 from app.http.middleware import observe_requests
 from app.http.site_paths import behind_proxies, site_paths
 from app.live.registry import ListenerRegistry
 from app.live.watcher import Watcher
 from app.observability.metrics import report_index
+from app.pages import render as pages
+from app.pages.routes import HistoryPages
 from app.services.bulk import BulkAccess
 from app.services.messages import MessageService
 from app.settings import Settings, SettingsError, load_settings
@@ -86,11 +88,19 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     ):
         app.register_blueprint(blueprint)
 
-    on_error = error_handler({flowise.PREFIX: flowise.format_error, "": flowdrop.format_error})
+    formats: dict[str, ErrorFormat] = {
+        flowise.PREFIX: flowise.format_error,
+        flowdrop.PREFIX: flowdrop.format_error,
+    }
+    if settings.history_pages:
+        app.register_blueprint(
+            HistoryPages(authenticator, authorizer, bulk_access, settings).blueprint()
+        )
+        formats[pages.PREFIX] = pages.format_error
+    on_error = error_handler(formats | {"": flowdrop.format_error})
     app.register_error_handler(Exception, lambda error: on_error(error, request.environ))
     wsgi = fast_path(app, [*map(flowdrop.fast_route, views), runs.fast_route()], on_error)
-    public = (flowdrop.PREFIX, flowise.PREFIX)
-    wsgi = site_paths(wsgi, settings.site_file.urls, site, public, on_error)
+    wsgi = site_paths(wsgi, settings.site_file.urls, site, tuple(formats), on_error)
     wsgi = observe_requests(wsgi, on_error)
     if settings.site_file.cors:
         wsgi = with_cors(wsgi, settings.site_file.cors)

@@ -6,37 +6,51 @@ from pathlib import Path
 
 import click
 
-from bench import data, export, polls, streams
-from bench.rig import Rig, require
+from bench import data, history, neighbours, own_site, polls, streams, tabs
+from bench.rig import Rig, raise_file_limit, require
 from tests.support.drupal import Drupal
 from tests.support.mysqld import private_server
 from tests.support.processes import find_program
 
-PARTS = ("polls", "sizes", "export", "streams", "soak")
+PARTS = ("polls", "sizes", "tabs", "neighbours", "streams", "history", "soak")
 
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 @click.option("--rounds", default=5, show_default=True, type=click.IntRange(1, 50))
 @click.option("--seconds", default=3, show_default=True, type=click.IntRange(1, 60))
-def main(parts: tuple[str, ...], rounds: int, seconds: int) -> None:
+@click.option(
+    "--drupal-url", help="Instead, compare with this Drupal, whose database is in the settings."
+)
+@click.option("--cookie", envvar="FLOWDROP_CHECK_COOKIE", help="A login there, as NAME=VALUE.")
+def main(parts: tuple[str, ...], rounds: int, seconds: int, drupal_url: str, cookie: str) -> None:
     """Runs the named parts, or all of them, and prints Markdown tables."""
-    require(find_program("mariadbd") and find_program("wrk"), "it needs mariadbd and wrk")
+    require(find_program("wrk"), "it needs wrk")
+    if drupal_url:
+        require(cookie, "--drupal-url needs --cookie or FLOWDROP_CHECK_COOKIE")
+        own_site.compare(drupal_url, cookie, rounds, seconds)
+        return
+    require(find_program("mariadbd"), "it needs mariadbd")
+    raise_file_limit()
+    options = ("--innodb-buffer-pool-size=2G", "--innodb-log-file-size=512M")
     with (
         tempfile.TemporaryDirectory(prefix="flowdrop-bench-") as folder,
-        private_server(find_program("mariadbd"), "--innodb-buffer-pool-size=1G") as server,
+        private_server(find_program("mariadbd"), *options) as server,
         closing(Drupal(server.url)) as site,
     ):
         version = site.value("SELECT VERSION()")
         print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {version}", flush=True)
-        data.grow(site)
-        site.add_index()
+        if parts != ("history",):
+            data.grow(site)
+            site.add_index()
         rig = Rig(site, Path(folder))
         run = {
             "polls": lambda: polls.polls(rig, rounds, seconds),
             "sizes": lambda: polls.sizes(rig, rounds, seconds),
-            "export": lambda: export.export(rig),
+            "tabs": lambda: tabs.tabs(rig),
+            "neighbours": lambda: neighbours.neighbours(rig),
             "streams": lambda: streams.streams(rig),
+            "history": lambda: history.history(server.url, Path(folder)),
             "soak": lambda: polls.soak(rig, minutes=5),
         }
         for part in parts or PARTS:

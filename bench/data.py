@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from app.auth.cookie import cookie_name, login_key
+from app.settings.keys import ApiKey, key_entry
 from tests.support.drupal import Drupal
 
 # Session N belongs to user N.
@@ -39,6 +40,14 @@ def cookie(uid: int) -> dict[str, str]:
     return {"Cookie": f"{cookie_name('http', '127.0.0.1')}=bench{uid}"}
 
 
+def key(uid: int) -> dict[str, str]:
+    return {"Authorization": f"Bearer key{uid}"}
+
+
+def key_entries(*uids: int) -> str:
+    return ",".join(key_entry(f"key{uid}", ApiKey(uid, may_delete=True)) for uid in uids)
+
+
 class Tokens:
     def __init__(self, folder: Path) -> None:
         self._key = rsa.generate_private_key(65537, 2048)
@@ -56,7 +65,9 @@ class Tokens:
 def grow(site: Drupal) -> None:
     user = {"langcode": "en", "status": 1, "created": 0, "access": 0, "default_langcode": 1}
     site.insert("users_field_data", *(user | {"uid": n, "name": f"user{n}"} for n in _USERS))
-    site.insert("sessions", *({"uid": n, "sid": login_key(f"bench{n}")} for n in _USERS))
+    site.insert(
+        "sessions", *({"uid": n, "sid": login_key(f"bench{n}"), "timestamp": 0} for n in _USERS)
+    )
     token = {"bundle": "access_token", "status": 1, "client": 4}
     scope = {"delta": 0, "revision_id": 0, "scopes_scope_id": "chat_own"}
     for n in _USERS:

@@ -1,4 +1,4 @@
--- Sends the requests in a file in turn, one a line as PATH<tab>HEADER<tab>VALUE.
+-- Sends the requests in a file in turn, one a line as PATH<tab>HEADER<tab>VALUE<tab>HEADER…
 local requests, position, threads = {}, 0, {}
 refused = 0
 
@@ -6,8 +6,9 @@ function setup(thread) table.insert(threads, thread) end
 
 function init(args)
   for line in io.lines(args[1]) do
-    local path, name, value = line:match("(.-)\t(.-)\t(.*)")
-    table.insert(requests, wrk.format("GET", path, { Host = "127.0.0.1", [name] = value }))
+    local headers = { Host = "127.0.0.1" }
+    for name, value in line:gmatch("\t([^\t]*)\t([^\t]*)") do headers[name] = value end
+    table.insert(requests, wrk.format("GET", line:match("[^\t]*"), headers))
   end
 end
 

@@ -1,9 +1,16 @@
 """Starts servers and measures load, for every part of the benchmark."""
 
+import resource
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+import tempfile
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from statistics import quantiles
 from typing import NamedTuple
 
 from bench.data import Tokens
@@ -11,7 +18,7 @@ from tests.support.drupal import Drupal
 from tests.support.processes import COMMAND, Sidecar, memory_mb
 
 WORKERS = 2
-CONNECTIONS = 8
+CONNECTIONS = 64
 
 Request = tuple[str, dict[str, str]]
 
@@ -25,31 +32,72 @@ class Load(NamedTuple):
 class Rig:
     def __init__(self, site: Drupal, folder: Path) -> None:
         self.site, self.folder, self.tokens = site, folder, Tokens(folder)
-        self._url = site.account("SELECT ON *")
+        self.url = site.account("SELECT ON *")
 
     def sidecar(self, workers: int = WORKERS, **settings: object) -> Sidecar:
         command = (COMMAND, "serve", f"--workers={workers}")
         key = self.tokens.public_key
         return Sidecar(
-            self.folder, command, database_url=self._url, oauth_public_key=key, **settings
+            self.folder, command, database_url=self.url, oauth_public_key=key, **settings
         )
 
     def floor(self) -> Sidecar:
         root = f"PYTHONPATH={Path(__file__).parents[1]}"
         command = ("env", root, sys.executable, "-m", "bench.floor", str(WORKERS))
-        return Sidecar(self.folder, command, database_url=self._url)
+        return Sidecar(self.folder, command, database_url=self.url)
 
     def wrk(self, server: Sidecar, requests: Sequence[Request], seconds: int) -> Load:
-        listed = self.folder / "requests"
-        lines = (f"{path}\t{k}\t{v}\n" for path, headers in requests for k, v in headers.items())
-        listed.write_text("".join(lines))
-        command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}", "--timeout=10"]
-        command += ["-s", str(Path(__file__).with_name("requests.lua"))]
-        command += [f"http://127.0.0.1:{server.port}", "--", str(listed)]
-        *figures, failed = subprocess.check_output(command, text=True).splitlines()[-1].split()
-        require(failed == "0", f"{failed} requests like {requests[0][0]} did not get 200")
+        load = wrk(f"http://127.0.0.1:{server.port}", requests, seconds, CONNECTIONS)
         server.log_path.write_bytes(b"")  # Written as shipped, but not kept.
-        return Load(*map(float, figures))
+        return load
+
+
+def wrk(url: str, requests: Sequence[Request], seconds: int, connections: int) -> Load:
+    with tempfile.NamedTemporaryFile("w") as listed:
+        for path, headers in requests:
+            print(
+                path,
+                *(f"{name}\t{value}" for name, value in headers.items()),
+                sep="\t",
+                file=listed,
+            )
+        listed.flush()
+        command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}", "--timeout=10"]
+        command += ["-s", str(Path(__file__).with_name("requests.lua")), url, "--", listed.name]
+        *figures, failed = subprocess.check_output(command, text=True).splitlines()[-1].split()
+    require(failed == "0", f"{failed} requests like {requests[0][0]} did not get 200")
+    return Load(*map(float, figures))
+
+
+@contextmanager
+def bystander(sidecar: Sidecar, request: Request) -> Iterator[list[float]]:
+    """Polls every 10 ms while the block runs. Yields the list of waits, in milliseconds."""
+    waits: list[float] = []
+    done = threading.Event()
+
+    def poll() -> None:
+        while not done.wait(0.01) or len(waits) < 2:
+            started = time.perf_counter()
+            require(sidecar.fetch(*request).status == 200, "a bystander's poll failed")
+            waits.append((time.perf_counter() - started) * 1000)
+
+    sidecar.fetch(*request)
+    with ThreadPoolExecutor() as pool:
+        polling = pool.submit(poll)
+        try:
+            yield waits
+        finally:
+            done.set()
+        polling.result()
+
+
+def p99(values: Sequence[float]) -> float:
+    return quantiles(values, n=100, method="inclusive")[98]
+
+
+def raise_file_limit() -> None:
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 32768), hard))
 
 
 def resident_mb(server: Sidecar, measure: str = "VmRSS") -> float:

@@ -1,10 +1,9 @@
-"""5,000 open streams: delivery time, memory, idle cost, and what they do to plain polls."""
+"""10,000 open streams: delivery time, memory, idle cost, and what they do to plain polls."""
 
 import asyncio
 import json
 import os
 import random
-import resource
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -15,17 +14,16 @@ from bench.rig import Rig, require, table
 from tests.support.drupal import messages_path
 from tests.support.processes import Sidecar, memory_mb
 
-STREAMS_PER_SESSION = 5
+STREAMS_PER_SESSION = 10
 MESSAGES_PER_SECOND = 20
 POLLS_PER_SECOND = 50
-IDLE_SECONDS = 20
-BUSY_SECONDS = 60
+IDLE_SECONDS = 10
+BUSY_SECONDS = 40
 
 
 def streams(rig: Rig) -> None:
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 16384), hard))
-    with rig.sidecar() as sidecar:
+    # Connections do not spread evenly over the workers.
+    with rig.sidecar(max_listeners=len(MANY) * STREAMS_PER_SESSION) as sidecar:
         rig.wrk(sidecar, [(f"{messages_path(MANY[0])}?since={MANY_ROWS}", cookie(MANY[0]))], 2)
         figures = asyncio.run(_Run(rig, sidecar).measure())
     rig.site.sql(

@@ -28,7 +28,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 GIVEN_URL = os.environ.get("FLOWDROP_TEST_DATABASE_URL")
-PHP_FPM = ("php-fpm", *(f"php-fpm8.{minor}" for minor in range(6)))
 NO_SERVER = "no MariaDB or MySQL: install one, or set FLOWDROP_TEST_DATABASE_URL"
 
 
@@ -188,7 +187,7 @@ def start_proxy(kind, program, cleanup):
         folder.chmod(0o755)
         # As Drupal writes into the system's temporary folder.
         (folder / ".htaccess").write_text("Require all denied\n")
-        php = cleanup.enter_context(proxies.php(program(*PHP_FPM), folder))
+        php = cleanup.enter_context(proxies.php(program(*proxies.PHP_FPM), folder))
         make = proxies.nginx if kind == "nginx" else proxies.apache
         proxies.install(kind, folder, php.port, [sidecar.port for sidecar in sidecars], **options)
         if second_site:

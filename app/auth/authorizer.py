@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from app.auth.credential import Credential
 from app.auth.permissions import AccessLevel, Caller, caller_for
-from app.errors import AccessDenied, Conflict, Maintenance, NotFound, Unauthorized
+from app.errors import AccessDenied, Conflict, LoginRequired, Maintenance, NotFound, Unauthorized
 from db.drupal.accounts import Account
 from db.drupal.config import SiteConfig
 from db.flowdrop.runs import Run
@@ -90,5 +90,5 @@ class Authorizer:
         if config.maintenance and not caller.bypasses_maintenance:
             raise Maintenance
         if caller.views is AccessLevel.NONE:
-            raise AccessDenied
+            raise AccessDenied if account else LoginRequired
         return caller

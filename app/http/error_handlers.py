@@ -22,10 +22,11 @@ class Problem(NamedTuple):
     status: int
     code: str
     text: str
+    needs_login: bool = False
 
 
 # Gives a problem the body that its API uses.
-ErrorFormat = Callable[[Problem], Response]
+ErrorFormat = Callable[[Problem, WSGIEnvironment], Response]
 ErrorHandler = Callable[[Exception, WSGIEnvironment], Response]
 
 
@@ -34,7 +35,12 @@ def to_problem(error: Exception, request_id: str) -> Problem:
     if isinstance(error, HTTPException):
         return Problem(error.code or 500, error.name.upper().replace(" ", "_"), f"{error.name}.")
     api_error = _to_api_error(error, request_id)
-    return Problem(api_error.status, api_error.code, str(api_error))
+    return Problem(
+        api_error.status,
+        api_error.code,
+        str(api_error),
+        isinstance(api_error, errors.LoginRequired),
+    )
 
 
 def error_handler(formats: Mapping[str, ErrorFormat]) -> ErrorHandler:
@@ -44,7 +50,7 @@ def error_handler(formats: Mapping[str, ErrorFormat]) -> ErrorHandler:
         problem = to_problem(error, environ[REQUEST_ID])
         # Not startswith: the error may have come before the base path was removed.
         prefix = next(prefix for prefix in formats if prefix in environ["PATH_INFO"])
-        response = formats[prefix](problem)
+        response = formats[prefix](problem, environ)
         response.status_code = problem.status
         response.headers["Cache-Control"] = "no-store"
         if problem.status == 401:

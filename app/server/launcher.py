@@ -4,6 +4,7 @@ Runs in an interpreter of its own, which has imported nothing that gevent must p
 """
 
 import os
+import pkgutil
 import resource
 import shutil
 import sys
@@ -13,14 +14,18 @@ from typing import Any
 
 from gunicorn.app.base import BaseApplication
 
+_FACTORY = "app.factory:app_from_environment"
 
-def command(bind: str, workers: int) -> list[str]:
+
+def command(bind: str, workers: int, factory: str = _FACTORY) -> list[str]:
+    """Return the command line. `factory` builds the app, given a worker's connections."""
     # -P keeps the current directory, which may hold another `app`, off the import path.
-    return [sys.executable, "-P", "-m", __name__, bind, str(workers)]
+    return [sys.executable, "-P", "-m", __name__, bind, str(workers), factory]
 
 
 class Server(BaseApplication):
-    def __init__(self, bind: str, workers: int) -> None:
+    def __init__(self, bind: str, workers: int, factory: str = _FACTORY) -> None:
+        self._factory = factory
         self._options = {
             "bind": bind,
             "workers": workers,
@@ -47,9 +52,7 @@ class Server(BaseApplication):
             self.cfg.set(name, value)
 
     def load(self) -> Any:
-        from app.factory import app_from_environment
-
-        return app_from_environment(self.cfg.worker_connections)
+        return pkgutil.resolve_name(self._factory)(self.cfg.worker_connections)
 
 
 def _raise_file_limit() -> int:
@@ -71,4 +74,4 @@ def _remove_worker_gauges(_arbiter: object, worker: Any) -> None:
 
 
 if __name__ == "__main__":
-    Server(sys.argv[1], int(sys.argv[2])).run()
+    Server(sys.argv[1], int(sys.argv[2]), sys.argv[3]).run()

@@ -15,6 +15,7 @@ READS_PER_USER = 2
 MAX_READS = 64
 MAX_WAITING_PER_USER = 64
 WAIT_SECONDS = 900
+_VIEW_WAIT_SECONDS = 30
 
 
 class BulkAccess:
@@ -25,6 +26,10 @@ class BulkAccess:
         self._reads = FairQueue(
             "exports", READS_PER_USER, MAX_READS, WAIT_SECONDS, MAX_WAITING_PER_USER
         )
+        # Apart from exports, so that a person can go on reading during their own downloads.
+        self._views = FairQueue(
+            "pages", READS_PER_USER, MAX_READS, _VIEW_WAIT_SECONDS, MAX_WAITING_PER_USER
+        )
         self._deletes = FairQueue("deletes", 1, 1, WAIT_SECONDS, MAX_WAITING_PER_USER)
 
     def require_writer(self) -> Database:
@@ -33,9 +38,12 @@ class BulkAccess:
         return self._writer
 
     @contextmanager
-    def reading(self, credential: Credential) -> Iterator[tuple[Store, Caller]]:
+    def reading(
+        self, credential: Credential, is_view: bool = False
+    ) -> Iterator[tuple[Store, Caller]]:
+        """Wait for the caller's turn at an export or, with `is_view`, at a history page."""
         _, caller = self._authorizer.authorize_caller(credential)
-        with self._reads.turn(client_of(caller, credential)):
+        with (self._views if is_view else self._reads).turn(client_of(caller, credential)):
             # Again, since the wait may have been long.
             store, caller = self._authorizer.authorize_caller(credential)
             yield Store(self._reader, store.layout), caller

@@ -94,6 +94,7 @@ class Settings:
     write_database_url: DatabaseUrl | None = _setting(
         parse_url, None, "Turns deleting on, and is used for nothing else."
     )
+    history_pages: bool = _setting(_boolean, "false", "Whether to serve the history pages.")
     pool_size: int = _setting(_number(1, 100), "8", "Connections per worker for polls.")
     max_listeners: int = _setting(
         _number(1, 50_000), "5000", "Open streams and long polls per worker."

@@ -1,9 +1,9 @@
-"""A SQLite file shaped like a Drupal site, with one logged-in user and one chat session."""
+"""A SQLite file shaped like a Drupal site, with one user logged in who may view every session."""
 
 import json
 import sqlite3
-import time
 import uuid
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,14 @@ import phpserialize
 from db.layout.tables import CORE_COLUMNS
 
 SESSION_UUID = "de300000-0000-4000-8000-000000000001"
-WORKFLOW = "support_bot"
+LIVE_SESSION = 1
 UID = 2
+USERS = {UID: "demo"} | {uid: f"customer{uid}" for uid in range(3, 40)}
 
 _FLOWDROP_TABLES = """
 CREATE TABLE flowdrop_session (
     id INTEGER PRIMARY KEY, uuid TEXT UNIQUE, workflow_id TEXT, status TEXT, uid INTEGER,
-    metadata TEXT);
+    metadata TEXT, name TEXT, changed INTEGER);
 CREATE TABLE flowdrop_session_message (
     id INTEGER PRIMARY KEY, uuid TEXT UNIQUE, session_id INTEGER, role TEXT, content TEXT,
     timestamp INTEGER, status TEXT, sequence_number INTEGER, parent_message_id INTEGER,
@@ -34,42 +35,54 @@ class DemoSite:
     def __init__(self, path: Path, sid: str) -> None:
         self._db = sqlite3.connect(path, isolation_level=None)
         self._db.execute("PRAGMA journal_mode = WAL")
+        self._db.execute("PRAGMA synchronous = OFF")
         self._db.executescript(_FLOWDROP_TABLES)
         for table, columns in CORE_COLUMNS.items():
             self._db.execute(f"CREATE TABLE {table} ({', '.join(columns)})")
-        role = phpserialize.dumps({"permissions": ["view own flowdrop_session"]})
+        role = phpserialize.dumps({"permissions": ["view any flowdrop_session"]})
         self._insert("config", collection="", name="user.role.authenticated", data=role)
-        self._insert("users_field_data", uid=UID, name="demo", status=1, default_langcode=1)
+        for uid, name in USERS.items():
+            self._insert("users_field_data", uid=uid, name=name, status=1, default_langcode=1)
         self._insert("sessions", sid=sid, uid=UID)
-        self._insert("flowdrop_session", id=1, uuid=SESSION_UUID, workflow_id=WORKFLOW, uid=UID)
-        self._count = 0
+        self.add_session("A conversation that keeps going", "support_bot", UID, SESSION_UUID)
+        self._numbers: Counter[int] = Counter()
 
-    def say(self, role: str, content: str, metadata: dict[str, Any], **columns: object) -> int:
-        """Appends a message and returns its row id."""
-        self._count += 1
-        self._insert(
+    def add_session(self, name: str, workflow: str, owner: int, given_uuid: str = "") -> int:
+        """Add a session, and return its row id."""
+        row = {"name": name, "workflow_id": workflow, "uid": owner}
+        return self._insert("flowdrop_session", uuid=given_uuid or str(uuid.uuid4()), **row)
+
+    def say(
+        self,
+        session: int,
+        role: str,
+        content: str,
+        metadata: dict[str, Any],
+        second: int,
+        **columns: object,
+    ) -> int:
+        """Append a message, and return its row id."""
+        self._numbers[session] += 1
+        return self._insert(
             "flowdrop_session_message",
-            id=self._count,
             uuid=str(uuid.uuid4()),
-            session_id=1,
+            session_id=session,
             role=role,
             content=content,
-            timestamp=int(time.time()),
-            status="completed",
-            sequence_number=self._count,
+            timestamp=second,
+            sequence_number=self._numbers[session],
             metadata=json.dumps(metadata),
-            **columns,
+            **{"status": "completed"} | columns,
         )
-        return self._count
 
-    def set_status(self, status: str) -> None:
-        self._db.execute("UPDATE flowdrop_session SET status = ?", (status,))
+    def set_status(self, session: int, status: str, second: int) -> None:
+        update = "UPDATE flowdrop_session SET status = ?, changed = ? WHERE id = ?"
+        self._db.execute(update, (status, second, session))
 
     def close(self) -> None:
         self._db.close()
 
-    def _insert(self, table: str, **row: object) -> None:
+    def _insert(self, table: str, **row: object) -> int:
         marks = ", ".join("?" * len(row))
-        self._db.execute(
-            f"INSERT INTO {table} ({', '.join(row)}) VALUES ({marks})", [*row.values()]
-        )
+        statement = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({marks})"
+        return self._db.execute(statement, [*row.values()]).lastrowid or 0

@@ -8,6 +8,7 @@ from app.cli.proxy_config.render import ProxyOptions, render_proxy_files
 from app.settings.site_file import parse_site_file
 from tests.support.processes import Process, free_port
 
+PHP_FPM = ("php-fpm", *(f"php-fpm8.{minor}" for minor in range(6)))
 BALANCER = "127.0.0.2"
 BEHIND_BALANCER = {"balancers": (f"{BALANCER}/32", "10.0.0.0/8")}
 

@@ -28,7 +28,8 @@ def test_every_command_and_field_is_documented():
     assert [name for name in names if name not in page("settings")] == []
 
 
-def test_every_route_is_documented(client):
+def test_every_route_is_documented(make_client):
+    client = make_client(history_pages=True)
     manual = "".join(path.read_text() for path in PAGES)
     for rule in client.app.url_map.iter_rules():
         path = re.sub(r"<(\w+)>", r"{\1}", rule.rule)

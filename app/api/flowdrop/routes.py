@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from wsgiref.types import WSGIEnvironment
 
 from flask import Blueprint, Response, request
 from marshmallow import Schema
@@ -69,7 +70,7 @@ def fast_route(views: MessageViews) -> FastRoute:
     return FastRoute(f"{views.group.name}.page", pattern, views.page)
 
 
-def format_error(problem: Problem) -> Response:
+def format_error(problem: Problem, _environ: WSGIEnvironment) -> Response:
     body = envelopes.encode_error(problem.code, problem.text)
     return Response(body, content_type="application/json")
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
+from wsgiref.types import WSGIEnvironment
 
 import orjson
 from flask import Blueprint, Response, request
@@ -108,7 +109,7 @@ def blueprint(
     return routes
 
 
-def format_error(problem: Problem) -> Response:
+def format_error(problem: Problem, _environ: WSGIEnvironment) -> Response:
     body = orjson.dumps(schemas.error_body(problem.status, problem.text))
     return Response(body, content_type="application/json")
 

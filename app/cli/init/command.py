@@ -78,6 +78,7 @@ def _base_url(text: str) -> str:
 @click.option(
     "--report", is_flag=True, help="Print FlowDrop's storage and routes, for a bug report."
 )
+@click.option("--history-pages", is_flag=True, help="Turn the history pages on, and route them.")
 @proxy_options
 def init(
     drupal_root: Path | None,
@@ -149,6 +150,7 @@ def _set_up(
         "FLOWDROP_TABLE_PREFIX": description["database"]["prefix"],
         "FLOWDROP_COLUMNS": ",".join(f"{field}={column}" for field, column in columns.items()),
         "FLOWDROP_SITE_FILE": str(out / "site.json"),
+        "FLOWDROP_HISTORY_PAGES": "true" * options.history_pages,
         **key_settings(description),
     }
     program = Path(sys.executable).with_name("flowdrop-sidecar")

@@ -98,6 +98,7 @@ def proxy_config(proxy: str, out: Path, **options: Any) -> None:
     settings = settings_from_environment()
     with connected_site(settings) as site:
         languages = site.current().config.language_prefixes
-    files = render_proxy_files(proxy, settings.site_file, languages, ProxyOptions(**options))
+    chosen = ProxyOptions(**options, history_pages=settings.history_pages)
+    files = render_proxy_files(proxy, settings.site_file, languages, chosen)
     write_files(out, files, force=True)
     click.echo("\n".join(f"Wrote {out / name}" for name in files))

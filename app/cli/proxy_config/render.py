@@ -25,6 +25,7 @@ class ProxyOptions(NamedTuple):
     php: str | None = None
     docroot: str | None = None
     loopback: str = "127.0.0.1:8081"
+    history_pages: bool = False
 
 
 def templates(package: str) -> Environment:

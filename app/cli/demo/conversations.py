@@ -1,0 +1,145 @@
+"""The demo's made-up conversations."""
+
+import random
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from db.tools.demo import LIVE_SESSION, USERS, DemoSite
+
+DAYS = 35
+
+
+class Exchange(NamedTuple):
+    question: str
+    step: str
+    reply: str
+
+
+_WORKFLOWS = {
+    "support_bot": (
+        Exchange(
+            "Where is order {}?",
+            "Order lookup",
+            "Order **{}** left the warehouse today, and should arrive on Thursday.",
+        ),
+        Exchange(
+            "Can I still change the address on order {}?",
+            "Order lookup",
+            "Yes, until noon. What is the new address for order {}?",
+        ),
+        Exchange(
+            "Please send me the invoice for order {}.",
+            "Invoice mailer",
+            "Done. The invoice for order {} is on its way to your inbox.",
+        ),
+    ),
+    "returns_desk": (
+        Exchange(
+            "How do I return the lamp from order {}?",
+            "Returns policy",
+            "For order {}:\n\n1. Print the label.\n2. Pack the lamp.\n3. Post it.",
+        ),
+        Exchange(
+            "When is the refund for order {} due?",
+            "Payment lookup",
+            "The refund for order {} was sent today. Banks take *up to three days*.",
+        ),
+    ),
+    "ticket_summary": (
+        Exchange(
+            "Summarise ticket {}.",
+            "Ticket search",
+            "Ticket {} in short:\n\n- The parcel came late.\n- We sent a voucher.",
+        ),
+    ),
+}
+_FAILURE_RATES = {"support_bot": 0.02, "returns_desk": 0.15, "ticket_summary": 0.04}
+_COMPLAINT = {"rating": "THUMBS_DOWN", "content": "That did not answer my question."}
+_TAGS = [
+    {"id": "tool", "label": "Tool", "color": "info"},
+    {"id": "cached", "label": "Cached", "color": "success"},
+]
+
+
+def write_past_weeks(site: DemoSite) -> None:
+    """Write conversations up to this moment, more of them each week."""
+    chance, now = random.Random(7), int(time.time())
+    starts = (
+        now - day * 86400 - chance.randrange(600, 86400)
+        for day in range(DAYS)
+        for _ in range(chance.randint(3, 6) + (DAYS - day) // 3)
+    )
+    for start in sorted(starts):
+        workflow = chance.choices(list(_WORKFLOWS), (6, 3, 2))[0]
+        exchanges = chance.sample(
+            _WORKFLOWS[workflow], chance.randint(1, len(_WORKFLOWS[workflow]))
+        )
+        order = chance.randrange(1000, 4700)
+        session = site.add_session(
+            exchanges[0].question.format(order), workflow, chance.choice(list(USERS))
+        )
+        for number, exchange in enumerate(exchanges):
+            fails = chance.random() < _FAILURE_RATES[workflow]
+            feedback = chance.choices([None, {"rating": "THUMBS_UP"}, _COMPLAINT], (12, 5, 1))[0]
+            for _ in _turn(
+                site, session, workflow, exchange, order, start + 90 * number, fails, feedback
+            ):
+                pass
+
+
+def live_turn(site: DemoSite, number: int) -> Iterator[None]:
+    """Write one exchange of the conversation that keeps going, pausing after each step."""
+    exchanges = _WORKFLOWS["support_bot"]
+    exchange = exchanges[number % len(exchanges)]
+    return _turn(site, LIVE_SESSION, "support_bot", exchange, 4711 + number, int(time.time()))
+
+
+def _turn(
+    site: DemoSite,
+    session: int,
+    workflow: str,
+    exchange: Exchange,
+    order: int,
+    second: int,
+    fails: bool = False,
+    feedback: dict[str, str] | None = None,
+) -> Iterator[None]:
+    top = {"id": workflow, "label": workflow.replace("_", " ").capitalize(), "icon": "mdi:graph"}
+    status = "failed" if fails else "completed"
+    site.set_status(session, "running", second)
+    asked = site.say(session, "user", exchange.question.format(order), {"origin": "user"}, second)
+    yield
+    trail = [top, {"id": "step", "label": exchange.step}]
+    trace = {"level": "info", "duration": 182, "hierarchy": trail, "tags": _TAGS[: 1 + order % 2]}
+    logged = f"GET /records/{order} {'timed out' if fails else 'took 182 ms'}"
+    site.say(
+        session,
+        "log",
+        logged,
+        trace,
+        second + 1,
+        status=status,
+        execution_id="2",
+        node_id="http_request.1",
+    )
+    yield
+    shown: dict[str, Any] = {"origin": "workflow", "hierarchy": [top]}
+    shown |= {"feedback": feedback} if feedback and not fails else {}
+    reply = (
+        "Sorry, I could not look that up. Please try again."
+        if fails
+        else exchange.reply.format(order)
+    )
+    site.say(
+        session,
+        "assistant",
+        reply,
+        shown,
+        second + 3,
+        status=status,
+        execution_id="1",
+        parent_message_id=asked,
+    )
+    site.set_status(session, status, second + 3)
+    yield

@@ -1,0 +1,1 @@
+"""The history pages. They are rendered on the server, and run no script."""

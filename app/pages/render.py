@@ -1,0 +1,85 @@
+"""Renders a page, with the headers that keep it from running or loading anything."""
+
+from datetime import tzinfo
+from typing import Any
+from urllib.parse import quote, urlencode
+from wsgiref.types import WSGIEnvironment
+
+from flask import Response
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from app import __version__
+from app.http.error_handlers import Problem
+from app.observability.logs import REQUEST_ID
+from app.pages.text import highlight, label_colour
+from schemas.common.stored import text, to_datetime
+
+PREFIX = "/flowdrop-history"
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; form-action 'self';"
+    " base-uri 'none'; frame-ancestors 'none'",
+    "X-Frame-Options": "DENY",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+_TITLES = {
+    400: "Check the address",
+    401: "That token is not valid",
+    403: "You may not view this",
+    404: "Nothing here",
+    409: "This conversation cannot be shown",
+    503: "History is unavailable",
+}
+
+
+def _local_time(seconds: int, zone: tzinfo, form: str = "%d %b %Y, %H:%M") -> str:
+    return to_datetime(seconds, zone).strftime(form).lstrip("0")
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+_templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {
+    "text": lambda raw: text(raw) or "",
+    "local_time": _local_time,
+    "counted": _counted,
+    "number": "{:,}".format,
+    "highlight": highlight,
+    "label_colour": label_colour,
+}
+
+
+def render(environ: WSGIEnvironment, template: str, status: int = 200, **values: Any) -> Response:
+    site_root = quote(environ.get("SCRIPT_NAME", ""), encoding="latin-1")
+
+    def link(path: str, *queries: dict[str, Any], **more: Any) -> str:
+        merged = {name: value for query in (*queries, more) for name, value in query.items()}
+        query = urlencode({name: value for name, value in merged.items() if value})
+        return f"{site_root}{PREFIX}{path}{'?' * bool(query)}{query}"
+
+    page = _templates.get_template(template)
+    html = page.render(values, link=link, site_root=site_root, version=__version__)
+    return Response(html, status, HEADERS, content_type="text/html; charset=utf-8")
+
+
+def format_error(problem: Problem, environ: WSGIEnvironment) -> Response:
+    here = quote(environ.get("SCRIPT_NAME", "") + environ["PATH_INFO"], encoding="latin-1")
+    if query := environ.get("QUERY_STRING"):
+        here += "?" + quote(query, "%&=+", encoding="latin-1")
+    title = _TITLES.get(problem.status, "Something went wrong")
+    return render(
+        environ,
+        "error.html",
+        problem=problem,
+        title="Log in to see your conversations" if problem.needs_login else title,
+        login_query=urlencode({"destination": here}),
+        request_id=environ[REQUEST_ID],
+    )

@@ -1,0 +1,156 @@
+"""Export, search, the pages, deleting and pruning, with only Drupal's own indexes."""
+
+import json
+import subprocess
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from statistics import median
+
+from bench.data import METADATA, key, key_entries
+from bench.rig import bystander, p99, require, table
+from tests.support.drupal import ALICE, BOSS, Drupal, headers, messages_path, session_uuid
+from tests.support.processes import COMMAND, Sidecar, environment, memory_mb
+
+SIZES = (100_000, 1_000_000)
+SESSION_ROWS = 50
+_DAYS = 29
+_DELETED_ROWS = 50_000
+_FIRST = 100  # The first made-up session's id.
+_AT_ONCE = 20  # Sessions whose rows lie interleaved.
+
+
+def history(server_url: str, folder: Path) -> None:
+    figures: dict[str, list[str]] = defaultdict(list)
+    for size in SIZES:
+        with closing(Drupal(server_url)) as site:
+            _fill(site, size)
+            for name, figure in _measure(site, folder, size):
+                figures[name].append(figure)
+    header = ("", *(f"{size:,} messages" for size in SIZES))
+    table("History", header, ((name, *values) for name, values in figures.items()))
+
+
+def _fill(site: Drupal, size: int) -> None:
+    """Sessions of 50 rows over 29 days. One row in 16 is rated, and one in 97 failed."""
+    sessions, start = size // SESSION_ROWS, int(time.time()) - _DAYS * 86400
+    step = _DAYS * 86400 / size
+    block = _AT_ONCE * SESSION_ROWS
+    site.sql(
+        f"""INSERT INTO flowdrop_session (id, uuid, name, workflow_id, status, uid, changed)
+        SELECT {_FIRST} + seq, CONCAT('{session_uuid(0)[:24]}', LPAD({_FIRST} + seq, 12, '0')),
+            CONCAT('Chat ', seq),
+            IF(seq < {_DELETED_ROWS // SESSION_ROWS}, 'first', CONCAT('workflow_', seq MOD 8)),
+            'completed', 10 + seq MOD 2000, {start} + (1 + seq DIV {_AT_ONCE}) * {block * step}
+        FROM seq_0_to_{sessions - 1}"""
+    )
+    site.sql(
+        f"""INSERT INTO flowdrop_session_message (uuid, session_id, sequence_number, role, content,
+            timestamp, status, execution_id, node_id, metadata)
+        SELECT UUID(), {_FIRST} + seq DIV {block} * {_AT_ONCE} + seq MOD {_AT_ONCE},
+            1 + seq MOD {block} DIV {_AT_ONCE}, IF(seq DIV {_AT_ONCE} MOD 2, 'assistant', 'user'),
+            CONCAT(REPEAT(CONCAT(MD5(seq), ' '), 9), IF(seq = 5, 'Zwölf', '')),
+            {start} + seq * {step}, IF(seq MOD 97, 'completed', 'failed'), '2', 'chat_output.1',
+            IF(seq MOD 16, :plain, :rated)
+        FROM seq_0_to_{size - 1}""",
+        plain=METADATA,
+        rated=json.dumps(json.loads(METADATA) | {"feedback": {"rating": "THUMBS_UP"}}),
+    )
+    site.sql("ANALYZE TABLE flowdrop_session, flowdrop_session_message")
+
+
+def _measure(site: Drupal, folder: Path, size: int) -> Iterator[tuple[str, str]]:
+    settings = {"database_url": site.url, "write_database_url": site.url}
+    output = f"--output={folder}/export"
+    receipt, seconds, peak = _command(settings, "export", output)
+    require(receipt["messages"] >= size, "the export is incomplete")
+    yield "`export`", f"{receipt['messages'] / seconds:,.0f} rows/s in {peak:.0f} MB"
+    receipt, seconds, _ = _command(settings, "export", "--search=zwolf", output)
+    require(receipt["messages"] == 1, "the search missed its word")
+    yield "`export --search` for a rare word", f"{seconds:.1f} s"
+
+    with Sidecar(folder, history_pages=True, api_keys=key_entries(BOSS), **settings) as sidecar:
+        pages = {
+            "The list": "/",
+            "A transcript": f"/sessions/{session_uuid(_FIRST)}",
+            "30 days of usage": "/usage",
+            "A search page, common word": "/?q=abc",
+            "A search page, rare word": "/?q=zwolf",
+        }
+        with bystander(sidecar, (f"{messages_path(3)}?since=120", headers("alice"))) as waits:
+            times = {
+                name: median(_page_ms(sidecar, path) for _ in range(5))
+                for name, path in pages.items()
+            }
+        yield from ((name, f"{ms:,.0f} ms") for name, ms in times.items())
+        yield "A bystander's p99 meanwhile", f"{p99(waits):.0f} ms"
+
+        with _writer(site, session=_FIRST) as waits:
+            started = time.perf_counter()
+            reply = sidecar.fetch("/api/v1/chatmessage/first", key(BOSS), "DELETE")
+            seconds = time.perf_counter() - started
+        require(reply.json.get("affected") == _DELETED_ROWS, "the DELETE failed")
+        yield "A DELETE of 50,000 rows", f"{seconds:.1f} s; a writer waits up to {max(waits):.2f} s"
+
+    site.add_session(7, ALICE, changed=int(time.time()))
+    with _writer(site, session=7) as waits:
+        receipt, seconds, _ = _command(settings, "prune", "--older-than=1", "--yes")
+    speed = receipt["messages"] / seconds
+    yield "`prune`", f"{speed:,.0f} rows/s; a writer waits up to {max(waits):.2f} s"
+
+
+def _command(settings: dict[str, str], *arguments: str) -> tuple[dict[str, int], float, float]:
+    """Returns the receipt, the seconds taken and the peak memory in MB."""
+    started = time.perf_counter()
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(
+        [COMMAND, *arguments, "--json"], env=environment(**settings), **pipes
+    ) as process:
+        peak = 0.0
+        while process.poll() is None:
+            with suppress(OSError, IndexError):  # It has just ended.
+                peak = memory_mb(process.pid, "VmHWM")
+            time.sleep(0.05)
+        require(process.returncode == 0, f"{arguments[0]} failed")
+        return json.loads(process.stdout.read()), time.perf_counter() - started, peak
+
+
+def _page_ms(sidecar: Sidecar, path: str) -> float:
+    started = time.perf_counter()
+    require(sidecar.fetch(f"/flowdrop-history{path}", key(BOSS)).status == 200, f"{path} failed")
+    return (time.perf_counter() - started) * 1000
+
+
+@contextmanager
+def _writer(site: Drupal, session: int) -> Iterator[list[float]]:
+    """Saves a row as Drupal would, 20 times a second. Yields each save's seconds."""
+    waits: list[float] = []
+    done = threading.Event()
+    statements = (
+        "BEGIN",
+        f"INSERT INTO flowdrop_session_message (uuid, session_id) VALUES (UUID(), {session})",
+        f"UPDATE flowdrop_session SET name = UUID() WHERE id = {session}",
+        "UPDATE cachetags SET invalidations = invalidations + 1"
+        " WHERE tag IN ('flowdrop_session_list', 'flowdrop_session_message_list')",
+        "COMMIT",
+    )
+
+    def write() -> None:
+        with site.engine.connect() as drupal:
+            while not done.wait(0.05):
+                started = time.perf_counter()
+                for statement in statements:
+                    drupal.exec_driver_sql(statement)
+                waits.append(time.perf_counter() - started)
+
+    with ThreadPoolExecutor() as pool:
+        writing = pool.submit(write)
+        try:
+            yield waits
+        finally:
+            done.set()
+        writing.result()

@@ -1,0 +1,145 @@
+"""The history pages in Chromium."""
+
+import json
+import re
+import time
+from urllib.parse import quote
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+
+from tests.support.drupal import ALICE, BOB, CALLERS, alice_under, session_uuid
+from tests.support.processes import COMMAND, Sidecar
+from tests.support.proxies import who
+
+ATTACK = (
+    "\"'><script>window.hit=1</script><img src=x onerror=window.hit=1>"
+    "[a](javascript:window.hit=1) <javascript:window.hit=1> ![b](http://127.0.0.1/b) {{7*7}}"
+)
+
+
+@pytest.fixture
+def open_as(browser_page, serve):
+    origin = f"http://127.0.0.1:{serve(history_pages=True).port}"
+
+    def open_as(caller, path="/"):
+        name, value = CALLERS[caller]["Cookie"].split("=")
+        browser_page.context.add_cookies([{"name": name, "value": value, "url": origin}])
+        browser_page.goto(f"{origin}/flowdrop-history{path}")
+        return browser_page
+
+    return open_as
+
+
+def test_a_support_lead_finds_an_order_by_keyboard_and_reads_the_chat(site, open_as):
+    site.sql(
+        "UPDATE flowdrop_session_message SET timestamp = :now WHERE session_id = 1",
+        now=int(time.time()),
+    )
+    site.add_message(2, 1, content="Order 4711, long ago")
+    site.add_message(1, 10, metadata={"feedback": {"rating": "THUMBS_DOWN"}})
+    page = open_as("rita")
+    page.get_by_role("link", name="Last 7 days").click()
+    page.get_by_label("Search").focus()
+    page.keyboard.type("4711")
+    page.keyboard.press("Enter")
+    page.wait_for_url(re.compile("q=4711"))
+    assert page.locator(".conversations h2").all_inner_texts() == ["Every kind of row"]
+    page.locator(".conversations a").press("Enter")
+    assert page.locator(":target mark").inner_text() == "4711"
+    assert page.locator(".content strong").inner_text() == "Tracking:"
+    assert page.get_by_text("Rated unhelpful").is_visible()
+    assert page.get_by_text("1 failed").is_visible()
+    assert not page.get_by_text("Fetched the order").is_visible()
+    page.locator("summary").first.press("Enter")
+    assert page.locator(".trail li").all_inner_texts() == ["Support bot", "Order lookup"]
+    colours = [
+        tag.evaluate("e => getComputedStyle(e).color") for tag in page.locator("ul .label").all()
+    ]
+    assert len(set(colours)) == 2
+
+
+def test_an_owner_goes_from_a_day_or_a_workflow_to_its_conversations(open_as):
+    path = "/usage?from=2026-01-15&to=2026-01-25"
+    page = open_as("rita", path)
+    page.get_by_role("link", name="summariser").click()
+    page.wait_for_url(re.compile("workflow=summariser"))
+    assert page.locator(".conversations li").count() == 2
+    open_as("rita", path).locator(".chart.conversations a").nth(7).click()
+    page.wait_for_url(re.compile("from=2026-01-22&to=2026-01-22"))
+    assert page.locator(".conversations h2").all_inner_texts() == ["Another owner"]
+
+
+def test_a_user_sees_and_downloads_only_their_own(open_as):
+    page = open_as("bob")
+    assert page.locator(".conversations h2").all_inner_texts() == ["Another owner"]
+    with page.expect_download() as download:
+        page.get_by_role("link", name="JSON Lines").click()
+    rows = list(map(json.loads, download.value.path().read_text().splitlines()))
+    assert [row["owner"]["uid"] for row in rows] == [BOB] * 4
+
+
+def test_every_view_is_accessible_and_fits_a_phone(open_as):
+    paths = ["/?q=order", f"/sessions/{session_uuid(1)}", "/usage?from=2026-01-01&to=2026-01-31"]
+    for path in (*paths, "/?from=soon", "/sessions/none"):
+        page = open_as("rita", path)
+        page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+        for scheme, width in (("light", 1200), ("dark", 320)):
+            page.emulate_media(color_scheme=scheme)
+            page.set_viewport_size({"width": width, "height": 800})
+            found = Axe().run(page)
+            assert found.violations_count == 0, found.generate_report()
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_stored_and_typed_markup_stays_text(site, open_as, browser_page):
+    label = {"id": ATTACK, "label": ATTACK[:90], "color": ATTACK, "icon": ATTACK, "variant": ATTACK}
+    metadata = {
+        "tags": [label],
+        "hierarchy": [label],
+        "feedback": {"rating": ATTACK, "content": ATTACK},
+    }
+    site.add_session(7, name=ATTACK, workflow_id=ATTACK, status=ATTACK)
+    for role in ("user", "log", ATTACK):
+        site.add_message(
+            7, 1, metadata=metadata, content=ATTACK, role=role, status=ATTACK, node_id=ATTACK
+        )
+    site.sql(f"UPDATE users_field_data SET name = :name WHERE uid = {ALICE}", name=ATTACK[:60])
+    complaints, typed = [], quote(ATTACK)
+    browser_page.on("console", lambda line: "Policy" in line.text and complaints.append(line.text))
+    for path in (
+        "/",
+        f"/?q={typed}&workflow={typed}",
+        f"/?user={typed}&from={typed}&to={typed}",
+        f"/sessions/{session_uuid(7)}?q=script",
+        "/usage?from=2026-01-01&to=2026-01-31",
+    ):
+        page = open_as("rita", path)
+        assert "<script>window.hit=1</script>" in page.locator("main").text_content()
+        assert page.locator("script, img, [onerror], [style]").count() == 0
+        links = page.eval_on_selector_all("a", "all => all.map(a => a.getAttribute('href'))")
+        assert all(link.startswith(("/flowdrop-history", "#", "http://")) for link in links)
+        assert page.evaluate("window.hit") is None
+    assert complaints == []
+
+
+def test_the_demos_link_logs_in_and_each_view_has_something(browser_page, tmp_path, client):
+    with Sidecar(tmp_path, (COMMAND, "demo")) as demo:
+        link = re.search(r"http://\S+(/demo/login/\S+)", demo.log)
+        browser_page.goto(link[0])
+        assert browser_page.locator(".conversations li").count() == 25
+        browser_page.get_by_role("link", name="Usage").click()
+        browser_page.get_by_text("Failed messages per day").wait_for()
+    assert client.request(link[1]).status_code == 404
+
+
+def test_the_proxy_routes_the_pages_only_when_they_are_on(serve, site_file, start_proxy):
+    keys = {"urls": ["http://127.0.0.1/base"]}
+    sidecar = serve(history_pages=True, site_file=site_file(**keys))
+    alice, root = alice_under("127.0.0.1/base"), "/base/flowdrop-history"
+    assert who(start_proxy(sidecar, site=keys).fetch(f"{root}/", alice)) == (200, "drupal")
+    proxy = start_proxy(sidecar, site=keys, history_pages=True)
+    for path in ("", "/?q=a%20b", "/style.css", f"/sessions/{session_uuid(1)}", "/download"):
+        assert who(proxy.fetch(root + path, alice)) == (200, "sidecar")
+    assert who(proxy.fetch(f"{root}/")) == (403, "sidecar")
+    assert who(proxy.fetch("/base/api/v1/stats/support_bot")) == (401, "sidecar")

@@ -1,0 +1,195 @@
+"""The list of conversations, transcripts and downloads."""
+
+import html
+import json
+import re
+
+import pytest
+
+from tests.support.drupal import ALICE, BOB, RITA, message, session_uuid
+from tests.support.processes import free_port
+
+PERIOD = "from=2026-01-01&to=2026-12-01"
+
+
+def listed(page):
+    return [int(digits) for digits in re.findall(r"/sessions/5e551000-0000-4000-8000-(\d+)", page)]
+
+
+def next_link(page):
+    found = re.search(r'rel="next" href="/flowdrop-history([^"]*)"', page)
+    return found and html.unescape(found[1])
+
+
+def events(capsys, name):
+    return [e for e in map(json.loads, capsys.readouterr().err.splitlines()) if e["event"] == name]
+
+
+def test_the_pages_are_off_by_default(make_client):
+    assert make_client(history_pages="").request("/flowdrop-history/").json["code"] == "NOT_FOUND"
+
+
+@pytest.mark.parametrize(
+    ("query", "sessions"),
+    [
+        ("", [6, 5, 4, 3, 2, 1]),
+        ("q=&workflow=&user=&from=&to=", [6, 5, 4, 3, 2, 1]),
+        ("workflow=summariser", [6, 5]),
+        ("user=Bob", [4]),
+        ("user=0", [5]),
+        ("q=ORDER+4711", [1]),
+        ("search=koln", [1]),
+        ("from=2026-01-22&to=2026-01-22", [4]),
+        ("q=toolArtifacts", []),
+    ],
+)
+def test_filters(get, query, sessions):
+    assert listed(get(f"/?{query}")) == sessions
+
+
+@pytest.mark.parametrize("seconds", [60, -1], ids=["in time", "always out of time"])
+@pytest.mark.parametrize("query", ["", "q=needle"])
+def test_paging_yields_each_conversation_once(site, get, monkeypatch, seconds, query):
+    monkeypatch.setattr("app.services.conversations.PAGE_SIZE", 2)
+    monkeypatch.setattr("app.services.conversations.SEARCH_SECONDS", seconds)
+    monkeypatch.setattr("db.flowdrop.conversations.STEP_ROWS", 5)
+    monkeypatch.setattr("db.flowdrop.conversations._CANDIDATES_AT_ONCE", 4)
+    site.sql("DELETE FROM flowdrop_session")
+    changed = {number: (None, 5, 9)[number % 3] for number in range(10, 22)}
+    for number, second in changed.items():
+        site.add_session(number, changed=second)
+        texts = ["needle" * (number % 4 > 0), *["hay"] * (14 if number % 2 else 1)]
+        site.add_messages([message(number, n, content=text) for n, text in enumerate(texts)])
+    seen, link = [], f"/?{query}"
+    while link:
+        page = get(link)
+        seen, link = seen + listed(page), next_link(page)
+        assert seconds > 0 or not link or "this has looked" in page or "Older" in page
+    expected = sorted(changed, key=lambda number: (changed[number] or 0, number), reverse=True)
+    assert seen == [number for number in expected if number % 4 or not query]
+
+
+def test_nothing_reveals_a_session_that_the_caller_may_not_view(site, client):
+    queries = [f"{PERIOD}&{each}" for each in ("", "user=bob", "user=3", "workflow=secret_flow")]
+    paths = [f"{path}?{query}" for path in ("/", "/usage", "/download") for query in queries]
+    paths += "/", "/?q=Private", "/?q=Row", "/download?format=csv&q=Private"
+
+    def everything():
+        responses = (client.request(f"/flowdrop-history{path}") for path in paths)
+        return [(response.status_code, response.text) for response in responses]
+
+    before = everything()
+    site.add_session(7, BOB, workflow_id="secret_flow", name="Private", changed=2_000_000_000)
+    site.add_message(7, 1, status="failed", metadata={"feedback": {"rating": "THUMBS_UP"}})
+    site.add_session(8, ALICE, workflow_id=None)  # The poll refuses this one too.
+    site.add_message(8, 1)
+    site.sql("DELETE FROM flowdrop_session WHERE id IN (4, 5)")
+    site.sql(f"UPDATE users_field_data SET name = 'robert' WHERE uid = {BOB}")
+    assert everything() == before
+    assert {status for status, _ in before} == {200}
+
+
+def test_a_transcript_is_guarded_as_the_poll_is(get, client):
+    private = client.page(4, caller="bob")["data"][0]["id"]
+    own, other = (f"/sessions/{session_uuid(number)}" for number in (1, 4))
+    for path in (other, f"{other}/messages/{private}", f"/download?session={session_uuid(4)}"):
+        assert "Private" not in get(path, "alice", 403)
+    for path in (
+        f"{own}/messages/{private}",
+        f"{own}?message={private}",
+        "/sessions/é",
+        f"{own}?page=2",
+    ):
+        assert "Nothing here" in get(path, "alice", 404)
+
+
+def test_what_the_poll_withholds_is_not_shown(site, make_client):
+    hidden = {"feedback": {"rating": "THUMBS_DOWN", "content": "WITHHELD"}, "_held": "WITHHELD"}
+    site.add_message(2, 1, metadata=hidden | {"tags": [{"id": "a", "label": "WITHHELD"}]})
+    client = make_client(hidden_metadata_keys="feedback,tags")
+    for path in (
+        f"/sessions/{session_uuid(2)}",
+        "/download",
+        "/download?format=csv",
+        f"/usage?{PERIOD}",
+    ):
+        page = client.request(f"/flowdrop-history{path}").text
+        assert not re.search('WITHHELD|▼ Rated|class="alarm">1</td>\n *</tr>', page)
+
+
+def test_a_long_transcript_is_paged_and_opens_at_a_message(site, get):
+    uuids = site.add_messages(
+        [message(2, None if n % 2 else 0, content=f"<{n}>") for n in range(230)]
+    )
+    path = f"/sessions/{session_uuid(2)}"
+    pages = [re.findall(r'id="m-([^"]+)"', get(f"{path}?page={n}")) for n in (1, 2, 3)]
+    assert pages == [uuids[:100], uuids[100:200], uuids[200:]]
+    assert re.search(f'id="m-{uuids[200]}" class="[^"]*target', get(f"{path}?message={uuids[200]}"))
+
+
+def test_a_huge_message_is_cut_with_a_link_to_the_rest(site, get):
+    text = "word " * 100_000 + "the needle"
+    uuid = site.add_message(2, 1, content=text)
+    path = f"/sessions/{session_uuid(2)}"
+    page = get(path)
+    assert (len(page) < 20_000, f"{path}/messages/{uuid}" in page) == (True, True)
+    assert get(f"{path}/messages/{uuid}") == text
+    assert "word the <mark>needle</mark>" in get("/?q=NEEDLE")
+
+
+def test_times_are_in_the_viewers_zone(get):
+    path = f"/sessions/{session_uuid(1)}"
+    assert "19 Jan 2026, 10:03" in get(path, "alice")
+    assert "19 Jan 2026, 14:33" in get(path, "boss")
+
+
+def test_searches_downloads_and_views_of_others_are_audited(get, capsys):
+    get("/?q=4711")
+    assert [(e["uid"], e["rows"], e["filters"]) for e in events(capsys, "searched")] == [
+        (RITA, 1, {"search_words": 1})
+    ]
+    assert len(get("/download?user=bob").splitlines()) == 4
+    assert [(e["rows"], e["filters"]) for e in events(capsys, "exported")] == [(4, {"owner": BOB})]
+    for caller in ("bob", "rita"):
+        get(f"/sessions/{session_uuid(4)}", caller)
+    assert [(e["uid"], e["rows"]) for e in events(capsys, "viewed")] == [(RITA, 4)]
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("/?from=03/04/2026", "“From” is ambiguous"),
+        ("/?user=nobody", "“Person” is no user"),
+        ("/?user=2&user=3", "given twice"),
+        (f"/?q={'a+' * 300}", "longer than"),
+        ("/?after=1", "damaged"),
+        ("/download?format=xml", "jsonl or csv"),
+        ("/download?to=soon", "not a date"),
+        ("/usage?from=2020-01-01", "at most 366 days"),
+        ("/usage?q=a", "does not apply"),
+        (f"/sessions/{session_uuid(1)}?page=0", "number from 1"),
+    ],
+)
+def test_a_bad_query_gets_a_page_that_names_it(get, path, cause):
+    assert cause in get(path, status=400)
+
+
+def test_a_visitor_gets_a_link_to_drupals_login(make_client, site_file):
+    client = make_client(site_file=site_file(urls=["http://127.0.0.1/base"]))
+    response = client.request("/base/flowdrop-history/usage?user=a%26b", "nobody")
+    link = "/base/user/login?destination=%2Fbase%2Fflowdrop-history%2Fusage%3Fuser%3Da%2526b"
+    assert (response.status_code, link in response.text) == (403, True)
+    assert 'href="/base/flowdrop-history/style.css' in response.text
+
+
+def test_a_database_that_is_down_gets_a_page(make_client):
+    response = make_client(database_url=f"mysql://u@127.0.0.1:{free_port()}/d").request(
+        "/flowdrop-history/"
+    )
+    assert (response.status_code, "History is unavailable" in response.text) == (503, True)
+
+
+def test_a_site_without_the_optional_columns(make_client):
+    client = make_client(columns="session.name=none,session.changed=none,session.metadata=none")
+    for query in ("", "?q=row"):
+        assert client.request(f"/flowdrop-history/{query}").status_code == 200
