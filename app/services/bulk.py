@@ -30,7 +30,7 @@ class BulkAccess:
         self._views = FairQueue(
             "pages", READS_PER_USER, MAX_READS, _VIEW_WAIT_SECONDS, MAX_WAITING_PER_USER
         )
-        self._deletes = FairQueue("deletes", 1, 1, WAIT_SECONDS, MAX_WAITING_PER_USER)
+        self._deletes = FairQueue("deletes", 1, 3, WAIT_SECONDS, MAX_WAITING_PER_USER)
 
     def require_writer(self) -> Database:
         if self._writer is None:

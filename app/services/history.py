@@ -19,6 +19,7 @@ from schemas.common.stored import json_value
 T = TypeVar("T")
 
 _CACHED_SESSIONS = 4096
+_MAX_SERVER_SORTED = 2000
 
 
 class TooManyMessages(Exception):
@@ -75,7 +76,7 @@ class History:
         self, descending: bool = False, page: range | None = None
     ) -> Iterator[Sequence[MessageKey]]:
         """Yield the keys of the matching messages, or of one page of them, in order of time."""
-        if page is None or len(page) > history.KEYS_AT_ONCE or self.filter.ratings:
+        if page is None or len(page) > _MAX_SERVER_SORTED or self.filter.ratings:
             with closing(self.sorted_keys()) as keys:
                 yield from keys.batches(descending, page)
             return

@@ -16,7 +16,8 @@ from db.tools.grants import GrantStatus, RequiredGrant, check
 
 T = TypeVar("T")
 
-_CHUNK = 1000
+# From 1,000 values, MariaDB turns a list into a join, which may scan the table.
+_CHUNK = 500
 _NOT_GRANTED = 1142
 
 

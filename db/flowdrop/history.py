@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import orjson
 from sqlalchemy import (
     ColumnElement,
     LargeBinary,
@@ -15,14 +16,15 @@ from sqlalchemy import (
     func,
     or_,
     select,
+    true,
 )
 
 from db.flowdrop.search import holds
-from db.layout.tables import ZERO, TableFields, core_table, in_ids
+from db.layout.tables import ZERO, TableFields, core_table, in_ids, json_row
 from db.site import Store
 
 SESSIONS_AT_ONCE = 200
-KEYS_AT_ONCE = 2000
+KEYS_AT_ONCE = 500
 # How PHP code has stored "no metadata". `Array` is an array that was cast to a string.
 EMPTY_METADATA = (b"", b"[]", b"{}", b"null", b"Array")
 
@@ -171,20 +173,24 @@ def read_keys(
     message = TableFields(store.layout.message, "m")
     session, row_id = message["session_id"], message["id"]
     feedback = func.instr(message["metadata"], '"feedback"') > ZERO if find_feedback else false()
-    statement = select(*_sort_columns(message), message.raw("role") == b"assistant", feedback)
+    statement = json_row(
+        "key", *_sort_columns(message), message.raw("role") == b"assistant", feedback
+    )
     statement = statement.where(in_ids(session, session_ids), *message_conditions(message, wanted))
     if wanted.message_uuid is None:
         # This index ends in the row id, so each batch starts where the last one stopped.
         statement = message.using(store.layout.session_index, statement)
     statement = statement.order_by(session, row_id).limit(KEYS_AT_ONCE)
 
-    keys = list(map(MessageKey._make, store.rows(statement)))
-    yield keys
-    while len(keys) == KEYS_AT_ONCE:
+    further: ColumnElement[bool] = true()
+    while True:
+        rows = store.rows(statement.where(further))
+        keys = [MessageKey._make(orjson.loads(row)[1:]) for (row,) in rows]
+        yield keys
+        if len(keys) < KEYS_AT_ONCE:
+            return
         last = keys[-1]
         further = or_(session > last.session_id, and_(session == last.session_id, row_id > last.id))
-        keys = list(map(MessageKey._make, store.rows(statement.where(further))))
-        yield keys
 
 
 def read_page_of_keys(

@@ -74,7 +74,7 @@ def read_metadata(store: Store, message_ids: Collection[int]) -> Iterator[tuple[
     row_id, metadata = message["id"], message.raw("metadata")
     small = case((func.length(metadata) <= _SMALL_METADATA_BYTES, metadata))
     ids = iter(sorted(message_ids))
-    while chunk := list(islice(ids, 1000)):
+    while chunk := list(islice(ids, 900)):
         for found, stored in store.rows(select(row_id, small).where(in_ids(row_id, chunk))):
             alone = () if stored else store.rows(select(metadata).where(row_id == found))
             yield found, alone[0][0] if alone else stored

@@ -1,8 +1,8 @@
 import pytest
 
-from tests.support.drupal import CALLERS, headers, messages_path
+from tests.support.drupal import CALLERS, headers, messages_path, session_uuid
 from tests.support.events import Stream
-from tests.support.processes import Sidecar, eventually
+from tests.support.processes import ROOT, Sidecar, eventually
 
 LISTEN = """path => {
   window.rows = [];
@@ -79,3 +79,28 @@ def test_an_event_source_survives_restarts(
         own_server.start()
         site.reconnect()
         assert_caught_up()
+
+
+@pytest.mark.parametrize("kind", ["nginx"])
+def test_the_manuals_snippet_follows_a_switch_of_sessions(site, serve, start_proxy, browser_page):
+    snippet = (ROOT / "docs/live.md").read_text().split("```js")[1].split("```")[0]
+    editor = """window.playground = {
+      shown: [],
+      open(id, number) { this.currentSession = {id}; this.latestSequenceNumber = number; },
+      applyServerResponse(page, id) {
+        if (id === this.currentSession.id) this.shown.push(...page.data.map(row => row.content));
+      },
+    };
+    followSession({instance: {playground}});"""
+    page, origin = browser_page, f"http://127.0.0.1:{start_proxy(serve()).port}"
+    name, value = CALLERS["alice"]["Cookie"].split("=")
+    page.context.add_cookies([{"name": name, "value": value, "url": origin}])
+    page.goto(origin)
+    page.add_script_tag(content=snippet + editor)
+    page.evaluate("id => playground.open(id, 7)", session_uuid(1))
+    eventually(lambda: page.evaluate("playground.shown"))
+    page.evaluate("id => playground.open(id, 0)", session_uuid(2))
+    site.add_message(1, 10, content="Late, in the first")
+    site.add_message(2, 1, content="In the second")
+    eventually(lambda: page.evaluate("playground.shown.length") > 1)
+    assert page.evaluate("playground.shown") == ["Refund the postage?", "In the second"]
