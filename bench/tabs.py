@@ -18,7 +18,7 @@ from tests.support.processes import find_program
 INTERVAL_SECONDS = 1.5
 BUSY_SHARE = 20
 TARGET_MS = 100
-_LEVELS = range(600, 6001, 300)
+_LEVELS = (450, 600, 750, 900, 1200, 1500, 1800, 2400, 3000)
 _WARM_UP_SECONDS, _MEASURED_SECONDS = 6, 15
 _BROWSER = (
     "Host: 127.0.0.1\r\nUser-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36"

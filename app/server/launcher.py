@@ -3,6 +3,7 @@
 Runs in an interpreter of its own, which has imported nothing that gevent must patch first.
 """
 
+import gc
 import os
 import pkgutil
 import resource
@@ -52,7 +53,12 @@ class Server(BaseApplication):
             self.cfg.set(name, value)
 
     def load(self) -> Any:
-        return pkgutil.resolve_name(self._factory)(self.cfg.worker_connections)
+        app = pkgutil.resolve_name(self._factory)(self.cfg.worker_connections)
+        # A full collection stops every request. So leave the app's own objects out of it, and
+        # collect less often: almost all that a request allocates is freed without the collector.
+        gc.freeze()
+        gc.set_threshold(10_000, 20, 100)
+        return app
 
 
 def _raise_file_limit() -> int:

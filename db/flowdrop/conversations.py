@@ -91,8 +91,10 @@ def read_excerpts(
 
 def read_workflows(store: Store, wanted: HistoryFilter) -> list[bytes]:
     session = TableFields(store.layout.session, "s")
-    statement = select(session.raw("workflow_id")).where(*session_conditions(session, wanted))
-    return sorted(row[0] for row in store.rows(statement.distinct().limit(_MAX_WORKFLOWS)))
+    names = select(session["workflow_id"]).where(*session_conditions(session, wanted))
+    # Cast only afterwards, or the server would build its temporary table on disk.
+    (name,) = names.distinct().limit(_MAX_WORKFLOWS).subquery().c
+    return sorted(row[0] for row in store.rows(select(cast(name, LargeBinary))))
 
 
 def _places(

@@ -38,7 +38,7 @@ def read_usage(
     session = TableFields(store.layout.session, "s")
     role, time = message.raw("role"), message["timestamp"]
     is_reply = role == b"assistant"
-    mentions_rating = func.instr(message.raw("metadata"), b'"THUMBS_') > ZERO
+    mentions_rating = func.instr(message.raw("metadata"), b"THUMBS_") > ZERO
     groups = (
         message["session_id"],
         _day_number(store, time, day_starts),

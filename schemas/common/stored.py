@@ -41,7 +41,7 @@ def to_datetime(seconds: int, zone: tzinfo) -> datetime:
 def decode_json(raw: bytes) -> Any:
     """Raises ValueError for what is not JSON, or is nested deeper than MAX_DEPTH."""
     value = orjson.loads(raw)
-    if raw.count(b"[") + raw.count(b"{") > MAX_DEPTH:
+    if len(raw) > 2 * MAX_DEPTH and raw.count(b"[") + raw.count(b"{") > MAX_DEPTH:
         try:
             orjson.dumps([[[[value]]]])  # orjson writes 254 levels; a row needs a few of them.
         except orjson.JSONEncodeError:

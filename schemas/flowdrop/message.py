@@ -8,7 +8,7 @@ from marshmallow import fields
 from schemas.common.base import DictSchema
 from schemas.common.metadata import split_metadata
 from schemas.common.stored import StoredMessage, StoredText, json_value, to_datetime
-from schemas.flowdrop.labels import HierarchyItemSchema, TagSchema, sanitize_labels
+from schemas.flowdrop.labels import HierarchyItemSchema, Labels, TagSchema
 
 UUID = {"format": "uuid"}
 DATE_TIME = {"format": "date-time"}
@@ -26,8 +26,8 @@ class MessageSchema(DictSchema):
     sequenceNumber = fields.Integer(attribute="sequence_number", required=True)
     nodeId = StoredText(attribute="node_id", required=True, allow_none=True)
     metadata = fields.Dict(required=True)
-    hierarchy = fields.Nested(HierarchyItemSchema, many=True)
-    tags = fields.Nested(TagSchema, many=True)
+    hierarchy = Labels(HierarchyItemSchema)
+    tags = Labels(TagSchema)
     display = StoredText()
     toolArtifacts = fields.Raw(attribute="tool_artifacts")
     origin = StoredText()
@@ -68,8 +68,7 @@ def message_values(
         if not values[key] and isinstance(lifted.get(key), str):
             values[key] = lifted[key]
     for key in ("hierarchy", "tags"):
-        if labels := sanitize_labels(json_value(values.pop(key)) or lifted.get(key)):
-            values[key] = labels
+        values[key] = json_value(values[key]) or lifted.get(key)
     stored = values.pop("tool_artifacts")
     if values["role"] == b"assistant" and (
         artifacts := json_value(stored)
