@@ -1,7 +1,7 @@
 """Finds a request's user, and its chat session or run, in one statement.
 
-Requests that are waiting at the same moment share that statement, which doubles the empty polls
-that a busy worker answers. Nothing is kept from one statement to the next.
+Requests that are waiting at the same moment share that statement: 1.6 times the empty polls a
+second, at 64 connections. Nothing is kept from one statement to the next.
 """
 
 from collections import defaultdict

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from sqlalchemy import ColumnElement, TableClause, delete, select
+from sqlalchemy import ColumnElement, TableClause, delete, func, select
 from sqlalchemy.dialects import mysql, sqlite
 
 from db.connection.errors import DatabaseError
@@ -64,7 +64,7 @@ class EntityStorage:
         counters = self._tags
         if counters is None:
             return
-        transaction.lock(_by_key(counters, counters.c.tag.in_(tags)))
+        transaction.lock(_count(counters, counters.c.tag.in_(tags)))
         raised = {"invalidations": counters.c.invalidations + ONE}
         transaction.change(
             sqlite.insert(counters).on_conflict_do_update(["tag"], set_=raised)
@@ -115,15 +115,12 @@ def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
 def _delete(
     transaction: YieldingTransaction, table: TableClause, which: ColumnElement[bool]
 ) -> int:
-    return (
-        transaction.change(delete(table).where(which))
-        if transaction.lock(_by_key(table, which))
-        else 0
-    )
+    locked = transaction.lock(_count(table, which))[0][0]
+    return transaction.change(delete(table).where(which)) if locked else 0
 
 
-def _by_key(table: TableClause, which: ColumnElement[bool]) -> AnySelect:
-    statement = select(table.c[0]).where(which)
+def _count(table: TableClause, which: ColumnElement[bool]) -> AnySelect:
+    statement = select(func.count(table.c[0])).where(which)
     if "entity_id" in table.c:
         return statement
     # Left alone, the optimiser may scan a small table, and so ask for every row's lock.

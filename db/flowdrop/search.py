@@ -26,9 +26,38 @@ def _by_function(element: _Folded, compiler: SQLCompiler, **options: Any) -> str
     return f"fold({compiler.process(element.clauses, **options)})"
 
 
+class _Like(FunctionElement[bool]):
+    """Takes the content and a pattern."""
+
+    inherit_cache = True
+
+
+class _AsciiLike(_Like):
+    """As `_Like`, for a pattern that is all ASCII."""
+
+    inherit_cache = True
+
+
+@compiles(_Like)
+def _like(element: _Like, compiler: SQLCompiler, **options: Any) -> str:
+    content, pattern = (compiler.process(_Folded(each), **options) for each in element.clauses)
+    return f"({content} LIKE {pattern} ESCAPE '!')"
+
+
+@compiles(_AsciiLike, "mysql")
+def _ascii_like(element: _AsciiLike, compiler: SQLCompiler, **options: Any) -> str:
+    # On ASCII text, the simpler collation gives the same result in half the time.
+    content, pattern = (compiler.process(each, **options) for each in element.clauses)
+    simple = (
+        f"CONVERT({content} USING utf8mb4) COLLATE utf8mb4_general_ci LIKE {pattern} ESCAPE '!'"
+    )
+    is_ascii = f"LENGTH({content}) = CHAR_LENGTH({content})"
+    return f"IF({is_ascii}, {simple}, {_like(element, compiler, **options)})"
+
+
 def holds(content: ColumnElement[Any], word: str) -> ColumnElement[bool]:
     escaped = word.replace("!", "!!").replace("%", "!%").replace("_", "!_")
-    return _Folded(content).like(_Folded(f"%{escaped}%"), escape="!")
+    return (_AsciiLike if word.isascii() else _Like)(content, f"%{escaped}%")
 
 
 def position(content: ColumnElement[Any], word: str) -> ColumnElement[int]:

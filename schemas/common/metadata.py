@@ -41,5 +41,5 @@ def rating(raw: bytes | None) -> str | None:
 
 def published_feedback(raw: bytes | None, hidden: frozenset[str]) -> dict[str, Any]:
     """Return the feedback in a message's metadata. It is empty if there is none to publish."""
-    feedback = split_metadata(raw, hidden).published.get("feedback")
+    feedback = None if "feedback" in hidden else json_object(raw).get("feedback")
     return feedback if isinstance(feedback, dict) else {}
