@@ -46,11 +46,10 @@ def _like(element: _Like, compiler: SQLCompiler, **options: Any) -> str:
 
 @compiles(_AsciiLike, "mysql")
 def _ascii_like(element: _AsciiLike, compiler: SQLCompiler, **options: Any) -> str:
-    # On ASCII text, the simpler collation gives the same result in half the time.
+    # On ASCII text, a one-byte collation gives the same result in half the time.
     content, pattern = (compiler.process(each, **options) for each in element.clauses)
-    simple = (
-        f"CONVERT({content} USING utf8mb4) COLLATE utf8mb4_general_ci LIKE {pattern} ESCAPE '!'"
-    )
+    as_bytes = f"CONVERT(CAST({content} AS BINARY) USING latin1) COLLATE latin1_general_ci"
+    simple = f"{as_bytes} LIKE {pattern} ESCAPE '!'"
     is_ascii = f"LENGTH({content}) = CHAR_LENGTH({content})"
     return f"IF({is_ascii}, {simple}, {_like(element, compiler, **options)})"
 
