@@ -89,7 +89,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
         app.register_blueprint(blueprint)
 
     formats: dict[str, ErrorFormat] = {
-        flowise.PREFIX: flowise.format_error,
+        **dict.fromkeys(flowise.PATHS, flowise.format_error),
         flowdrop.PREFIX: flowdrop.format_error,
     }
     if settings.history_pages:

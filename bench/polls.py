@@ -5,7 +5,7 @@ from statistics import median
 from typing import NamedTuple
 
 from bench.data import MANY, MANY_ROWS, SIZED, cookie
-from bench.rig import Load, Request, Rig, require, resident_mb, table
+from bench.rig import CONNECTIONS, Load, Request, Rig, require, resident_mb, table
 from tests.support.drupal import messages_path
 
 _FLOORS = {"Plain floor": "/plain", "Bare floor": "/healthz"}
@@ -53,13 +53,14 @@ def _by_size() -> list[Scenario]:
 
 
 def polls(rig: Rig, rounds: int, seconds: int) -> None:
-    _measure(rig, "Polls, with the index", _workloads(rig), rounds, seconds)
+    _measure(rig, "Polls, with the index", _workloads(rig), rounds, seconds, CONNECTIONS)
 
 
 def sizes(rig: Rig, rounds: int, seconds: int) -> None:
-    _measure(rig, "By session size, with the index", _by_size(), rounds, seconds)
+    # Few connections, or the queue for a long session's pages would outlast wrk's time-out.
+    _measure(rig, "By session size, with the index", _by_size(), rounds, seconds, 8)
     rig.site.sql("DROP INDEX advised ON flowdrop_session_message")
-    _measure(rig, "By session size, without the index", _by_size(), rounds, seconds)
+    _measure(rig, "By session size, without the index", _by_size(), rounds, seconds, 8)
     rig.site.add_index()
 
 
@@ -78,7 +79,9 @@ def soak(rig: Rig, minutes: int) -> None:
     table("Soak, all workloads mixed", ("Minute", "Requests/s", "MB, largest worker"), rows)
 
 
-def _measure(rig: Rig, title: str, scenarios: list[Scenario], rounds: int, seconds: int) -> None:
+def _measure(
+    rig: Rig, title: str, scenarios: list[Scenario], rounds: int, seconds: int, connections: int
+) -> None:
     loads: dict[str, list[Load]] = defaultdict(list)
     memory: dict[str, float] = {}
     with rig.floor() as floor, rig.sidecar() as sidecar:
@@ -89,7 +92,7 @@ def _measure(rig: Rig, title: str, scenarios: list[Scenario], rounds: int, secon
         runs += [(scenario.name, sidecar, scenario.requests) for scenario in scenarios]
         for number in range(rounds + 1):
             for name, server, requests in runs:
-                load = rig.wrk(server, requests, seconds if number else 1)
+                load = rig.wrk(server, requests, seconds if number else 1, connections)
                 if number:  # The first round warms up.
                     loads[name].append(load)
                     memory[name] = max(memory.get(name, 0), resident_mb(server))

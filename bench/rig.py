@@ -46,8 +46,14 @@ class Rig:
         command = ("env", root, sys.executable, "-m", "bench.floor", str(WORKERS))
         return Sidecar(self.folder, command, database_url=self.url)
 
-    def wrk(self, server: Sidecar, requests: Sequence[Request], seconds: int) -> Load:
-        load = wrk(f"http://127.0.0.1:{server.port}", requests, seconds, CONNECTIONS)
+    def wrk(
+        self,
+        server: Sidecar,
+        requests: Sequence[Request],
+        seconds: int,
+        connections: int = CONNECTIONS,
+    ) -> Load:
+        load = wrk(f"http://127.0.0.1:{server.port}", requests, seconds, connections)
         server.log_path.write_bytes(b"")  # Written as shipped, but not kept.
         return load
 

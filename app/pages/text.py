@@ -8,7 +8,7 @@ from typing import Any
 from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 
-from db.connection.sqlite import fold
+from db.fold import fold
 
 # The stylesheet's label colours, by hue in steps of 60 degrees.
 _HUES = ("red", "amber", "green", "teal", "blue", "violet")

@@ -43,6 +43,7 @@ class Server(BaseApplication):
             "forwarder_headers": "",
             "logger_class": "app.worker.Logger",
             "on_starting": _share_metrics,
+            "post_worker_init": _tune_garbage_collector,
             "child_exit": _remove_worker_gauges,
             "on_exit": lambda _: shutil.rmtree(os.environ["PROMETHEUS_MULTIPROC_DIR"]),
         }
@@ -53,12 +54,7 @@ class Server(BaseApplication):
             self.cfg.set(name, value)
 
     def load(self) -> Any:
-        app = pkgutil.resolve_name(self._factory)(self.cfg.worker_connections)
-        # A full collection stops every request. So leave the app's own objects out of it, and
-        # collect less often: almost all that a request allocates is freed without the collector.
-        gc.freeze()
-        gc.set_threshold(10_000, 20, 100)
-        return app
+        return pkgutil.resolve_name(self._factory)(self.cfg.worker_connections)
 
 
 def _raise_file_limit() -> int:
@@ -67,6 +63,12 @@ def _raise_file_limit() -> int:
     wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     return wanted - min(256, wanted // 2)
+
+
+def _tune_garbage_collector(_worker: object) -> None:
+    """A full collection stops every request, and almost all that one allocates needs none."""
+    gc.freeze()
+    gc.set_threshold(10_000, 20, 100)
 
 
 def _share_metrics(_arbiter: object) -> None:

@@ -2,16 +2,12 @@
 
 import json
 import sqlite3
-import unicodedata
 import zlib
+
+from db.fold import fold
 
 # See `in_list`.
 sqlite3.register_adapter(list, json.dumps)
-
-
-def fold(text: str) -> str:
-    """Remove case and accents, character for character."""
-    return "".join(unicodedata.normalize("NFD", char)[0].lower()[0] for char in text)
 
 
 def connect(path: str) -> sqlite3.Connection:

@@ -30,6 +30,7 @@ from schemas.flowise import message as schemas
 from schemas.flowise.query import DeleteQuerySchema, ListQuerySchema, StatsQuerySchema
 
 PREFIX = "/api/v1/"
+PATHS = tuple(PREFIX + name for name in ("chatmessage", "internal-chatmessage", "stats"))
 
 _LIST, _STATS, _DELETE = ListQuerySchema(), StatsQuerySchema(), DeleteQuerySchema()
 _ROWS = {"type": "array", "items": schemas.ChatMessageSchema}

@@ -56,6 +56,7 @@ def test_head_has_the_headers_of_get(client):
     [
         ("GET", "/api/flowdrop/sessions", 404, "NOT_FOUND"),
         ("GET", PATH.replace("/sessions", "//sessions"), 404, "NOT_FOUND"),
+        ("GET", "/api/v1/other", 404, "NOT_FOUND"),
         ("POST", PATH, 405, "METHOD_NOT_ALLOWED"),
         ("OPTIONS", PATH, 405, "METHOD_NOT_ALLOWED"),
         ("GET", messages_path(4), 403, "ACCESS_DENIED"),
