@@ -170,7 +170,11 @@ def _config_schema(unused: str, **used: fields.Field[Any]) -> Schema:
 
 _ROLE = _config_schema(
     "id uuid label weight langcode status dependencies",
-    permissions=fields.List(fields.String()),
+    permissions=fields.List(
+        fields.String(
+            validate=validate.Predicate("isprintable", error="Holds an invisible character.")
+        )
+    ),
     is_admin=fields.Raw(allow_none=True, validate=_boolean().validators),
 )
 _CONFIGS = {
@@ -213,8 +217,9 @@ class _SiteSchema(Schema):
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
-        if found.setdefault(key, value) != value:
+        if key in found and found[key] != value:
             raise ValueError(f"gives the key {key} twice")
+        found[key] = value
     return found
 
 

@@ -56,7 +56,7 @@ def test_the_code_map_names_every_package_and_only_real_paths():
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_links_lead_somewhere(path):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text()):
-        text = (path.parent / (target or path.name)).read_text()
+        text = (path.parent / (target or path.name)).read_text(errors="replace")
         headings = re.findall(r"^#+ (.*)", text.lower(), re.M)
         assert not anchor or anchor in [
             re.sub(r"[^\w ]", "", h).replace(" ", "-") for h in headings

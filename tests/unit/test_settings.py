@@ -126,6 +126,11 @@ def test_what_each_tls_option_verifies(query, expected):
         ('{"format": 1, "overrides": {"user.roles.a": {}}}', "user.roles.a: Unknown config"),
         ('{"format": 1, "overrides": {"user.role.a": {"is_admin": "no"}}}', "a.is_admin: Must be"),
         ('{"format": 1, "overrides": {"user.role.a": {"permission": []}}}', "permission: Unknown"),
+        ('{"format": NaN}', "format: Not a valid integer"),
+        (
+            '{"format": 1, "overrides": {"user.role.a": {"permissions": ["a\\u00a0b"]}}}',
+            "invisible",
+        ),
         pytest.param("[" * 100_000, "is not JSON", id="nested"),
     ],
 )
