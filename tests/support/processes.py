@@ -117,6 +117,8 @@ class Process:
     def kill(self):
         if self.popen.poll() is None:
             os.killpg(self.popen.pid, signal.SIGKILL)
+            # A child may hold the socket a moment longer than its parent.
+            eventually(lambda: not is_listening(self.port))
         self.popen.wait()
 
     def fetch(self, *arguments, **options):
