@@ -30,27 +30,39 @@ SETTINGS = {
     "MAX_LISTENERS": "5000",
     "MAX_USER_LISTENERS": "100",
     "MAX_PAGE_MB": "16",
+    "SITE_FILE": None,
+    "HISTORY_PAGES": "false",
 }
+PROXY_OPTIONS = {"--sidecar", "--balancer", "--log-dir", "--php", "--docroot", "--loopback"}
 COMMANDS = {
     "serve": {"--bind", "--workers"},
     "demo": {"--bind"},
     "doctor": {"--url"},
     "compare": {"drupal_url", "--host", "--sessions"},
     "key": {"uid", "--delete"},
+    "init": {"drupal_root", "--url", "--out", "--force", "--columns", "--php-binary"}
+    | {"--print-script", "--from", "--check", "--report", "--history-pages", *PROXY_OPTIONS},
+    "proxy-config": {"proxy", "--out", *PROXY_OPTIONS},
+    "export": {"--workflow", "--user", "--from", "--to", "--search"}
+    | {"--format", "--output", "--json"},
+    "prune": {"--older-than", "--workflow", "--yes", "--json"},
+    "erase": {"--user", "--yes", "--json"},
 }
 FIELDS = {
-    "session": "id uuid status uid workflow_id metadata",
+    "session": "id uuid status uid workflow_id metadata name changed",
     "message": "id uuid session_id role content sequence_number status timestamp metadata node_id"
     " execution_id parent_message_id hierarchy tags display tool_artifacts origin",
-    "pipeline": "id parent_pipeline_id root_pipeline_id",
+    "pipeline": "id parent_pipeline_id root_pipeline_id uuid status changed",
 }
 DEPLOY_FILES = (
     "Dockerfile compose.yaml flowdrop-sidecar.service nginx/flowdrop-http.conf"
     " nginx/flowdrop-server.conf apache/flowdrop-global.conf apache/flowdrop-vhost.conf"
+    " flowdrop-sidecar-prune@.service flowdrop-sidecar-prune@.timer requirements.txt"
 )
 LOG_EVENTS = (
     "request database_unavailable internal_error watcher_failed deleted delete_failed"
-    " cache_not_cleared server"
+    " cache_not_cleared server index_missing row_too_large response_aborted exported searched"
+    " viewed"
 )
 
 
@@ -66,7 +78,7 @@ def test_column_names_and_key_entries():
     settings = load_settings(
         environment(database_url="mysql://u@h/d", columns=columns, api_keys=keys)
     )
-    assert len(settings.columns) == 26
+    assert len(settings.columns) == 31
     assert dict(settings.api_keys) == {"a" * 64: (2, False), "b" * 64: (3, True)}
 
 
@@ -78,7 +90,11 @@ def test_commands_and_their_options(command):
 
 @pytest.mark.parametrize(
     ("arguments", "status"),
-    [("key 2", 0), ("key 0", 2), ("serve --bind x", 2), ("serve", 1), ("doctor", 1)],
+    [
+        *(("key 2", 0), ("key 0", 2), ("serve --bind x", 2), ("serve", 1), ("doctor", 1)),
+        *(("init", 2), ("init --print-script", 0), ("init nowhere --report", 1), ("export", 1)),
+        *(("prune", 2), ("prune --older-than 0", 2), ("erase", 2), ("proxy-config iis", 2)),
+    ],
 )
 def test_exit_codes(arguments, status):
     result = CliRunner().invoke(main, arguments, env={"FLOWDROP_DATABASE_URL": None})
@@ -101,7 +117,7 @@ def test_python_entry_points(name):
 
 def test_make_targets_and_deploy_files():
     targets = set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.M))
-    assert {"run", "test", "test-container", "bench", "lint", "clean"} <= targets
+    assert {"run", "test", "test-container", "bench", "lint", "clean", "pins"} <= targets
     assert [name for name in DEPLOY_FILES.split() if not (ROOT / "deploy" / name).exists()] == []
 
 

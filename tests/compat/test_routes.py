@@ -4,12 +4,15 @@ import json
 
 import pytest
 
-from tests.support.drupal import messages_path
+from tests.support.drupal import messages_path, session_uuid
 
 MESSAGE = "db8b594e-3613-4a7a-bb1d-fccbec20c840"
 TOKEN = "token alice chat:own"
 FLOWISE = "/api/v1/chatmessage"
 PAGE = ["success", "data", "hasMore", "hasOlder", "sessionStatus"]
+STATS = ["totalMessages", "totalSessions", "totalFeedback", "positiveFeedback"]
+TRANSCRIPT = f"/flowdrop-history/sessions/{session_uuid(1)}"
+FILTERS = "workflow=support_bot&user=alice&from=2026-01-01&to=2026-01-31"
 ERROR = ["success", "error", "code", "error_code"]
 
 # Method, path, status, `route` label, and the keys of the body.
@@ -34,6 +37,22 @@ ROUTES = [
         "flowise.delete_messages",
         ["statusCode", "success", "message"],
     ),
+    ("GET", "/api/v1/stats/support_bot?userId=2", 200, "flowise.stats", STATS),
+    (
+        "GET",
+        "/api/v1/internal-chatmessage/support_bot",
+        200,
+        "flowise.list_internal_messages",
+        None,
+    ),
+    ("GET", f"/flowdrop-history/?{FILTERS}&q=order", 200, "history.conversations", None),
+    ("GET", f"/flowdrop-history/usage?{FILTERS}", 200, "history.usage", None),
+    ("GET", f"/flowdrop-history/download?{FILTERS}&q=a&format=csv", 200, "history.download", None),
+    ("GET", f"/flowdrop-history/download?session={session_uuid(1)}", 200, "history.download", None),
+    ("GET", f"{TRANSCRIPT}?page=1&q=order", 200, "history.transcript", None),
+    ("GET", f"{TRANSCRIPT}?message={MESSAGE}", 200, "history.transcript", None),
+    ("GET", f"{TRANSCRIPT}/messages/{MESSAGE}", 200, "history.whole_message", None),
+    ("GET", "/flowdrop-history/style.css", 200, "history.stylesheet", None),
     ("GET", "/healthz", 200, "operations.alive", ["status"]),
     ("GET", "/readyz", 200, "operations.ready", ["status"]),
     ("GET", "/metrics", 200, "operations.metrics", None),
@@ -44,7 +63,8 @@ ROUTES = [
 ]
 
 
-def test_routes(client, capsys, subtests):
+def test_routes(make_client, capsys, subtests):
+    client = make_client(history_pages=True)
     for method, path, status, label, keys in ROUTES:
         with subtests.test(method=method, path=path):
             response = client.request(path, TOKEN, method)
@@ -57,6 +77,19 @@ def test_routes(client, capsys, subtests):
             assert {"time", "level", "request_id", "client", "method", "ms"} <= set(event)
             series = f'flowdrop_request_seconds_count{{route="{label}",status="{status}"}}'
             assert series in client.request("/metrics").text
+
+
+def test_what_the_proxy_files_rely_on(make_client, site_file):
+    client = make_client(site_file=site_file(urls=["http://127.0.0.1"]))
+    assert client.request(messages_path(1), extra={"Host": "other.test"}).status_code == 421
+    proxied, run = {"X-FlowDrop-Can-Fall-Back": "1"}, "/api/flowdrop/pipeline/1"
+    assert client.request(f"{messages_path(1)}?since=2026-01-19", extra=proxied).status_code == 424
+    handed_over = client.request(run, extra=proxied)
+    assert (handed_over.status_code, handed_over.headers["X-FlowDrop-Validator"][0]) == (424, '"')
+    metrics = client.request("/metrics").text
+    assert 'flowdrop_request_seconds_count{route="pipeline.revalidate",status="424"}' in metrics
+    assert 'flowdrop_hand_overs_total{reason="run"}' in metrics
+    assert "\nflowdrop_sequence_index " in metrics
 
 
 def test_live_labels(site, serve):

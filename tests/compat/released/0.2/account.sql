@@ -1,0 +1,12 @@
+CREATE USER IF NOT EXISTS 'sidecar_e4119850'@'localhost' IDENTIFIED BY 'released-password-aA1';
+ALTER USER 'sidecar_e4119850'@'localhost' IDENTIFIED BY 'released-password-aA1';
+GRANT SELECT ON `d11`.`config` TO 'sidecar_e4119850'@'localhost';
+GRANT SELECT ON `d11`.`key_value` TO 'sidecar_e4119850'@'localhost';
+GRANT SELECT (sid, uid, timestamp) ON `d11`.`sessions` TO 'sidecar_e4119850'@'localhost';
+GRANT SELECT ON `d11`.`users` TO 'sidecar_e4119850'@'localhost';
+GRANT SELECT (uid, name, status, timezone, default_langcode) ON `d11`.`users_field_data` TO 'sidecar_e4119850'@'localhost';
+GRANT SELECT ON `d11`.`user__roles` TO 'sidecar_e4119850'@'localhost';
+GRANT SELECT ON `d11`.`ban_ip` TO 'sidecar_e4119850'@'localhost';
+GRANT SELECT ON `d11`.`flowdrop_session` TO 'sidecar_e4119850'@'localhost';
+GRANT SELECT ON `d11`.`flowdrop_session_message` TO 'sidecar_e4119850'@'localhost';
+GRANT SELECT ON `d11`.`flowdrop_pipeline` TO 'sidecar_e4119850'@'localhost';
