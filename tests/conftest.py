@@ -179,9 +179,9 @@ def kind(request):
 
 @pytest.fixture
 def start_proxy(kind, program, cleanup):
-    """Starts the proxy in front of some sidecars."""
+    """Starts the proxy in front of some sidecars. `server` has the site's own settings."""
 
-    def start_proxy(*sidecars, second_site=None, **options):
+    def start_proxy(*sidecars, second_site=None, server=None, **options):
         # Not tmp_path, which Apache's unprivileged children could not enter.
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         folder.chmod(0o755)
@@ -192,7 +192,8 @@ def start_proxy(kind, program, cleanup):
         proxies.install(kind, folder, php.port, [sidecar.port for sidecar in sidecars], **options)
         if second_site:
             proxies.install(kind, folder, php.port, **second_site)
-        proxy = make(program(kind), folder, php.port).start()
+        proxy = make(program(kind), folder, php.port, **server or {}).start()
+        proxy.folder = folder
         proxy.drupal_requests = lambda: (folder / "drupal.log").read_text().splitlines()
         cleanup.callback(proxy.stop)
         proxy.fallbacks = (folder / "flowdrop-fallback.log").read_text

@@ -34,7 +34,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: make lint
-      - run: sudo apt-get update && sudo apt-get install --yes nginx apache2 php-fpm
+      - run: sudo apt-get update && sudo apt-get install --yes nginx apache2 libapache2-mod-php php-fpm
       # Some tests start the runner's own mysqld in a temporary folder, which AppArmor forbids.
       - run: sudo apparmor_parser --remove /etc/apparmor.d/usr.sbin.mysqld || true
       - run: pipx install flowise-mcp==0.1.0

@@ -3,6 +3,8 @@
 import getpass
 from pathlib import Path
 
+import pytest
+
 from app.cli.common import write_files
 from app.cli.proxy_config.render import ProxyOptions, render_proxy_files
 from app.settings.site_file import parse_site_file
@@ -17,6 +19,7 @@ _STAND_IN = """<?php
 http_response_code((int) ($_SERVER['HTTP_X_STAND_IN_STATUS'] ?? 200));
 header('Content-Type: application/json');
 header('Cache-Control: must-revalidate, no-cache, private');
+header('X-Drupal-Cache-Tags: ' . str_repeat('t', (int) ($_SERVER['HTTP_X_STAND_IN_TAGS'] ?? 1)));
 file_put_contents(__DIR__ . '/../drupal.log', $_SERVER['REQUEST_URI'] . "\\n", FILE_APPEND);
 $seen = ['REMOTE_ADDR', 'HTTPS', 'SCRIPT_NAME'];
 array_push($seen, 'HTTP_X_FORWARDED_FOR', 'HTTP_X_FORWARDED_PROTO', 'HTTP_X_FORWARDED_HOST');
@@ -44,9 +47,12 @@ http {{
     server {{
         listen 127.0.0.1:{port};
         root {folder}/web;
+        {above}
         include */flowdrop-server.conf;
+        {below}
         location / {{ try_files $uri /index.php?$query_string; }}
         location ~ \\.php$ {{
+            {inside}
             include fastcgi_params;
             fastcgi_param SCRIPT_FILENAME $document_root/index.php;
             fastcgi_pass 127.0.0.1:{php};
@@ -55,9 +61,10 @@ http {{
 }}
 """
 
+_APACHE_MODULE_FOLDER = Path("/usr/lib/apache2/modules")
 _APACHE_MODULES = (
-    "mpm_event authz_core setenvif headers rewrite remoteip slotmem_shm proxy proxy_http proxy_fcgi"
-    " proxy_balancer lbmethod_byrequests filter deflate brotli alias"
+    "authz_core authz_host setenvif headers rewrite remoteip slotmem_shm proxy proxy_http"
+    " proxy_fcgi proxy_balancer lbmethod_byrequests filter deflate brotli alias"
 )
 _APACHE = """
 ServerName localhost
@@ -69,15 +76,23 @@ User nobody
 Group nogroup
 AddOutputFilterByType BROTLI_COMPRESS;DEFLATE application/json
 <FilesMatch "\\.php$">
-    SetHandler proxy:fcgi://127.0.0.1:{php}
+    SetHandler {handler}
 </FilesMatch>
 Include {folder}/site*/flowdrop-global.conf
 Listen 127.0.0.1:{port}
 <VirtualHost 127.0.0.1:{port}>
     DocumentRoot {folder}/web
-    Include {folder}/site*/flowdrop-vhost.conf
+    {above}
+    IncludeOptional {folder}/site*/flowdrop-vhost.conf
+    {below}
+    <Directory {folder}/web>
+        {inside}
+    </Directory>
 </VirtualHost>
 """
+_PREFORK = "StartServers 10\nServerLimit 10\nMaxRequestWorkers 10\nKeepAlive Off\n"
+# Where a test can put lines of the site's own: around the include line, or in its PHP block.
+_OWN_LINES = dict.fromkeys(("above", "below", "inside"), "")
 _HTACCESS = "RewriteEngine on\nRewriteCond %{REQUEST_FILENAME} !-f\nRewriteRule ^ index.php [L]\n"
 _RELEASED_LITERALS = {
     "127.0.0.1:8000": "{sidecars[0]}",
@@ -90,6 +105,7 @@ _RELEASED_LITERALS = {
 
 def php(program, folder):
     (folder / "drupal.log").touch()
+    (folder / "drupal.log").chmod(0o666)
     (folder / "web").mkdir()
     (folder / "web" / "index.php").write_text(_STAND_IN)
     (folder / "web" / ".htaccess").write_text(_HTACCESS)
@@ -118,29 +134,39 @@ def install(kind, folder, php_port, sidecar_ports, site=None, languages=(), file
             texts = {n: t.replace(old, new.format(**options._asdict())) for n, t in texts.items()}
     else:
         site_file = parse_site_file({"format": 1} | (site or {}))
+        for path in {url.path for url in site_file.urls} - {""}:
+            if not (subdirectory := folder / f"web{path}").exists():
+                subdirectory.symlink_to(".")
         texts = render_proxy_files(proxy, site_file, languages, options)
     write_files(folder / f"site{sidecar_ports[0]}", texts, force=False)
 
 
-def nginx(program, folder, php_port):
+def nginx(program, folder, php_port, **own):
     port = free_port()
     (folder / "fastcgi_params").write_text(Path("/etc/nginx/fastcgi_params").read_text())
-    config = _NGINX.format(folder=folder, port=port, php=php_port, user=getpass.getuser())
+    values = {"folder": folder, "port": port, "php": php_port, "user": getpass.getuser()}
+    config = _NGINX.format(**values, **_OWN_LINES | own)
     (folder / "nginx.conf").write_text(config)
     return Process([program, "-c", folder / "nginx.conf"], port, folder / "nginx.log")
 
 
-def apache(program, folder, php_port):
+def apache(program, folder, php_port, prefork=False, mod_php=False, **own):
     port = free_port()
     modules = "".join(
-        f"LoadModule {name}_module /usr/lib/apache2/modules/mod_{name}.so\n"
-        for name in _APACHE_MODULES.split()
+        f"LoadModule {name}_module {_APACHE_MODULE_FOLDER}/mod_{name}.so\n"
+        for name in ("mpm_prefork" if prefork else "mpm_event", *_APACHE_MODULES.split())
     )
+    modules += _PREFORK * prefork
+    handler = f"proxy:fcgi://127.0.0.1:{php_port}"
+    if mod_php:
+        library = next(_APACHE_MODULE_FOLDER.glob("libphp*.so"), None)
+        modules += f"LoadModule php_module {library or pytest.skip('mod_php is not installed')}\n"
+        handler = "application/x-httpd-php"
     # Without the first block, Apache would also read any .htaccess in the temporary folder.
     directory = "<Directory />\nAllowOverride None\n</Directory>\n"
     directory += f"<Directory {folder}/web>\nAllowOverride All\n</Directory>\n"
-    config = modules + directory + _APACHE.format(folder=folder, port=port, php=php_port)
-    (folder / "apache.conf").write_text(config)
+    config = _APACHE.format(folder=folder, port=port, handler=handler, **_OWN_LINES | own)
+    (folder / "apache.conf").write_text(modules + directory + config)
     command = [program, "-DFOREGROUND", "-f", folder / "apache.conf"]
     return Process(command, port, folder / "apache.log")
 

@@ -15,6 +15,8 @@ PROXIES = {
     "nginx": ("flowdrop-http.conf", "flowdrop-server.conf"),
     "apache": ("flowdrop-global.conf", "flowdrop-vhost.conf"),
 }
+APACHE_MODULES = "alias headers proxy_http proxy_balancer lbmethod_byrequests rewrite setenvif"
+DEFAULT_PHP = "unix:/run/php/php-fpm.sock"
 _MESSAGE_ID = "[0-9a-fA-F-]{36}"
 
 
@@ -55,8 +57,9 @@ def render_proxy_files(
     if languages:
         prefix += f"(?:/{_any_of(map(_literal, sorted(languages)))})?"
 
-    def paths(*names: str) -> list[str]:
-        return [_pattern(ROUTES[name]) for name in names if name in site.routes]
+    def paths(*names: str, first_id: str = r"[\w-]+") -> list[str]:
+        listed = (ROUTES[name] for name in names if name in site.routes)
+        return [path.replace("{}", first_id, 1).replace("{}", _MESSAGE_ID) for path in listed]
 
     values = options._asdict() | {
         "name": unique_name(site, options),
@@ -66,7 +69,25 @@ def render_proxy_files(
         "messages": paths(
             *(f"{g}.{n}" for g in ("playground", "sessions") for n in ("message", "status"))
         ),
-        "runs": paths("pipeline.run", "pipeline.status"),
+        "runs": paths("pipeline.run", "pipeline.status", first_id="[0-9]+"),
+        "fall_back_statuses": (
+            400,
+            401,
+            403,
+            404,
+            409,
+            413,
+            414,
+            421,
+            424,
+            431,
+            500,
+            502,
+            503,
+            504,
+        ),
+        "apache_modules": APACHE_MODULES,
+        "default_php": DEFAULT_PHP,
         "forwarded_for": _forwarded_for,
         "cors": site.cors,
         "fixed_origin": site.cors and fixed_origin(site.cors),
@@ -83,10 +104,6 @@ def _forwarded_for(skipped: int) -> str:
     """Return a pattern that captures an address, without its port, before the last `skipped`."""
     address = "(?|([0-9.]+)(?::[0-9]+)?|([0-9a-fA-F]*:[0-9a-fA-F.:]+))"
     return f" *{address} *{', *[0-9a-fA-F.:]+ *' * skipped}$"
-
-
-def _pattern(path: str) -> str:
-    return path.replace("{}", r"[\w-]+", 1).replace("{}", _MESSAGE_ID)
 
 
 def _any_of(patterns: Iterable[str]) -> str:

@@ -1,6 +1,6 @@
 """An idle tab in Test mode, which follows each poll with a request for its run."""
 
-import pytest
+import re
 
 from tests.support.drupal import ALICE, CALLERS, headers, messages_path
 from tests.support.proxies import who
@@ -18,7 +18,6 @@ TAB = """async ([poll, run, turns]) => {
 }"""
 
 
-@pytest.mark.parametrize("kind", ["nginx"])
 def test_an_idle_tab_seldom_reaches_drupal(site, serve, start_proxy, browser_page):
     site.sql("UPDATE sessions SET timestamp = 1")
     proxy = start_proxy(serve(), serve())
@@ -45,11 +44,13 @@ def test_an_idle_tab_seldom_reaches_drupal(site, serve, start_proxy, browser_pag
     assert runs_asked_of_drupal(2) == 2
 
 
-def test_only_drupals_200_gets_the_validator(serve, start_proxy, kind):
+def test_only_drupals_200_gets_the_validator(serve, start_proxy):
     sidecar = serve()
     proxy = start_proxy(sidecar)
     tag = proxy.fetch(f"{RUN}/status", headers("alice")).headers["ETag"]
-    assert (tag is not None) == (kind == "nginx")
+    assert re.fullmatch(r'"[0-9a-f]{32}"', tag)
+    forged = {"REDIRECT_flowdrop_validator": "1", "X-FlowDrop-Validator": "1"}
+    assert "ETag" not in proxy.fetch("/user", forged).headers
     for status in ("403", "302", "201"):
         refused = proxy.fetch(RUN, headers("alice") | {"X-Stand-In-Status": status})
         assert refused.status == int(status)
