@@ -9,6 +9,7 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from app import errors
 from app.observability.logs import REQUEST_ID, describe, log
+from app.observability.metrics import DATABASE_ERRORS
 from db.connection.errors import DatabaseError
 from db.flowdrop.messages import RowTooLarge
 from db.flowdrop.pages import PageOverflow
@@ -75,6 +76,7 @@ def _to_api_error(error: Exception, request_id: str) -> errors.ApiError:
             log.warning("row_too_large", request_id=request_id)
             return errors.PageTooLarge("A message is above the database's max_allowed_packet.")
         case DatabaseError(is_lasting=lasting):
+            DATABASE_ERRORS.inc()
             log.warning(
                 "database_unavailable", request_id=request_id, reason=str(error), lasting=lasting
             )

@@ -1,5 +1,6 @@
 """Prometheus metrics. With PROMETHEUS_MULTIPROC_DIR set, as `serve` does, they span all workers."""
 
+import math
 import os
 from functools import cache
 
@@ -23,6 +24,7 @@ _REQUESTS = Histogram(
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5),
 )
 HAND_OVERS = Counter("flowdrop_hand_overs", "Requests left to Drupal on purpose.", ("reason",))
+DATABASE_ERRORS = Counter("flowdrop_database_errors", "Requests that the database failed.")
 LISTENERS = Gauge("flowdrop_listeners", "Open streams and long polls.", multiprocess_mode="livesum")
 
 
@@ -31,6 +33,7 @@ _HAS_INDEX = Gauge(
     "Whether the message table has the advised index.",
     multiprocess_mode="livemostrecent",
 )
+_HAS_INDEX.set(math.nan)  # Unknown until the database has answered.
 
 
 def report_index(layout: Layout) -> None:
