@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import regex
-from marshmallow import Schema, ValidationError, fields, post_load, validate
+from marshmallow import Schema, ValidationError, fields, post_load, pre_load, validate
 
 from app.settings.keys import KeyOptions, read_file
 
@@ -147,6 +147,14 @@ class _CorsSchema(Schema):
     origin_patterns = _Tuple(fields.Function(deserialize=_compile_pcre))
     credentials = _boolean()
     exposed_headers = _header_words()
+
+    @pre_load
+    def _drop_unread_patterns(self, data: Any, **_: Any) -> Any:
+        """Drupal reads no pattern once every origin is allowed, so they need not be valid."""
+        match data:
+            case {"origins": [*origins]} if "*" in origins:
+                return {**data, "origin_patterns": []}
+        return data
 
     @post_load
     def _make(self, data: dict[str, Any], **_: Any) -> Cors:

@@ -4,6 +4,7 @@ import json
 import re
 import time
 from base64 import b64encode, encodebytes
+from concurrent.futures import ThreadPoolExecutor
 
 import jwt
 import pytest
@@ -13,6 +14,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from jwt.utils import base64url_encode
 
 from app.cli import main
+from db.connection import batching
+from db.connection.semaphore import FairSemaphore
 from tests.support.client import bearer
 from tests.support.drupal import ALICE, BLOCKED, BOB, CALLERS, RITA, messages_path
 
@@ -127,6 +130,16 @@ def test_a_name_that_two_users_share_names_no_one(site, keyed):
     assert keyed.status(1, module({"name": "alice"})) == 200
     site.sql(f"UPDATE users_field_data SET name = 'alice', langcode = 'de' WHERE uid = {RITA}")
     assert keyed.status(1, module({"name": "alice"})) == 401
+
+
+def test_names_that_wait_together_are_not_confused(make_client, keys, monkeypatch):
+    """Each look-up waits here until the other has had the chance to join its batch."""
+    monkeypatch.setattr(batching, "_MAX_WAIT_SECONDS", 0.5)
+    monkeypatch.setattr(batching, "FairSemaphore", lambda _: FairSemaphore(0))
+    client = make_client(jwt_key=keys / "secret")
+    callers = [module({"name": name}) for name in ("alice", "bob", "nobody")]
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(lambda caller: client.status(1, caller), callers)) == [200, 403, 401]
 
 
 def test_a_role_scope_includes_what_every_user_may_do(site, client):
