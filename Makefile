@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-container bench pins lint clean
+.PHONY: run test test-lowest test-container bench pins lint clean
 
 # Serves the site in FLOWDROP_DATABASE_URL, or else the demo. ARGS go to the command.
 run: $(VENV)/.runtime
@@ -10,6 +10,10 @@ run: $(VENV)/.runtime
 
 test: $(VENV)/.dev
 	$(BIN)/pytest $(ARGS)
+
+# The suite with the lowest version of each dependency that setup.cfg allows.
+test-lowest: .cache/lowest/.installed
+	.cache/lowest/bin/pytest $(ARGS)
 
 # The suite against MySQL in Docker.
 test-container: $(VENV)/.dev
@@ -48,3 +52,9 @@ $(VENV)/.runtime: setup.cfg | $(BIN)/pip
 $(VENV)/.dev: setup.cfg | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@ $(VENV)/.runtime
+
+.cache/lowest/.installed: setup.cfg
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]' \
+		$$(sed -n '/^install_requires/,/^$$/s/^ *\([^[>]*\).*>=\([0-9.]*\).*/\1==\2/p' setup.cfg)
+	@touch $@

@@ -49,7 +49,7 @@ def test_a_support_lead_finds_an_order_by_keyboard_and_reads_the_chat(site, open
     assert page.locator(":target mark").inner_text() == "4711"
     assert page.locator(".content strong").inner_text() == "Tracking:"
     assert page.get_by_text("Rated unhelpful").is_visible()
-    assert page.get_by_text("1 failed").is_visible()
+    assert page.get_by_text("1 failed", exact=True).is_visible()
     assert not page.get_by_text("Fetched the order").is_visible()
     page.locator("summary").first.press("Enter")
     assert page.locator(".trail li").all_inner_texts() == ["Support bot", "Order lookup"]
