@@ -41,6 +41,11 @@ class Reply(NamedTuple):
         return SIDECAR_HEADER.lower() in self.headers
 
     @property
+    def from_drupal(self) -> bool:
+        """Whether it has a header that Drupal puts on its responses, and a proxy's error lacks."""
+        return bool(self.headers.keys() & {"x-generator", "content-language"})
+
+    @property
     def cors(self) -> dict[str, str]:
         """The headers that decide whether a script on another origin may read the response."""
         return {name: self.headers[name] for name in _CORS_HEADERS if name in self.headers}

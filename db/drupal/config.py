@@ -1,5 +1,6 @@
 """Reads the Drupal config and state that decide access."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -51,6 +52,7 @@ class SiteConfig:
     default_zone: str | None
     user_zones: bool
     language_prefixes: frozenset[str]
+    language_domains: frozenset[str]
     banned_addresses: frozenset[str]
     # The Key module's `base64_encoded` and `strip_line_breaks` for the jwt module's key.
     jwt_key_options: tuple[bool, bool] | None
@@ -102,9 +104,19 @@ def unserialize(blob: bytes | None) -> dict[Any, Any]:
 
 
 def language_prefixes(negotiation: Mapping[str, Any]) -> frozenset[str]:
+    return _language_parts(negotiation, "path_prefix", "prefixes")
+
+
+def language_domains(negotiation: Mapping[str, Any]) -> frozenset[str]:
+    """Return the languages' own hosts. Drupal ignores a scheme or a port in them."""
+    domains = _language_parts(negotiation, "domain", "domains")
+    return frozenset(re.sub(r"^\w+://|(:[0-9]+)?(/.*)?$", "", each.lower()) for each in domains)
+
+
+def _language_parts(negotiation: Mapping[str, Any], source: str, key: str) -> frozenset[str]:
     url = _array(negotiation.get("url"))
-    prefixes = _array(url.get("prefixes")).values() if url.get("source") == "path_prefix" else ()
-    return frozenset(prefix for prefix in prefixes if prefix and isinstance(prefix, str))
+    parts = _array(url.get(key)).values() if url.get("source") == source else ()
+    return frozenset(part for part in parts if part and isinstance(part, str))
 
 
 def _parse(rows: Sequence[Row], overrides: ConfigOverrides) -> SiteConfig:
@@ -135,6 +147,7 @@ def _parse(rows: Sequence[Row], overrides: ConfigOverrides) -> SiteConfig:
         default_zone=zone if isinstance(zone := zones.get("default"), str) else None,
         user_zones=bool(_array(zones.get("user")).get("configurable")),
         language_prefixes=language_prefixes(config("language.negotiation")),
+        language_domains=language_domains(config("language.negotiation")),
         banned_addresses=frozenset(bans.lower().split(",")) - {""},
         jwt_key_options=key_options if key else None,
     )

@@ -13,7 +13,7 @@ import click
 from app.auth.authenticator import Authenticator
 from app.cli.common import settings_from_environment
 from app.cli.doctor import access, storage
-from app.cli.doctor.public_url import check_public_url
+from app.cli.doctor.public_url import check_language_hosts, check_public_url
 from app.cli.drupal_client import DrupalClient, secret_from
 from app.factory import open_site, open_writer
 from app.observability.findings import Finding, Level, fail, ok, warn
@@ -99,6 +99,7 @@ def _site_findings(
     yield from storage.check_connections(database, settings.pool_size)
     yield from storage.check_optional_grants(snapshot)
     yield from access.check_site_file(settings, snapshot.config)
+    yield from check_language_hosts(settings, snapshot.config)
     yield from storage.check_rows(snapshot.store)
     yield from access.check_roles(settings, snapshot.config)
     for kind in authenticator.kinds:

@@ -20,14 +20,18 @@ from app.errors import ApiError
 from app.http.cors import cors_headers
 from app.observability.findings import Finding, fail, ok, warn
 from app.settings import Settings
+from db.drupal.config import SiteConfig
 from db.site import Site
 from db.tools.diagnostics import recent_sessions
 
-_RUN_INIT = "Run `flowdrop-sidecar init`, and install the files that it writes."
+_RUN_INIT = "Run `flowdrop-sidecar refresh`, or `init` if you have not, and follow its steps."
 _SCHEME_REMEDY = (
     "Drupal must see the balancer's address: remove any set_real_ip_from or RemoteIPHeader that"
     " came with earlier proxy files, and run `proxy-config --balancer`."
 )
+_GATEWAY_ERRORS = (502, 503, 504)
+# A route that never falls back, so its answer shows the state of the sidecar itself.
+_OWN_ROUTE = "/api/v1/chatmessage"
 # A date as the cursor makes the sidecar hand the poll to Drupal.
 _FOR_DRUPAL = "since=1970-01-01T00:00:00&limit=1"
 
@@ -47,6 +51,15 @@ def check_public_url(settings: Settings, site: Site, client: DrupalClient) -> It
             yield from _check_polls(settings, site, client)
     except click.ClickException as error:
         yield (fail if client.secret else warn)(error.message, "Check the URL.")
+
+
+def check_language_hosts(settings: Settings, config: SiteConfig) -> Iterator[Finding]:
+    listed = {url.host for url in settings.site_file.urls}
+    if listed and (missing := sorted(config.language_domains - listed)):
+        yield fail(
+            f"These languages' hosts are not among the site file's `urls`: {', '.join(missing)}.",
+            f"Their streams get 421. {_RUN_INIT}",
+        )
 
 
 def _check_base_url(settings: Settings, client: DrupalClient) -> Finding:
@@ -72,8 +85,11 @@ def _check_base_url(settings: Settings, client: DrupalClient) -> Finding:
 
 def _check_scheme(client: DrupalClient) -> Iterator[Finding]:
     """Drupal redirects /user to an absolute URL, which shows the scheme that it sees."""
-    seen = urlsplit(client.request("/user").headers.get("location", "")).scheme
-    if seen == client.public.scheme:
+    reply = client.request("/user")
+    seen = urlsplit(reply.headers.get("location", "")).scheme
+    if reply.status in _GATEWAY_ERRORS and not reply.from_drupal:
+        yield warn(f"The site's own pages answer {reply.status}.", "Check that PHP is running.")
+    elif seen == client.public.scheme:
         yield ok(f"Drupal sees the scheme {seen}.")
     elif seen == "http":
         yield fail("Drupal takes HTTPS for HTTP, so it finds no one logged in.", _SCHEME_REMEDY)
@@ -129,17 +145,51 @@ def _check_polls(settings: Settings, site: Site, client: DrupalClient) -> Iterat
 
 def _check_routing(client: DrupalClient, language: str, path: str) -> Finding:
     where = f"under /{language}" if language else "of that URL"
+    language_path = f"/{quote(language)}" if language else ""
     # Each worker may hand one poll over, to keep the login alive.
     for _ in range(3):
-        reply = client.request(f"{'/' * bool(language)}{quote(language)}{path}?limit=1")
+        reply = client.request(f"{language_path}{path}?limit=1")
         if reply.from_sidecar and reply.status == 200:
             return ok(f"The sidecar answered a poll {where}.")
     return fail(
         f"A poll {where} was not served by the sidecar (status {reply.status}).",
-        "Look in the proxy's fall-back log. With no entry, the proxy does not route the poll:"
-        " run `proxy-config` again.",
-        "With 502, the sidecar is down. With 403, check the forwarded scheme and --balancer."
-        " With 421, check the site file's `urls`.",
+        *_routing_causes(client, language_path),
+        *_fall_back_causes(reply),
+    )
+
+
+def _routing_causes(client: DrupalClient, language_path: str) -> tuple[str, ...]:
+    own = client.request(language_path + _OWN_ROUTE)
+    if own.from_sidecar and own.status == 421:
+        return ("The running sidecar does not know this host. Restart it, to read the site file.",)
+    if own.from_sidecar:
+        return (
+            "The sidecar runs, but refused the poll or failed. The proxy's fall-back log has its"
+            " status.",
+            "With 403, check the forwarded scheme and --balancer. With 503, the sidecar cannot"
+            " read the database: restart it if the password changed, and read its log.",
+        )
+    if own.status in _GATEWAY_ERRORS and not own.from_drupal:
+        return ("The proxy cannot reach the sidecar. Start it, and check its address, --sidecar.",)
+    return (
+        "The proxy does not route this path to the sidecar. Check that the include line stands"
+        " above the site's own rewrite rules, and that the proxy was reloaded.",
+        "After adding a language, write the proxy files again with `refresh` or `proxy-config`.",
+    )
+
+
+def _fall_back_causes(reply: Reply) -> tuple[str, ...]:
+    """Explain a 502, 503 or 504 on a request that the proxy passed to Drupal."""
+    if reply.status not in _GATEWAY_ERRORS:
+        return ()
+    if reply.from_drupal:
+        return ("Drupal itself sent that status, as it does in maintenance mode.",)
+    if reply.status == 504:
+        return ("PHP took too long to answer the fall-back.",)
+    return (
+        "The fall-back does not reach PHP. With nginx, give the address in the site's own"
+        " fastcgi_pass as --php, to `refresh` or `proxy-config`.",
+        'If the proxy\'s error log says "too big header" instead, write its files again.',
     )
 
 
@@ -148,10 +198,12 @@ def _check_drupal_agrees(client: DrupalClient, path: str) -> Finding | None:
     if reply.from_sidecar:
         return warn(
             "The proxy hands no poll to Drupal, so a tab that only polls will be logged out.",
-            "Write the proxy files again with `flowdrop-sidecar proxy-config`.",
+            "Write the proxy files again, with `refresh` or `proxy-config`.",
         )
     if reply.status == 200:
         return None
+    if causes := _fall_back_causes(reply):
+        return fail(f"A poll that falls back to Drupal gets {reply.status}.", *causes)
     return fail(
         f"Drupal answers {reply.status} to a poll that the sidecar serves.",
         "A role may be overridden in settings.php, or this may be another site's database. "

@@ -166,3 +166,36 @@ def test_a_poll_must_be_answered_by_the_sidecar(run, serve):
     with Replay() as drupal:
         status, said = run("doctor", "--url", drupal.url, check_cookie=COOKIE.split("=")[1])
     assert (status, "not served by the sidecar (status 200)" in said) == (1, True)
+
+
+def test_a_language_with_a_host_of_its_own_must_be_listed(site, run, site_file):
+    url = {"source": "domain", "domains": {"en": "example.com", "de": "example.de"}}
+    site.set_config("language.negotiation", {"url": url})
+    status, said = run("doctor", site_file=site_file(urls=["https://example.com"]))
+    assert (status, "`urls`: example.de." in said) == (1, True)
+    both = site_file(urls=["https://example.com", "https://example.de"])
+    assert run("doctor", site_file=both)[0] == 0
+
+
+@pytest.mark.parametrize("kind", ["nginx"])
+def test_the_cause_of_a_502_or_503_is_named(site, run, serve, start_proxy):
+    def said(proxy):
+        status, said = run("doctor", "--url", f"http://127.0.0.1:{proxy.port}", check_cookie=COOKIE)
+        assert (status, "balancer" in said) == (1, False), said
+        causes = ("does not reach PHP", "cannot reach the sidecar", "does not route")
+        return [cause for cause in causes if cause in said]
+
+    sidecar = serve()
+    sound, no_php = start_proxy(sidecar), start_proxy(sidecar, php=f"127.0.0.1:{free_port()}")
+    assert said(no_php) == ["does not reach PHP"]
+    bypassed = start_proxy(sidecar, server={"above": "rewrite ^/api /index.php last;"})
+    assert said(bypassed) == ["does not route"]
+    sidecar.kill()
+    assert said(sound) == ["cannot reach the sidecar"]
+    assert said(no_php) == ["does not reach PHP", "cannot reach the sidecar"]
+
+
+def test_drupals_own_503_is_not_blamed_on_the_proxy(run):
+    with Replay(lambda *_: 503, {"X-Generator": "Drupal 11"}) as drupal:
+        said = run("doctor", "--url", drupal.url, check_cookie=COOKIE)[1]
+    assert ("maintenance mode" in said, "reach" in said) == (True, False)
