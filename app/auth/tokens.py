@@ -54,7 +54,8 @@ def text_claim(claim: object) -> str:
 def diagnose_key(config: SiteConfig, module: str, setting: str, is_set: bool) -> Iterator[Finding]:
     if module in config.modules and not is_set:
         yield warn(
-            f"The {module} module is enabled, but its tokens get 401 here.", f"Set {setting}."
+            f"The {module} module is enabled, but its tokens get 401 here.",
+            f"Set {setting}, but only if FlowDrop's routes take them. `refresh` finds out.",
         )
     elif is_set and module not in config.modules:
         yield warn(f"{setting} is set, but Drupal has no {module} module enabled.", "Unset it.")

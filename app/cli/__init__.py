@@ -8,6 +8,7 @@ from app.cli.compare import command as compare
 from app.cli.demo import command as demo
 from app.cli.doctor import command as doctor
 from app.cli.init import command as init
+from app.cli.init import refresh
 from app.cli.proxy_config import command as proxy_config
 from app.settings.environment import describe_settings
 
@@ -26,6 +27,7 @@ def main() -> None:
 main.add_command(serve.serve)
 main.add_command(demo.demo)
 main.add_command(init.init)
+main.add_command(refresh.refresh)
 main.add_command(proxy_config.proxy_config)
 main.add_command(doctor.doctor)
 main.add_command(compare.compare)

@@ -3,8 +3,8 @@
 import os
 import re
 import signal
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -60,17 +60,39 @@ def connected_site(settings: Settings) -> Iterator[Site]:
 
 
 def write_files(
-    folder: Path, files: Mapping[str, str], force: bool, secret: tuple[str, ...] = ()
+    folder: Path, files: Mapping[str, str | None], secret: Collection[str] = ()
 ) -> None:
-    """Write all the files, or none if one would be replaced. Only the owner can read `secret`."""
+    """Write all the files or, on a failure, none. None removes a file.
+
+    Only the owner can read those in `secret`.
+    """
     paths = {name: folder / name for name in files}
-    if not force and (existing := [str(p) for p in paths.values() if os.path.lexists(p)]):
-        raise click.ClickException(f"{', '.join(existing)}: already there. Add --force to replace.")
     try:
-        for name, path in paths.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.unlink(missing_ok=True)
-            path.touch(0o600 if name in secret else 0o644, exist_ok=False)
-            path.write_text(files[name], encoding="utf-8")
+        with ExitStack() as leftovers, ExitStack() as undo:
+            for name, path in paths.items():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                for spare in (_spare(path, "new"), _spare(path, "previous")):
+                    spare.unlink(missing_ok=True)
+                    leftovers.callback(spare.unlink, missing_ok=True)
+                if os.path.lexists(path):
+                    os.link(path, _spare(path, "previous"), follow_symlinks=False)
+                _spare(path, "new").touch(0o600 if name in secret else 0o644, exist_ok=False)
+                _spare(path, "new").write_text(files[name] or "", "utf-8", "surrogateescape")
+            for name, path in paths.items():
+                if os.path.lexists(path):
+                    undo.callback(_spare(path, "previous").replace, path)
+                else:
+                    undo.callback(path.unlink, missing_ok=True)
+                if files[name] is None:
+                    path.unlink(missing_ok=True)
+                else:
+                    _spare(path, "new").replace(path)
+            undo.pop_all()
     except OSError as error:
-        raise click.ClickException(f"Cannot write {error.filename}: {error.strerror}.") from None
+        raise click.ClickException(
+            f"Cannot write {path}: {error.strerror}. Nothing was changed."
+        ) from None
+
+
+def _spare(path: Path, purpose: str) -> Path:
+    return path.with_name(f".{path.name}.{purpose}")

@@ -43,7 +43,7 @@ def _matching(pattern: str, form: str) -> Callable[[str], str]:
     return parse
 
 
-def _boolean(text: str) -> bool:
+def parse_boolean(text: str) -> bool:
     if text.lower() not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
         raise ValueError("must be true or false")
     return text.lower() in ("true", "yes", "on", "1")
@@ -74,7 +74,7 @@ class Settings:
         None,
         "The session cookie's name, where the host does not imply it.",
     )
-    super_user: bool = _setting(_boolean, "true", "Whether user 1 passes every check.")
+    super_user: bool = _setting(parse_boolean, "true", "Whether user 1 passes every check.")
     proxy_hops: int = _setting(_number(0, 10), "1", "Proxies trusted for `X-Forwarded-*`.")
     hidden_metadata_keys: frozenset[str] = _setting(
         _names, "", "Further metadata keys that are never published."
@@ -94,7 +94,7 @@ class Settings:
     write_database_url: DatabaseUrl | None = _setting(
         parse_url, None, "Turns deleting on, and is used for nothing else."
     )
-    history_pages: bool = _setting(_boolean, "false", "Whether to serve the history pages.")
+    history_pages: bool = _setting(parse_boolean, "false", "Whether to serve the history pages.")
     pool_size: int = _setting(_number(1, 100), "8", "Connections per worker for polls.")
     max_listeners: int = _setting(
         _number(1, 50_000), "5000", "Open streams and long polls per worker."
@@ -121,7 +121,7 @@ def load_settings(environ: Mapping[str, str]) -> Settings:
     values: dict[str, Any] = {}
     problems = []
     for setting in fields(Settings):
-        text = _unquoted(environ.get(variable(setting.name), "")) or setting.metadata["default"]
+        text = unquoted(environ.get(variable(setting.name), "")) or setting.metadata["default"]
         try:
             values[setting.name] = None if text is None else setting.metadata["parse"](text)
         except ValueError as error:
@@ -139,12 +139,12 @@ def load_settings(environ: Mapping[str, str]) -> Settings:
     if problems:
         raise SettingsError(problems)
     values["table_prefix"] = values["table_prefix"] or table_prefix(values["database_url"])
-    if not _unquoted(environ.get("FLOWDROP_SUPER_USER", "")):
+    if not unquoted(environ.get("FLOWDROP_SUPER_USER", "")):
         values["super_user"] = values["site_file"].super_user
     return Settings(**values)
 
 
-def _unquoted(text: str) -> str:
+def unquoted(text: str) -> str:
     """Remove the quotes that `docker run --env-file` keeps, and a shell would remove."""
     quoted = re.fullmatch(r"""(["'])(.*)\1""", text.strip(), re.DOTALL)
     return (quoted[2] if quoted else text).strip()

@@ -3,13 +3,15 @@
 No error repeats the URL, which holds a password.
 """
 
+import hashlib
+import os
 import re
 import ssl
 from enum import IntEnum
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
@@ -109,11 +111,36 @@ def format_url(
     return URL.create("mysql", user, password, host, port, name, options).render_as_string(False)
 
 
+def read_login(text: str) -> tuple[str, str, str]:
+    """Return the user, the password and the database of a URL whose files need not exist."""
+    login = re.match(r"[\w+]+://([^:@/]*):?([^@]*)@[^/]*/([^?#]*)", text)
+    return (unquote(login[1]), unquote(login[2]), unquote(login[3])) if login else ("", "", "")
+
+
+def without_password(text: str) -> str:
+    return re.sub(r"(://[^:@/]*):.*@|([?&]password=)[^&]*", _hide_password, text)
+
+
+def _hide_password(match: re.Match[str]) -> str:
+    return f"{match[1]}:***@" if match[1] else f"{match[2]}***"
+
+
+def named_files(text: str) -> dict[str, str]:
+    """Return the paths in a URL, by their options in our spelling. They need not exist."""
+    options = parse_qsl(text.rpartition("@")[2].partition("#")[0].partition("?")[2])
+    return {_PATH_OPTIONS[_plain(n)]: path for n, path in options if _plain(n) in _PATH_OPTIONS}
+
+
+def credential_name(path: str) -> str:
+    """Return the name under which systemd passes one of a URL's TLS files to the service."""
+    return f"database-{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
+
+
 def connect_arguments(url: DatabaseUrl) -> dict[str, Any]:
     """Return PyMySQL's arguments for a URL from `parse_url`. As in Drupal, TLS is on request."""
     options = url.query
     tls = Tls[str(options.get("ssl_mode", "DISABLED"))]
-    files = map(options.get, ("ssl_ca", "ssl_cert", "ssl_key"))
+    details = map(options.get, ("ssl_ca", "ssl_cert", "ssl_key", "ssl_cipher"))
     return {
         "host": url.host,
         "port": url.port or 3306,
@@ -123,7 +150,7 @@ def connect_arguments(url: DatabaseUrl) -> dict[str, Any]:
         "password": (url.password or "").encode(),
         "database": url.database,
         "charset": "utf8mb4",
-        "ssl": _tls_context(tls, *files) if tls >= Tls.REQUIRED else None,
+        "ssl": _tls_context(tls, *details) if tls >= Tls.REQUIRED else None,
         "ssl_disabled": tls is Tls.DISABLED,
     }
 
@@ -132,10 +159,10 @@ def _options(given: dict[str, tuple[str, str]]) -> dict[str, str]:
     options: dict[str, str] = {}
     asked: set[Tls | None] = set()
     for key, (name, value) in given.items():
-        if key in _PATH_OPTIONS:
-            options[_PATH_OPTIONS[key]] = value
-            if _PATH_OPTIONS[key] != "unix_socket" and not Path(value).is_file():
-                raise ValueError(f"names no file in {name}")
+        if option := _PATH_OPTIONS.get(key):
+            options[option] = value if option == "unix_socket" else _readable(name, value)
+        elif key == "sslcipher":
+            options["ssl_cipher"] = value
         elif key in _TLS_OPTIONS:
             if _plain(value) not in _TLS_OPTIONS[key]:
                 known = "true or false" if "true" in _TLS_OPTIONS[key] else "a known mode"
@@ -150,7 +177,7 @@ def _options(given: dict[str, tuple[str, str]]) -> dict[str, str]:
         # A CA implies checking the server's name too, unless an option says how much to check.
         is_limited = given.keys() & {"sslmode", "sslverifyidentity", "sslcheckhostname"}
         asked.add(Tls.VERIFY_CA if is_limited else Tls.VERIFY_IDENTITY)
-    if options.keys() & {"ssl_cert", "ssl_key"}:
+    if options.keys() & {"ssl_cert", "ssl_key", "ssl_cipher"}:
         asked.add(Tls.REQUIRED)
     tls = max(filter(None, asked), default=Tls.DISABLED)
     if tls and Tls.DISABLED in asked:
@@ -158,8 +185,20 @@ def _options(given: dict[str, tuple[str, str]]) -> dict[str, str]:
     return options | ({"ssl_mode": tls.name} if tls else {})
 
 
+def _readable(option: str, path: str) -> str:
+    """Return systemd's copy of the file if there is one, since the service has no user of ours."""
+    folder = os.environ.get("CREDENTIALS_DIRECTORY")
+    copies = [str(Path(folder, credential_name(path)))] if folder else []
+    for candidate in (*copies, path):
+        if os.access(candidate, os.R_OK) and Path(candidate).is_file():
+            return candidate
+    raise ValueError(f"names no file that this user can read in {option}")
+
+
 @lru_cache(maxsize=4)
-def _tls_context(tls: Tls, ca: str | None, cert: str | None, key: str | None) -> ssl.SSLContext:
+def _tls_context(
+    tls: Tls, ca: str | None, cert: str | None, key: str | None, cipher: str | None
+) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=ca)
     # The certificates that MySQL makes for itself fail Python 3.13's strict checks.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -167,6 +206,8 @@ def _tls_context(tls: Tls, ca: str | None, cert: str | None, key: str | None) ->
     context.verify_mode = ssl.CERT_REQUIRED if tls >= Tls.VERIFY_CA else ssl.CERT_NONE
     if cert:
         context.load_cert_chain(cert, key)
+    if cipher:
+        context.set_ciphers(cipher)
     return context
 
 

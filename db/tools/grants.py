@@ -1,6 +1,6 @@
 """The least privileges that the sidecar needs, and whether an account has them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import Enum
 from typing import NamedTuple
 
@@ -56,6 +56,20 @@ def read_grants(prefix: str, layout: Layout | None, further: Iterable[str]) -> l
     return [*required, RequiredGrant("SELECT", prefix + PIPELINE_TABLE, optional=True)]
 
 
+def entity_delete_grants(
+    prefix: str, table: str, field_tables: Iterable[str]
+) -> list[RequiredGrant]:
+    """Return the least grants for deleting the entities in a table."""
+    required = [RequiredGrant("SELECT", table), RequiredGrant("DELETE", table)]
+    verbs = ("SELECT", "INSERT", "UPDATE")
+    required += (RequiredGrant(verb, prefix + "cachetags", optional=True) for verb in verbs)
+    keyed = {prefix + "cache_entity": "cid"} | dict.fromkeys(field_tables, "entity_id")
+    for name, key in keyed.items():
+        required.append(RequiredGrant("SELECT", name, (key,), optional=True))
+        required.append(RequiredGrant("DELETE", name, optional=True))
+    return required
+
+
 def check(database: Database, grant: RequiredGrant) -> GrantStatus:
     """Try a statement that touches no row. Grants come by too many paths to work them out."""
     trial = _TRIALS[grant.privilege].format(
@@ -79,13 +93,37 @@ def grant_statements(database: Database, required: Iterable[RequiredGrant]) -> l
 
 
 def account_statements(
-    database: str, user: str, host: str, password: str, required: Iterable[RequiredGrant]
+    database: str,
+    user: str,
+    host: str,
+    password: str,
+    required: Iterable[RequiredGrant],
+    existing_tables: Collection[str],
 ) -> list[str]:
     """Return the statements that create an account with these grants, or renew its password."""
     account = _account(user, host)
     identified = f"{account} IDENTIFIED BY {_quoted(password)};"
-    created = [f"CREATE USER IF NOT EXISTS {identified}", f"ALTER USER {identified}"]
-    return created + _grant_statements(database, account, required)
+    grants, revoked = [], {}
+    for grant in required:
+        if grant.table in existing_tables:
+            grants.append(grant)
+            continue
+        # Without a grant, the account could not tell that the table is absent. The server grants
+        # on an absent table only together with CREATE, and not by column.
+        if grant.table not in revoked:
+            grants.append(RequiredGrant("CREATE", grant.table))
+        grants.append(grant._replace(columns=()))
+        revoked[grant.table] = f"REVOKE CREATE ON {_table(database, grant.table)} FROM {account};"
+    return [
+        f"CREATE USER IF NOT EXISTS {identified}",
+        f"ALTER USER {identified}",
+        *_grant_statements(database, account, grants),
+        *revoked.values(),
+    ]
+
+
+def drop_statement(user: str, host: str) -> str:
+    return f"DROP USER IF EXISTS {_account(user, host)};"
 
 
 def _grant_statements(database: str, account: str, required: Iterable[RequiredGrant]) -> list[str]:
@@ -94,9 +132,13 @@ def _grant_statements(database: str, account: str, required: Iterable[RequiredGr
         columns = f" ({', '.join(grant.columns)})" if grant.columns else ""
         privileges.setdefault(grant.table, []).append(grant.privilege + columns)
     return [
-        f"GRANT {', '.join(listed)} ON {_quoted(database, '`')}.{_quoted(table, '`')} TO {account};"
+        f"GRANT {', '.join(listed)} ON {_table(database, table)} TO {account};"
         for table, listed in privileges.items()
     ]
+
+
+def _table(database: str, table: str) -> str:
+    return f"{_quoted(database, '`')}.{_quoted(table, '`')}"
 
 
 def _account(user: str, host: str) -> str:

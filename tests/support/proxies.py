@@ -138,7 +138,7 @@ def install(kind, folder, php_port, sidecar_ports, site=None, languages=(), file
             if not (subdirectory := folder / f"web{path}").exists():
                 subdirectory.symlink_to(".")
         texts = render_proxy_files(proxy, site_file, languages, options)
-    write_files(folder / f"site{sidecar_ports[0]}", texts, force=False)
+    write_files(folder / f"site{sidecar_ports[0]}", texts)
 
 
 def nginx(program, folder, php_port, **own):

@@ -1,1 +1,1 @@
-"""The `init` command."""
+"""The `init` and `refresh` commands, which write and maintain an installation's folder."""

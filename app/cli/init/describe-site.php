@@ -3,7 +3,8 @@
 /**
  * Prints, as one line of JSON, what flowdrop-sidecar must know about a Drupal site.
  *
- * It only reads, and prints no password, key or content. Run it in either way:
+ * It prints no password, key or content. It writes nothing itself, but booting lets Drupal fill its
+ * caches and, from 11.3, rewrite its list of hooks in key_value. Run it in either way:
  *   php describe-site.php DRUPAL_ROOT URL
  *   drush --uri=URL php:script describe-site.php
  */
@@ -18,10 +19,12 @@ use Drupal\Core\Session\SessionHandler;
 use Drupal\Core\Site\Settings;
 use Symfony\Component\HttpFoundation\Request;
 
-function flowdrop_sidecar_boot(string $root, string $url): void {
+function flowdrop_sidecar_boot(string $root, string $url, bool $only_site_path): void {
   $parts = parse_url($url);
   $script = rtrim($parts['path'] ?? '', '/') . '/index.php';
-  chdir($root);
+  if (!@chdir($root)) {
+    throw new \RuntimeException("PHP's user cannot enter $root.");
+  }
   $loader = require 'autoload.php';
   $request = Request::create(rtrim($url, '/') . '/', 'GET', [], [], [], [
     'SCRIPT_NAME' => $script,
@@ -29,9 +32,16 @@ function flowdrop_sidecar_boot(string $root, string $url): void {
     'SCRIPT_FILENAME' => getcwd() . '/index.php',
     // A reserved address, which shows when settings.php trusts whoever connects.
     'REMOTE_ADDR' => '192.0.2.255',
+    // Without these, a settings.php that insists on HTTPS would redirect.
+    'REQUEST_SCHEME' => $parts['scheme'] ?? 'http',
+    'HTTP_X_FORWARDED_PROTO' => $parts['scheme'] ?? 'http',
   ]);
   // Many a settings.php reads the host and the scheme from here.
   $_SERVER = $request->server->all() + $_SERVER;
+  if ($only_site_path) {
+    $GLOBALS['flowdrop_sidecar_done'] = TRUE;
+    exit(DrupalKernel::findSitePath($request, TRUE, getcwd()));
+  }
   $kernel = DrupalKernel::createFromRequest($request, $loader, 'prod', FALSE);
   $kernel->boot();
   $kernel->preHandle($request);
@@ -44,29 +54,36 @@ function flowdrop_sidecar_database(): array {
   if ($found['type'] !== 'mysql') {
     return $found;
   }
+  // The mysqli driver ignores PDO's options, and has a default socket of its own.
+  $is_pdo = $connection->driver() !== 'mysqli';
   $tls = [];
-  foreach (['CA', 'CAPATH', 'CERT', 'KEY', 'CIPHER', 'VERIFY_SERVER_CERT'] as $name) {
+  foreach ($is_pdo ? ['CA', 'CAPATH', 'CERT', 'KEY', 'CIPHER', 'VERIFY_SERVER_CERT'] : [] as $name) {
     $names = array_filter(["Pdo\\Mysql::ATTR_SSL_$name", "PDO::MYSQL_ATTR_SSL_$name"], 'defined');
     if ($names && isset($options['pdo'][constant(reset($names))])) {
-      $tls[strtolower($name)] = $options['pdo'][constant(reset($names))];
+      $value = $options['pdo'][constant(reset($names))];
+      $tls[strtolower($name)] = $name === 'VERIFY_SERVER_CERT' ? (bool) $value : (string) $value;
     }
   }
+  if (array_filter($tls, 'is_string') && empty($tls['ca']) && empty($tls['capath'])) {
+    $tls = array_filter(['ca' => ini_get('openssl.cafile'), 'capath' => ini_get('openssl.capath')]) + $tls;
+  }
   $host = ($options['host'] ?? '') ?: 'localhost';
-  $socket = $options['unix_socket'] ?? NULL;
+  $socket = $is_pdo || $host === 'localhost' ? $options['unix_socket'] ?? NULL : NULL;
   if (!$socket && $host === 'localhost') {
-    $socket = ini_get('pdo_mysql.default_socket') ?: $connection->query('SELECT @@socket')->fetchField();
+    $socket = ini_get($is_pdo ? 'pdo_mysql.default_socket' : 'mysqli.default_socket')
+      ?: $connection->query('SELECT @@socket')->fetchField();
   }
   $user = $connection->query('SELECT USER()')->fetchField();
   return $found + [
     'host' => $host,
     'port' => (int) ($options['port'] ?? 0) ?: NULL,
-    'socket' => $socket,
+    'socket' => $socket ? ($socket[0] === '/' ? $socket : getcwd() . "/$socket") : NULL,
     'name' => $options['database'],
     'tls' => (object) $tls,
     'client_host' => substr($user, strrpos($user, '@') + 1),
     'tables' => array_values(array_filter(
       $connection->query('SHOW TABLES')->fetchCol(),
-      fn($table) => preg_match('/^' . $found['prefix'] . '(config|key_value|sessions|ban_ip|user|oauth2_token|consumer|flowdrop)/', $table),
+      fn($table) => preg_match('/^' . $found['prefix'] . '(config|key_value|cache_entity|cachetags|sessions|ban_ip|user|oauth2_token|consumer|flowdrop)/', $table),
     )),
   ];
 }
@@ -173,6 +190,16 @@ function flowdrop_sidecar_routes(): array {
   return $found;
 }
 
+function flowdrop_sidecar_auth_providers(): array {
+  $collector = \Drupal::service('authentication_collector');
+  $ids = array_keys($collector->getSortedProviders());
+  if (!\Drupal::moduleHandler()->moduleExists('jwt_auth_consumer')) {
+    // Without that module, the provider accepts no token.
+    $ids = array_diff($ids, ['jwt_auth']);
+  }
+  return array_combine($ids, array_map([$collector, 'isGlobal'], $ids));
+}
+
 function flowdrop_sidecar_keys(): array {
   $path = fn($file) => $file ? (\Drupal::service('file_system')->realpath($file) ?: $file) : NULL;
   $keys = ['oauth_public_key' => $path(\Drupal::config('simple_oauth.settings')->get('public_key')), 'jwt' => NULL];
@@ -198,6 +225,9 @@ function flowdrop_sidecar_describe(): array {
   return [
     'drupal' => \Drupal::VERSION,
     'docroot' => \Drupal::root(),
+    'site_path' => \Drupal::service('kernel')->getSitePath(),
+    'host' => \Drupal::request()->getHost(),
+    'user' => function_exists('posix_geteuid') ? posix_getpwuid(posix_geteuid())['name'] ?? NULL : NULL,
     'database' => flowdrop_sidecar_database(),
     'cookie' => ['domain' => $session['cookie_domain'] ?? NULL, 'name_suffix' => $session['name_suffix'] ?? ''],
     'super_user' => (bool) $parameter('security.enable_super_user', TRUE),
@@ -214,17 +244,34 @@ function flowdrop_sidecar_describe(): array {
     'access_hooks' => flowdrop_sidecar_access_hooks(array_keys($storage)),
     'storage' => (object) $storage,
     'routes' => flowdrop_sidecar_routes(),
+    'auth_providers' => (object) flowdrop_sidecar_auth_providers(),
   ] + flowdrop_sidecar_keys();
 }
 
+function flowdrop_sidecar_print(array $description): void {
+  $GLOBALS['flowdrop_sidecar_done'] = TRUE;
+  // On a line of its own, apart from whatever the site may have printed.
+  echo "\n", json_encode(['flowdrop_sidecar' => 1] + $description, JSON_UNESCAPED_SLASHES | JSON_INVALID_UTF8_SUBSTITUTE), "\n";
+}
+
+// Neither exit() nor a fatal error can be caught.
+register_shutdown_function(function () {
+  if (empty($GLOBALS['flowdrop_sidecar_done'])) {
+    $error = error_get_last();
+    flowdrop_sidecar_print(['error' => match (TRUE) {
+      (bool) (($error['type'] ?? 0) & (E_ERROR | E_PARSE | E_COMPILE_ERROR | E_USER_ERROR)) => "{$error['message']} in {$error['file']}",
+      intdiv((int) http_response_code(), 100) === 3 => 'settings.php redirects the request. Give the URL that it redirects to, with https:// if it asks for that.',
+      default => 'The site called exit(), as settings.php does to redirect or refuse a request.',
+    }]);
+  }
+});
+
 try {
   if (!class_exists('Drupal', FALSE) || !\Drupal::hasContainer()) {
-    flowdrop_sidecar_boot($argv[1] ?? '.', $argv[2] ?? 'http://localhost');
+    flowdrop_sidecar_boot($argv[1] ?? '.', $argv[2] ?? 'http://localhost', ($argv[3] ?? '') === '--site-path');
   }
-  $description = flowdrop_sidecar_describe();
+  flowdrop_sidecar_print(flowdrop_sidecar_describe());
 }
 catch (\Throwable $error) {
-  $description = ['error' => get_class($error) . ': ' . $error->getMessage()];
+  flowdrop_sidecar_print(['error' => get_class($error) . ': ' . $error->getMessage()]);
 }
-// On a line of its own, apart from whatever the site may have printed.
-echo "\n", json_encode(['flowdrop_sidecar' => 1] + $description, JSON_UNESCAPED_SLASHES | JSON_INVALID_UTF8_SUBSTITUTE), "\n";

@@ -1,51 +1,136 @@
-"""Turns a site's description into the site file, and into warnings."""
+"""Turns a site's description into the site file, token settings, facts to watch and warnings."""
 
+import ipaddress
+import json
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+
+import click
 
 from app.auth.permissions import VIEW_PERMISSIONS
-from app.cli.init.description import Description
-from app.settings.site_file import FORMAT, ROUTES
-from db.drupal.config import SCOPE_PREFIX
+from app.cli.init.description import Description, database_label
+from app.cli.init.storage import stored_columns
+from app.settings.site_file import FORMAT, ROUTES, SiteFile, parse_site_file
+from db.drupal.config import SCOPE_PREFIX, language_domains, language_prefixes
 
+KEY_FILE = "key file"
+# The address from which the PHP script's made-up request comes.
+_SCRIPT_ADDRESS = "192.0.2.255"
 # Requirements that decide nothing about who may read.
-_NEUTRAL = {"_permission", "_format", "_method", "_content_type_format"}
+_NEUTRAL = {"_format", "_method", "_content_type_format", "_csrf_request_header_token"}
+# A class or a service of FlowDrop's own modules.
+_FLOWDROPS_OWN = re.compile(r"\\*(Drupal\\+)?flowdrop")
+# The setting for each kind of token, by the id of its authentication provider in Drupal.
+_TOKEN_SETTINGS = {"oauth2": "FLOWDROP_OAUTH_PUBLIC_KEY", "jwt_auth": "FLOWDROP_JWT_KEY"}
 
 
 def site_file_data(description: Description, urls: Sequence[str]) -> dict[str, Any]:
-    data = {"format": FORMAT, "urls": list(urls)}
+    data = {"format": FORMAT, "urls": _with_language_domains(description, urls)}
     data |= {key: description[key] for key in ("cookie", "super_user", "cors")}
     overrides = description["overrides"].items()
     data["overrides"] = {name: v for name, v in overrides if not name.startswith(SCOPE_PREFIX)}
-    data |= {key: description[key] for key in ("external", "access_hooks")}
+    data |= {"external": description["external"], "access_hooks": _access_hooks(description)}
     if jwt := description["jwt"]:
         data["jwt_key"] = {key: jwt[key] for key in ("base64_encoded", "strip_line_breaks")}
     data["routes"] = list(_known_routes(description))
-    return data
+    # The same site gives the same file, however its description was saved.
+    return {key: json.loads(json.dumps(value, sort_keys=True)) for key, value in data.items()}
 
 
-def warnings(description: Description) -> Iterator[str]:
-    routes = _known_routes(description)
+def parse(data: object, source: str = "The site's settings") -> SiteFile:
+    try:
+        return parse_site_file(data)
+    except ValueError as error:
+        raise click.ClickException(f"{source} {error}.") from None
+
+
+def languages(description: Description) -> frozenset[str]:
+    return language_prefixes(description["language_negotiation"])
+
+
+def key_settings(description: Description) -> dict[str, str]:
+    """Return the settings that turn on the kinds of token that Drupal takes on the poll."""
+    settings = {
+        _TOKEN_SETTINGS[provider]: str(Path(description["docroot"], path))
+        for provider, path in _key_paths(description).items()
+        if path and not _reason_to_leave_off(description, provider)
+    }
+    if "FLOWDROP_JWT_KEY" in settings:
+        settings["FLOWDROP_JWT_ALGORITHM"] = description["jwt"]["algorithm"] or "HS256"
+    return settings
+
+
+def balancers(description: Description, warnings: list[str]) -> tuple[str, ...]:
+    """Return Drupal's `reverse_proxy_addresses`, if they are all fixed ranges."""
+    trusted = description["balancers"]
+    try:
+        if _SCRIPT_ADDRESS not in trusted:
+            return tuple(str(ipaddress.ip_network(each, strict=False)) for each in trusted)
+    except ValueError:
+        pass
+    warnings.append(
+        "Drupal trusts a reverse proxy without naming its addresses. If a balancer terminates TLS,"
+        " run `refresh` with --balancer."
+    )
+    return ()
+
+
+def facts(description: Description) -> dict[str, str]:
+    """Return what `refresh` watches beside the site file, by the words that name each fact."""
+    found = {
+        "database": database_label(description),
+        "language prefixes": ", ".join(sorted(languages(description))),
+    }
+    for route in _known_routes(description).values():
+        providers = ", ".join(route["auth"] or ["the global providers"])
+        found[f"route {route['path']}"] = f"{_rule(route)}; logins by {providers}"
+    return found | {f"column {field}": name for field, name in stored_columns(description).items()}
+
+
+def warnings(description: Description, urls: Sequence[str]) -> Iterator[str]:
+    if any(urlsplit(url).path.rpartition("/")[2] in languages(description) for url in urls):
+        raise click.ClickException("--url ends in a language prefix. Give the site's base URL.")
+    hosts = {urlsplit(url).hostname for url in urls}
+    if (host := description.get("host")) and host not in hosts:
+        yield f"The script ran under the host {host}, which no --url has. Is this the right site?"
+    routes = _poll_routes(description)
     polls = {name: path for name, path in ROUTES.items() if not name.startswith("pipeline.")}
     if missing := [path.replace("{}", "ID") for name, path in polls.items() if name not in routes]:
         yield f"The proxy files leave out these routes, which the site lacks: {', '.join(missing)}"
-    for name, route in routes.items():
-        if name in polls:
-            yield from _route_warnings(route, description)
-    if modules := description["access_hooks"]:
+    for route in routes.values():
+        if not _has_our_rule(route):
+            yield (
+                f"{route['path']} requires [{_rule(route)}], which is not the sidecar's rule."
+                " It may serve people whom Drupal refuses: run `compare` for each kind of user."
+            )
+    if modules := _access_hooks(description):
         yield f"These modules can narrow access in ways that SQL cannot see: {', '.join(modules)}."
-    for name in description["overrides"]:
-        if name.startswith(SCOPE_PREFIX):
-            yield f"{name} is overridden, which the sidecar cannot follow. OAuth is left off."
-    if description["jwt"] and not description["jwt"]["file"]:
-        yield "The jwt module's key is not in a file. To serve its tokens, set FLOWDROP_JWT_KEY."
+    for provider, path in _key_paths(description).items():
+        if reason := _reason_to_leave_off(description, provider):
+            yield f"{_TOKEN_SETTINGS[provider]} must stay unset: {reason}."
+        elif not path:
+            yield "The jwt module's key is in no file. To serve its tokens, set FLOWDROP_JWT_KEY."
     database = description["database"]
-    if "sessions" not in description["external"]:
-        if database["prefix"] + "sessions" not in database["tables"]:
-            yield "Drupal has no sessions table to grant yet. Log in, then run init with --force."
-    else:
+    if "sessions" in description["external"]:
         yield "Drupal keeps its sessions outside the database, so it answers every cookie's poll."
+    elif database["prefix"] + "sessions" not in database["tables"]:
+        yield "Drupal has no sessions table to grant yet. Log in, then run `refresh`."
+
+
+def _with_language_domains(description: Description, urls: Sequence[str]) -> list[str]:
+    """Add each language's own host, with the scheme and base path of the first URL."""
+    hosts = {urlsplit(url).hostname for url in urls}
+    domains = sorted(language_domains(description["language_negotiation"]) - hosts)
+    added = (urlsplit(url)._replace(netloc=host) for url in urls[:1] for host in domains)
+    return [*urls, *(url.geturl() for url in added)]
+
+
+def _access_hooks(description: Description) -> list[str]:
+    # simple_oauth's access policy applies a token's scopes, which the sidecar does too.
+    return [module for module in description["access_hooks"] if module != "simple_oauth"]
 
 
 def _known_routes(description: Description) -> dict[str, Any]:
@@ -53,15 +138,41 @@ def _known_routes(description: Description) -> dict[str, Any]:
     return {name: by_path[path] for name, path in ROUTES.items() if path in by_path}
 
 
-def _route_warnings(route: Any, description: Description) -> Iterator[str]:
-    requirements = route["requirements"]
-    listed = {part.strip() for part in requirements.get("_permission", "").split("+")}
-    if listed != set(VIEW_PERMISSIONS) or requirements.keys() - _NEUTRAL:
-        rule = ", ".join(f"{key}: {value}" for key, value in requirements.items())
-        yield (
-            f"{route['path']} requires [{rule}], which is not the sidecar's rule."
-            " Run `compare` for each kind of user before you switch traffic."
-        )
-    for provider, key in (("oauth2", "oauth_public_key"), ("jwt_auth", "jwt")):
-        if description[key] and route["auth"] and provider not in route["auth"]:
-            yield f"{route['path']} does not take {provider} tokens in Drupal, but will here."
+def _poll_routes(description: Description) -> dict[str, Any]:
+    routes = _known_routes(description).items()
+    return {name: route for name, route in routes if not name.startswith("pipeline.")}
+
+
+def _rule(route: Any) -> str:
+    return ", ".join(f"{key}: {value}" for key, value in sorted(route["requirements"].items()))
+
+
+def _has_our_rule(route: Any) -> bool:
+    """FlowDrop's own access callback is what our rule imitates. Another module's is not."""
+    checks = {key: value for key, value in route["requirements"].items() if key not in _NEUTRAL}
+    permissions = {part.strip() for part in checks.get("_permission", "").split("+")}
+    known = {
+        "_permission": permissions == set(VIEW_PERMISSIONS),
+        "_custom_access": bool(_FLOWDROPS_OWN.match(checks.get("_custom_access", ""))),
+    }
+    return bool(checks) and all(known.get(key) for key in checks)
+
+
+def _key_paths(description: Description) -> dict[str, str | None]:
+    """Return the key file of each token module that is set up, by its provider."""
+    paths = {"oauth2": description["oauth_public_key"]} if description["oauth_public_key"] else {}
+    return paths | ({"jwt_auth": description["jwt"]["file"]} if description["jwt"] else {})
+
+
+def _reason_to_leave_off(description: Description, provider: str) -> str | None:
+    # Release 0.2's script did not list the providers. Both modules declare theirs as global.
+    providers = description.get("auth_providers", {provider: True})
+    if provider not in providers:
+        return f"Drupal takes no {provider} tokens"
+    for route in _poll_routes(description).values():
+        if not (provider in route["auth"] if route["auth"] else providers[provider]):
+            return f"{route['path']} takes no {provider} tokens in Drupal"
+    for name in description["overrides"]:
+        if provider == "oauth2" and name.startswith(SCOPE_PREFIX):
+            return f"{name} is overridden, which the sidecar cannot follow"
+    return None

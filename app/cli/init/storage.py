@@ -29,26 +29,45 @@ def flowdrop_tables(description: Description) -> dict[str, str]:
 def find_columns(description: Description, given: Overrides) -> dict[str, str]:
     """Return the columns that the sidecar would not find by a field's name, with `given`."""
     columns = dict(given)
-    problems: list[str] = []
-    for kind, name in flowdrop_tables(description).items():
-        entity = description["storage"][name]
-        if entity["table"] != name:
-            problems.append(f"{name} is not stored in a table of that name.")
+    problems = [
+        f"{name} is not stored in a table of that name."
+        for name in flowdrop_tables(description).values()
+        if description["storage"][name]["table"] != name
+    ]
+    for key, name, declared, stored in () if problems else _fields(description):
+        if key in given:
             continue
-        for field, declared in FIELDS[kind].items():
-            if f"{kind}.{field}" in given:
-                continue
-            names = (dict(entity["keys"]).get(_ENTITY_KEYS.get(field)), field, *declared.aliases)
-            stored = next(filter(None, map(entity["fields"].get, names)), None)
-            remedy = f"{kind}.{field}={'COLUMN' if declared.required else 'none'}"
-            for problem in _problems(entity, stored, declared):
-                problems.append(f"{name}: {field} {problem}. To go on, pass --columns {remedy}.")
-            if stored and stored["column"] != field:
-                columns[f"{kind}.{field}"] = stored["column"]
+        field = key.partition(".")[2]
+        remedy = f"{key}={'COLUMN' if declared.required else 'none'}"
+        for problem in _problems(description["storage"][name], stored, declared):
+            problems.append(f"{name}: {field} {problem}. To go on, pass --columns {remedy}.")
+        if stored and stored["column"] != field:
+            columns[key] = stored["column"]
     if problems:
         lines = ["The sidecar cannot read FlowDrop's storage on this site:", *problems]
         raise click.ClickException("\n  - ".join(lines))
     return columns
+
+
+def stored_columns(description: Description) -> dict[str, str]:
+    """Return the column of each field that the site has."""
+    return {key: str(stored["column"]) for key, _, _, stored in _fields(description) if stored}
+
+
+def column_exists(description: Description, key: str, column: str) -> bool:
+    name = flowdrop_tables(description).get(key.partition(".")[0])
+    fields = description["storage"][name]["fields"].values() if name else ()
+    return any(field["column"] == column for field in fields)
+
+
+def _fields(description: Description) -> Iterator[tuple[str, str, Column, Any]]:
+    """Yield each field's key, entity type and declaration, and its storage on the site."""
+    for kind, name in flowdrop_tables(description).items():
+        entity = description["storage"][name]
+        for field, declared in FIELDS[kind].items():
+            names = (dict(entity["keys"]).get(_ENTITY_KEYS.get(field)), field, *declared.aliases)
+            stored = next(filter(None, map(entity["fields"].get, names)), None)
+            yield f"{kind}.{field}", name, declared, stored
 
 
 def _problems(entity: Any, stored: Any, declared: Column) -> Iterator[str]:

@@ -81,7 +81,7 @@ def proxy_options(command: Command) -> Command:
             show_default=True,
             type=host_and_port,
             metavar="HOST:PORT",
-            help="Apache: the fall-back's virtual host. Each site needs its own.",
+            help="Apache: a virtual host that reaches Drupal directly. Each site needs its own.",
         ),
     )
     for option in reversed(options):
@@ -100,5 +100,5 @@ def proxy_config(proxy: str, out: Path, **options: Any) -> None:
         languages = site.current().config.language_prefixes
     chosen = ProxyOptions(**options, history_pages=settings.history_pages)
     files = render_proxy_files(proxy, settings.site_file, languages, chosen)
-    write_files(out, files, force=True)
+    write_files(out, files)
     click.echo("\n".join(f"Wrote {out / name}" for name in files))

@@ -28,6 +28,8 @@ class ProxyOptions(NamedTuple):
     docroot: str | None = None
     loopback: str = "127.0.0.1:8081"
     history_pages: bool = False
+    # The stem of every name in the files, where an installation has fixed it.
+    name: str | None = None
 
 
 def templates(package: str) -> Environment:
@@ -62,7 +64,7 @@ def render_proxy_files(
         return [path.replace("{}", first_id, 1).replace("{}", _MESSAGE_ID) for path in listed]
 
     values = options._asdict() | {
-        "name": unique_name(site, options),
+        "name": options.name or unique_name(site, options),
         "base_paths": base_paths,
         "prefix": prefix,
         "pages": paths("playground.page", "sessions.page"),

@@ -1,32 +1,12 @@
 """The ways to reach a server, and a limit of the server's own."""
 
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
-
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import rsa
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from db.connection.url import parse_url
+from tests.support.certificates import certificate
 from tests.support.drupal import Drupal, messages_path
 from tests.support.mysqld import find_server, private_server
 from tests.support.processes import free_port
-
-
-def certificate(path):
-    """Writes a self-signed certificate for the name localhost, with its key."""
-    key = rsa.generate_private_key(65537, 2048)
-    name = x509.Name.from_rfc4514_string(f"CN={path.stem}")
-    now, day = datetime.now(UTC), timedelta(days=1)
-    signed = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-    path.write_bytes(signed.public_bytes(Encoding.PEM) + private)
-    return path
 
 
 def test_a_socket(own_server, own_site, make_client):

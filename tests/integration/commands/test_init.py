@@ -1,40 +1,31 @@
 """`init` on what its PHP script printed on real Drupal sites."""
 
 import json
-import shlex
+import re
+import socket
 import subprocess
 
 import pytest
 
-from app.cli.init.units import render_units
+from app.cli.init.units import Units
 from db.connection.url import parse_url
-from tests.support.drupal import OAUTH_KEY, SITE, alice_under, messages_path
+from tests.support.drupal import OAUTH_KEY, alice_under, messages_path
+from tests.support.installation import URL, described, described_on, run_sql, settings_in
 from tests.support.processes import ROOT
 
-URL = "https://www.example.com"
+JWT = {
+    "algorithm": "HS512",
+    "file": "../jwt.key",
+    "base64_encoded": False,
+    "strip_line_breaks": True,
+}
 
 
-def described(name="plain"):
-    return json.loads((SITE / "described" / f"{name}.json").read_text())
-
-
-def settings_in(out):
-    lines = shlex.split((out / "flowdrop-sidecar.env").read_text())
-    return dict(line.removeprefix("FLOWDROP_").split("=", 1) for line in lines)
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
-@pytest.fixture
-def init(run, out):
-    def init(description, *more, url=URL):
-        typed = "A notice from the site\n" + json.dumps(description)
-        return run("init", "--from=-", f"--url={url}", f"--out={out}", *more, typed=typed)
-
-    return init
+def with_tokens(auth, **changes):
+    description = described(oauth_public_key=str(OAUTH_KEY), jwt=JWT, **changes)
+    for route in description["routes"]:
+        route["auth"] = auth
+    return description
 
 
 @pytest.mark.server
@@ -48,18 +39,12 @@ def init(run, out):
     ],
 )
 def test_the_files_serve_the_site(site, init, out, make_client, name, base, path, seed, rita):
-    description, url = described(name), parse_url(site.url)
-    database = description["database"]
-    database |= {"host": url.host, "port": url.port, "name": site.name, "client_host": "%"}
-    database["tables"] = [row[0] for row in site.sql("SHOW TABLES")]
-    description["oauth_public_key"] = str(OAUTH_KEY)
+    description = described_on(site, name) | {"oauth_public_key": str(OAUTH_KEY)}
+    for route in description["routes"]:
+        route["auth"].append("oauth2")
     assert init(description, url=URL + base)[0] == 0
-
-    settings = settings_in(out)
-    site.drop_later(parse_url(settings["DATABASE_URL"]).username)
-    for statement in (out / "account.sql").read_text().splitlines():
-        site.sql(statement)
-    client = make_client(**{key.lower(): value for key, value in settings.items()})
+    run_sql(site, out / "account.sql")
+    client = make_client(**{"oauth_public_key": ""} | settings_in(out))
     sent = {"Host": "www.example.com", "X-Forwarded-Proto": "https"}
     path += messages_path(1)
     assert client.request(path, sent | alice_under(seed, "https")).status_code == 200
@@ -80,7 +65,7 @@ def test_what_reaches_the_proxy_files_and_the_unit(init, out):
     assert f"LoadCredential=FLOWDROP_SITE_FILE:{out}/site.json" in unit
     for secret in ("flowdrop-sidecar.env", "account.sql"):
         assert (out / secret).stat().st_mode & 0o777 == 0o600
-    assert parse_url(settings_in(out)["DATABASE_URL"]).password not in said
+    assert parse_url(settings_in(out)["database_url"]).password not in said
 
 
 def test_balancers_come_from_drupal_unless_it_trusts_whoever_connects(init, out):
@@ -104,7 +89,7 @@ def test_real_columns_become_the_setting(init, out):
     fields["content"]["column"] = "content__value"
     fields["created"] = fields.pop("timestamp") | {"column": "created"}
     assert init(description)[0] == 0
-    assert settings_in(out)["COLUMNS"] == "message.content=content__value,message.timestamp=created"
+    assert settings_in(out)["columns"] == "message.content=content__value,message.timestamp=created"
 
 
 @pytest.mark.parametrize(
@@ -122,11 +107,136 @@ def test_storage_that_cannot_be_read_is_named(init, out, field, change, cause):
     assert (status, cause in said, out.exists()) == (1, True, False)
 
 
-def test_a_route_with_another_rule_is_warned_of(init):
+@pytest.mark.parametrize(
+    ("requirements", "warns"),
+    [
+        ({}, False),
+        ({"_custom_access": "\\Drupal\\flowdrop_session\\Access::view", "_format": "json"}, False),
+        ({"_custom_access": "flowdrop_playground.access:check", "_permission": None}, False),
+        ({"_custom_access": "\\Drupal\\group\\Access::view"}, True),
+        ({"_permission": "administer flowdrop"}, True),
+        ({"_role": "reviewer"}, True),
+    ],
+)
+def test_only_a_route_with_another_rule_is_warned_of(init, requirements, warns):
     description = described()
-    assert "not the sidecar's rule" not in init(description)[1]
-    description["routes"][0]["requirements"]["_permission"] = "administer flowdrop"
-    assert "not the sidecar's rule" in init(description, "--force")[1]
+    route = description["routes"][0]
+    route["requirements"] = {k: v for k, v in (route["requirements"] | requirements).items() if v}
+    assert ("not the sidecar's rule" in init(description)[1]) == warns
+
+
+def test_simple_oauths_own_policy_is_no_access_hook(init, out):
+    said = init(described(access_hooks=["group", "simple_oauth"]))[1]
+    assert "cannot see: group." in said
+    assert json.loads((out / "site.json").read_text())["access_hooks"] == ["group"]
+
+
+@pytest.mark.parametrize(
+    ("auth", "changes", "turned_on"),
+    [
+        (["cookie", "oauth2", "jwt_auth"], {}, {"oauth_public_key", "jwt_key"}),
+        (["cookie", "oauth2"], {}, {"oauth_public_key"}),
+        (["cookie", "jwt_auth"], {}, {"jwt_key"}),
+        (None, {}, {"oauth_public_key", "jwt_key"}),
+        (None, {"auth_providers": {"oauth2": True, "jwt_auth": False}}, {"oauth_public_key"}),
+        (["oauth2", "jwt_auth"], {"auth_providers": {"jwt_auth": False}}, {"jwt_key"}),
+        (None, {"overrides": {"simple_oauth.oauth2_scope.a": {"umbrella": True}}}, {"jwt_key"}),
+    ],
+)
+def test_only_tokens_that_drupal_takes_are_turned_on(init, out, auth, changes, turned_on):
+    said = init(with_tokens(auth, **changes))[1]
+    settings = settings_in(out)
+    assert settings.keys() & {"oauth_public_key", "jwt_key"} == turned_on
+    assert said.count("must stay unset") == 2 - len(turned_on)
+    if "jwt_key" in turned_on:
+        assert settings["jwt_key"] == "/var/www/drupal/web/../jwt.key"
+
+
+def test_cors_for_every_origin_needs_no_valid_pattern(init):
+    cors = {"origins": ["*"], "origin_patterns": ["*"], "credentials": True, "exposed_headers": []}
+    assert init(described(cors=cors))[0] == 0
+    status, said = init(described(cors=cors | {"origins": ["https://a"]}), "--force")
+    assert (status, "a pattern with delimiters" in said) == (1, True)
+
+
+def test_languages_by_domain_add_their_hosts(init, out):
+    domains = {"en": "www.example.com", "de": "DE.example.com", "fr": "https://example.fr:8443"}
+    negotiation = {"url": {"source": "domain", "domains": domains | {"it": ""}}}
+    init(described(language_negotiation=negotiation), url=f"{URL}/intranet")
+    hosts = ("www.example.com", "de.example.com", "example.fr")
+    assert json.loads((out / "site.json").read_text())["urls"] == [
+        f"https://{host}/intranet" for host in hosts
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("form", [{"sort_keys": True}, {"sort_keys": True, "indent": 2}])
+def test_saved_output_is_read_however_it_was_saved(init, run, out, tmp_path, encoding, form):
+    init(described("balancer"))
+    text = 'A notice: {"a": 1}\n' + json.dumps(described("balancer"), **form) + "\nDone."
+    (tmp_path / "saved").write_text(text, encoding, newline="\r\n")
+    assert run("refresh", out, "--check", "--from", tmp_path / "saved")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("typed", "cause"),
+    [
+        ("", "not the script's output: (nothing)"),
+        ("ssh: no route to host", "not the script's output: ssh: no route"),
+        (json.dumps(described())[:900], "cut off"),
+        (json.dumps(described(), sort_keys=True)[:3000], "cut off"),
+        ('{"flowdrop_sidecar": 1, "drupal": "11"}', "lacks docroot, database"),
+        ('{"flowdrop_sidecar": 2}', "later release"),
+        ("x" * 5_000_000, "larger than 4 MiB"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_other_input_gets_its_true_cause(run, typed, cause):
+    status, said = run("init", "--from=-", "--report", typed=typed)
+    assert (status, cause in said, "did not boot" in said) == (1, True, False)
+
+
+def test_phps_pool_is_found_or_asked_for(init, refresh, out, machine, cleanup):
+    def add_pool(name, user):
+        (pools := machine / "etc/php/8.3/fpm/pool.d").mkdir(parents=True, exist_ok=True)
+        text = f"; A pool\n[{name}]\nuser = {user}\nlisten = {machine}/$pool.sock ; its own\n"
+        (pools / f"{name}.conf").write_text(text)
+        cleanup.enter_context(socket.socket(socket.AF_UNIX)).bind(f"{machine}/{name}.sock")
+
+    def fall_backs():
+        text = (out / "nginx/flowdrop-server.conf").read_text()
+        return set(re.findall(r"fastcgi_pass (.*);", text))
+
+    assert "--php ADDRESS" in init(described())[1]
+    add_pool("one", "www-data")
+    add_pool("two", "shop")
+    assert "--php ADDRESS" in init(described(), "--force")[1]
+    assert "--php ADDRESS" not in init(described(user="shop"), "--force")[1]
+    assert fall_backs() == {f"unix:{machine}/two.sock"}
+    assert "SetHandler" not in (out / "apache/flowdrop-global.conf").read_text()
+    (machine / "two.sock").unlink()
+    refresh(described())
+    assert fall_backs() == {f"unix:{machine}/one.sock"}
+    assert "no socket at unix:/nowhere" in refresh(described(), "--php=/nowhere")[1]
+
+
+@pytest.mark.parametrize(
+    ("folder", "lines"),
+    [
+        ("/run/mysqld", set()),
+        ("/tmp", {"BindReadOnlyPaths=/tmp"}),
+        ("/home/db/run", {"BindReadOnlyPaths=/home/db/run", "ProtectHome=tmpfs"}),
+    ],
+)
+def test_the_unit_shows_what_its_sandbox_would_hide(folder, lines):
+    url = f"mysql://u:p@localhost/d?unix_socket={folder}/mysql.sock"
+    for units in (
+        Units("/opt/x", "/etc/x.env", {"FLOWDROP_DATABASE_URL": url}),
+        Units("/opt/x", "/etc/x.env", code_folders=["/usr", folder]),
+    ):
+        for name, text in units.render().items():
+            found = set(re.findall(r"^(?:Bind.*|ProtectHome=tmpfs)", text, re.M))
+            assert found == lines or name.endswith(".timer")
 
 
 def test_check_reports_what_changed(init, run, out):
@@ -147,21 +257,7 @@ def test_the_report_holds_only_storage_and_routes(run):
     assert list(json.loads(said)) == ["drupal", "storage", "routes"]
 
 
-def test_each_failure_names_its_cause_and_writes_nothing(run, init, out, tmp_path, program):
-    php = program("php")
-    root = tmp_path / "project"
-
-    def fails(*more):
-        status, said = run("init", root, "--url", URL, "--out", out, *more)
-        assert status == 1
-        return said
-
-    assert "is not a Drupal root" in fails()
-    (root / "web/core/lib").mkdir(parents=True)
-    (root / "web/core/lib/Drupal.php").touch()
-    (root / "web/autoload.php").write_text("<?php throw new Exception('no vendor folder');")
-    assert "Cannot find PHP" in fails("--php-binary=no-such-php")
-    assert "did not boot: Exception: no vendor folder" in fails(f"--php-binary={php}")
+def test_each_failure_names_its_cause_and_writes_nothing(init, out):
     assert "no FlowDrop sessions" in init(described() | {"storage": {}})[1]
     assert "uses pgsql" in init(described() | {"database": {"type": "pgsql"}})[1]
     assert "language prefix" in init(described("subdirectory"), url=f"{URL}/de")[1]
@@ -184,10 +280,10 @@ def test_deploy_holds_the_output_for_a_plain_site(run, out, proxy):
 
 
 def test_deploy_holds_the_units_for_a_plain_site():
-    units = render_units(
-        "/opt/flowdrop-sidecar/bin/flowdrop-sidecar", "/etc/flowdrop-sidecar.env", {}
-    )
-    assert units == {path.name: path.read_text() for path in (ROOT / "deploy").glob("flowdrop-*")}
+    units = Units("/opt/flowdrop-sidecar/bin/flowdrop-sidecar", "/etc/flowdrop-sidecar.env")
+    assert units.render() == {
+        path.name: path.read_text() for path in (ROOT / "deploy").glob("flowdrop-*")
+    }
 
 
 @pytest.mark.parametrize(

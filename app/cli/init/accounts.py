@@ -1,0 +1,87 @@
+"""The sidecar's database accounts: one that reads, and one that deletes for retention."""
+
+import re
+import secrets
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from app.cli.init.description import Description
+from app.cli.init.installation import digest
+from app.cli.init.storage import flowdrop_tables
+from db.connection.url import format_url, read_login
+from db.layout.tables import CORE_COLUMNS, OAUTH_COLUMNS
+from db.tools.grants import (
+    RequiredGrant,
+    account_statements,
+    drop_statement,
+    entity_delete_grants,
+    select_grant,
+)
+
+PRUNER_SUFFIX = "_prune"
+# Any other account is the operator's, whose password we must not change.
+_OUR_USER = re.compile(f"sidecar_[0-9a-f]{{8}}({PRUNER_SUFFIX})?")
+
+
+class DatabaseAccount(NamedTuple):
+    url: str
+    create: list[str]
+    drop: str
+
+
+class Accounts(NamedTuple):
+    description: Description
+    # The installation's name, which goes into the accounts' names.
+    name: str
+    # The URL options that reach the server as Drupal does.
+    tls: Mapping[str, str]
+    new_passwords: bool
+
+    def reader(self, current_url: str) -> DatabaseAccount | None:
+        """Return the reading account, or None if `current_url` has one of the operator's own."""
+        database = self.description["database"]
+        names = (*CORE_COLUMNS, *OAUTH_COLUMNS, *flowdrop_tables(self.description).values())
+        grants = [select_grant(database["prefix"], name) for name in names]
+        return self._account("", current_url, [g for g in grants if g.table in database["tables"]])
+
+    def pruner(self, current_url: str) -> DatabaseAccount | None:
+        return self._account(PRUNER_SUFFIX, current_url, list(dict.fromkeys(self._delete_grants())))
+
+    def _delete_grants(self) -> Iterator[RequiredGrant]:
+        prefix = self.description["database"]["prefix"]
+        yield select_grant(prefix, "key_value")
+        for kind, name in flowdrop_tables(self.description).items():
+            if kind == "pipeline":
+                yield RequiredGrant("SELECT", prefix + name)
+                continue
+            fields = self.description["storage"][name]["fields"].values()
+            tables = {field["table"] for field in fields} - {None, name}
+            yield from entity_delete_grants(
+                prefix, prefix + name, sorted(prefix + t for t in tables)
+            )
+
+    def _account(
+        self, suffix: str, current_url: str, grants: list[RequiredGrant]
+    ) -> DatabaseAccount | None:
+        database = self.description["database"]
+        user, password, _ = read_login(current_url)
+        if current_url and not _OUR_USER.fullmatch(user):
+            return None
+        identity = f"{self.name}.{database['name']}.{database['prefix']}"
+        user = user or f"sidecar_{digest(identity)[:8]}{suffix}"
+        if self.new_passwords or not password:
+            # The ending satisfies a server's password policy.
+            password = secrets.token_urlsafe(24) + "-aA1"
+
+        socket, client = database["socket"], database["client_host"]
+        host, port = ("localhost", None) if socket else (database["host"], database["port"])
+        if address := re.fullmatch(r"([^:]+):([0-9]+)", host):  # PDO accepts this too.
+            host, port = address[1], int(address[2])
+        options = {"unix_socket": socket} if socket else self.tls
+        return DatabaseAccount(
+            format_url(user, password, host.strip("[]"), port, database["name"], **options),
+            account_statements(
+                database["name"], user, client, password, grants, database["tables"]
+            ),
+            drop_statement(user, client),
+        )

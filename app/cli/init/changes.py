@@ -1,0 +1,80 @@
+"""Compares a plan with the folder, says what differs, and writes the difference."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from app.cli.common import write_files
+from app.cli.init import installation as names
+from app.cli.init import site
+from app.cli.init.environment import read_variables
+from app.cli.init.installation import Installation, digest, read_text
+from app.cli.init.plan import Plan
+from db.connection.url import without_password
+
+
+class Changes:
+    def __init__(self, plan: Plan, before: Installation) -> None:
+        self._plan, self._before = plan, before
+        self._old = {name: read_text(plan.folder / name) for name in plan.files}
+        # The names of the files to write or remove.
+        self.files = [n for n, text in plan.files.items() if (text or "") != self._old[n]]
+
+    def describe(self) -> list[str]:
+        """Return the lines that say what differs. They hold no password."""
+        new = {name: text or "" for name, text in self._plan.files.items()}
+        lines: list[str] = []
+        if self._before.facts:
+            lines += differences(self._before.facts, self._plan.installation.facts)
+        with suppress(ValueError, click.ClickException):  # A damaged file is simply rewritten.
+            data = (json.loads(files[names.SITE_FILE]) for files in (self._old, new))
+            lines += site_file_differences(*data)
+        lines += differences(*(_shown(files[names.ENVIRONMENT]) for files in (self._old, new)))
+        # The record and the steps follow from the rest, and no program reads them.
+        if outdated := [n for n in self.files if n not in (names.RECORD, names.README)]:
+            lines.append(f"Out of date: {', '.join(outdated)}")
+        return lines
+
+    def needs_restart(self) -> bool:
+        facts = self._plan.installation.facts.items() ^ self._before.facts.items()
+        read_at_start = (names.ENVIRONMENT, names.SITE_FILE, names.SERVICE, ".pem")
+        return any(name.endswith(read_at_start) for name in self.files) or any(
+            subject.startswith(site.KEY_FILE) for subject, _ in facts
+        )
+
+    def write(self) -> list[str]:
+        """Write all the files or none. Return the names of the copies kept of edited ones."""
+        copies = {
+            f"{name}.old": self._old[name]
+            for name in self.files
+            if self._old[name]
+            and name not in (*names.SECRET_FILES, names.UNINSTALL)
+            and digest(self._old[name]) != self._before.digests.get(name)
+        }
+        files = copies | {name: self._plan.files[name] for name in self.files}
+        write_files(self._plan.folder, files, secret=names.SECRET_FILES)
+        return list(copies)
+
+
+def differences(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[str]:
+    for subject in {**before, **after}:
+        if before.get(subject) != after.get(subject):
+            yield f"{subject} differs."
+            yield f"  was: {before.get(subject) or '(none)'}"
+            yield f"  now: {after.get(subject) or '(none)'}"
+
+
+def site_file_differences(recorded: dict[str, Any], current: dict[str, Any]) -> Iterator[str]:
+    """Compare by meaning, since a file that was written by hand may leave defaults out."""
+    before, after = (vars(site.parse(data)) for data in (recorded, current))
+    keys = [key for key in after if before[key] != after[key]]
+    return differences(
+        *({k: json.dumps(data.get(k)) for k in keys} for data in (recorded, current))
+    )
+
+
+def _shown(environment: str) -> dict[str, str]:
+    return {name: without_password(value) for name, value in read_variables(environment).items()}

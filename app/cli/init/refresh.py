@@ -1,0 +1,52 @@
+"""`refresh`: brings an installation up to date with its site."""
+
+import json
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import click
+
+from app.cli.init import installation as names
+from app.cli.init.changes import Changes
+from app.cli.init.options import given_options, site_options
+from app.cli.init.set_up import plan_for, write
+from app.cli.proxy_config.command import config_path
+
+
+@click.command()
+@click.argument("directory", type=config_path, metavar="DIR")
+@click.option("--check", is_flag=True, help="Change nothing, and exit 1 if anything differs.")
+@click.option("--new-password", is_flag=True, help="Renew the database accounts' passwords.")
+@site_options
+def refresh(
+    directory: str,
+    check: bool,
+    new_password: bool,
+    source: BinaryIO | None,
+    history_pages: bool | None,
+    **_options: Any,
+) -> None:
+    """Ask Drupal again, and rewrite the files that `init` wrote to DIR.
+
+    DIR remembers its options. Give one only to change it.
+    """
+    folder = Path(directory)
+    before = names.read_installation(folder)
+    if before is None:
+        raise click.ClickException(f"{folder} is not a folder that `init` wrote.")
+    plan = plan_for(folder, before, given_options(), source, history_pages, new_password)
+    changes = Changes(plan, before)
+    lines = changes.describe()
+    if not before.facts:
+        options = plan.installation.options._asdict().items()
+        lines[:0] = [
+            "The folder is from release 0.2. These options are read back from its files, or given:",
+            *(f"  {name}: {json.dumps(value)}" for name, value in options if value),
+        ]
+    click.echo("\n".join(lines) or f"{folder} is up to date.")
+    if check:
+        raise SystemExit(1 if lines else 0)
+    write(plan, changes)
+    if lines:
+        steps = plan.steps.after_refresh(changes.files, changes.needs_restart())
+        click.echo(f"\n{steps}", nl=False)

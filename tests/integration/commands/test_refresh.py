@@ -1,0 +1,321 @@
+"""Living with an installation: changes to the site, the operator's own lines, and a second site."""
+
+import json
+import re
+import shutil
+import socket
+from pathlib import Path
+
+import pytest
+
+from app.cli.init import neighbours
+from db.connection.url import parse_url
+from tests.compat.test_installed import RELEASED
+from tests.support.drupal import OAUTH_KEY
+from tests.support.installation import contents, described, described_on, run_sql, settings_in
+
+OWN_LINES = """
+# The team's own. Don't lose them.
+export FLOWDROP_WRITE_DATABASE_URL="mysql://writer:s3cret@db/d11"
+FLOWDROP_API_KEYS='2:aaaa,
+FLOWDROP_TABLE_PREFIX=inside a value'
+FLOWDROP_JWT_KEY=/etc/keys/jwt
+FLOWDROP_HISTORY_PAGES=yes
+FLOWDROP_HIDDEN_METADATA_KEYS=prompt"""
+
+
+def append(path, text):
+    path.write_text(path.read_text() + text)
+
+
+def password(out, name="flowdrop-sidecar.env"):
+    return next(parse_url(v).password for k, v in settings_in(out, name).items() if "url" in k)
+
+
+def commands(text):
+    return [line.strip() for line in text.splitlines() if re.match(" {5}[^ ]", line)]
+
+
+def message_fields(description):
+    return description["storage"]["flowdrop_session_message"]["fields"]
+
+
+@pytest.fixture
+def with_oauth(tmp_path):
+    description = described(oauth_public_key=shutil.copy(OAUTH_KEY, tmp_path))
+    for route in description["routes"]:
+        route["auth"].append("oauth2")
+    return description
+
+
+@pytest.mark.parametrize(
+    ("change", "subject", "actions"),
+    [
+        (
+            lambda site: site["routes"][0]["requirements"].update(
+                _permission="administer flowdrop"
+            ),
+            "route /api/flowdrop/playground/sessions/{uuid}/messages differs",
+            "",
+        ),
+        (
+            lambda site: site["language_negotiation"]["url"]["prefixes"].update(de="de"),
+            "language prefixes differs",
+            "nginx apachectl",
+        ),
+        (
+            lambda site: message_fields(site)["node_id"].update(column="node"),
+            "column message.node_id differs",
+            "systemctl",
+        ),
+        (lambda site: message_fields(site).pop("node_id"), "column message.node_id differs", ""),
+        (lambda site: Path(site["oauth_public_key"]).write_text("new"), "key file", "systemctl"),
+        (
+            lambda site: site["routes"][0].update(auth=["cookie"]),
+            "FLOWDROP_OAUTH_PUBLIC_KEY differs",
+            "cp systemctl systemctl",
+        ),
+        (lambda site: site.update(super_user=False), "super_user differs", "systemctl"),
+        (lambda site: site["database"]["tables"].append("oauth2_token"), "account.sql", "mysql"),
+        (lambda site: site["database"].update(port=3307), ":***@127.0.0.1:3307", "systemctl"),
+    ],
+)
+def test_each_change_is_seen_and_applied(
+    init, refresh, run, out, with_oauth, change, subject, actions
+):
+    init(with_oauth)
+    before, secret = contents(out), password(out)
+    assert refresh(with_oauth, "--check")[0] == 0
+    change(with_oauth)
+    old_check = run("init", "--from=-", "--check", out / "site.json", typed=json.dumps(with_oauth))
+    for status, said in (refresh(with_oauth, "--check"), old_check):
+        assert (status, subject in said, secret in said) == (1, True, False), said
+    assert contents(out) == before
+
+    status, said = refresh(with_oauth)
+    assert (status, [line.split()[0] for line in commands(said)]) == (0, actions.split())
+    assert password(out) == secret
+    assert refresh(with_oauth, "--check")[0] == 0
+    assert not list(out.rglob("*.old"))
+
+
+def test_options_are_remembered_until_they_are_given_again(init, refresh, out):
+    options = ("--sidecar=10.0.0.5:9000", "--balancer=10.1.0.0/16", "--php=127.0.0.1:9001")
+    init(described(), *options, "--history-pages", "--columns=message.node_id=none")
+    before = contents(out)
+    assert refresh(described())[1].endswith("is up to date.\n")
+    assert contents(out) == before
+    refresh(described(), "--sidecar=10.0.0.6:9000", "--no-history-pages")
+    text = (out / "nginx/flowdrop-http.conf").read_text()
+    found = [part in text for part in ("10.0.0.5", "10.0.0.6", "10.1.0.0/16", "flowdrop-history")]
+    assert found == [False, True, True, False]
+    assert settings_in(out)["columns"] == "message.node_id=none"
+
+
+@pytest.mark.parametrize("again", ["init", "refresh"])
+def test_the_operators_lines_are_theirs(init, refresh, out, with_oauth, again):
+    init(with_oauth)
+    environment, secret = out / "flowdrop-sidecar.env", password(out)
+    append(environment, "FLOWDROP_COLUMNS=message.origin=none" + OWN_LINES)
+    changed = described()
+    message_fields(changed)["content"]["column"] = "text"
+    status, said = init(changed, "--force") if again == "init" else refresh(changed)
+    assert (status, "systemctl restart" in said, "s3cret" in said) == (0, True, False)
+
+    assert environment.read_text().endswith(OWN_LINES + "\n")
+    assert environment.stat().st_mode & 0o777 == 0o600
+    settings = settings_in(out)
+    assert settings["columns"] == "message.content=text,message.origin=none"
+    assert "oauth_public_key" not in settings
+    assert (password(out) == secret) == (again == "refresh")
+    assert "flowdrop-history" in (out / "nginx/flowdrop-http.conf").read_text()
+    unit = (out / "flowdrop-sidecar.service").read_text()
+    assert "LoadCredential=FLOWDROP_JWT_KEY:/etc/keys/jwt" in unit
+
+    assert refresh(changed, "--check")[0] == 0
+    refresh(described())
+    assert settings_in(out)["columns"] == "message.origin=none"
+
+
+def test_an_account_of_the_operators_is_never_altered_or_dropped(init, out):
+    out.mkdir()
+    (out / "flowdrop-sidecar.env").write_text("FLOWDROP_DATABASE_URL=mysql://drupal:pw@db/d11\n")
+    assert "an account of your own" in init(described(), "--force")[1]
+    assert settings_in(out)["database_url"] == "mysql://drupal:pw@db/d11"
+    assert "USER" not in (out / "account.sql").read_text() + (out / "uninstall.sql").read_text()
+
+
+def test_an_edited_file_is_kept_beside_the_new_one(init, refresh, out):
+    init(described())
+    append(out / "nginx/flowdrop-server.conf", "# Mine\n")
+    assert refresh(described(), "--check")[0] == 1
+    assert "nginx/flowdrop-server.conf.old" in refresh(described())[1]
+    assert (out / "nginx/flowdrop-server.conf.old").read_text().endswith("# Mine\n")
+
+
+@pytest.mark.parametrize("failure", [OSError(28, "No space left"), KeyboardInterrupt()])
+@pytest.mark.parametrize("step", ["write_text", "replace"])
+def test_a_failure_midway_leaves_the_old_files(init, out, monkeypatch, step, failure):
+    init(described())
+    before, real = contents(out), getattr(Path, step)
+
+    def fail_on_the_proxy_files(path, *arguments):
+        if path.name == ".flowdrop-http.conf.new":
+            raise failure
+        return real(path, *arguments)
+
+    monkeypatch.setattr(Path, step, fail_on_the_proxy_files)
+    assert init(described("balancer"), "--force", "--retention=30")[0] == 1
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        ("{", "is damaged"),
+        ('{"format": 2}', "later release"),
+        ('{"format": 1, "options": {"php": "a; b"}}', "damaged: php: write unix:PATH"),
+    ],
+)
+def test_a_damaged_record_is_named(init, refresh, out, record, cause):
+    assert "not a folder that `init` wrote" in refresh(described())[1]
+    init(described())
+    (out / "installation.json").write_text(record)
+    status, said = refresh(described())
+    assert (status, cause in said) == (1, True)
+
+
+@pytest.mark.server
+def test_a_new_password_and_the_uninstall(site, init, refresh, out, make_client):
+    def status(url):
+        return make_client(database_url=url, oauth_public_key="").status(1)
+
+    init(described_on(site))
+    run_sql(site, out / "account.sql")
+    old = settings_in(out)["database_url"]
+    said = refresh(described_on(site), "--new-password")[1]
+    assert [line.split()[0] for line in commands(said)] == ["mysql", "systemctl"]
+    run_sql(site, out / "account.sql")
+    new = settings_in(out)["database_url"]
+    assert (status(old), status(new)) == (503, 200)
+    run_sql(site, out / "uninstall.sql")
+    assert status(new) == 503
+
+
+@pytest.mark.server
+@pytest.mark.parametrize("has_cache", [True, False])
+def test_retention_has_an_account_that_the_service_lacks(site, init, refresh, run, out, has_cache):
+    site.add_field_table("flowdrop_session_message", "flowdrop_session_message__mood")
+    if not has_cache:
+        site.sql("DROP TABLE cache_entity")
+    description = described_on(site)
+    message_fields(description)["mood"] = {"table": "flowdrop_session_message__mood"}
+    said = init(description, "--retention=30d")[1]
+    run_sql(site, out / "account.sql")
+    assert "write_database_url" not in settings_in(out)
+    assert "prune.env" not in (out / "flowdrop-sidecar.service").read_text()
+    assert (out / "prune.env").stat().st_mode & 0o777 == 0o600
+
+    (unit,) = out.glob("*-prune.service")
+    assert f"systemctl enable --now {unit.stem}.timer" in said
+    settings = {"oauth_public_key": ""}
+    for path in re.findall(r"^EnvironmentFile=(.*)", unit.read_text(), re.M):
+        settings |= settings_in(out, path)
+    arguments = re.search(r"^ExecStart=.* (prune .*)", unit.read_text(), re.M)[1]
+    assert arguments == "prune --older-than 30 --yes"
+    site.sql("UPDATE flowdrop_session_message SET timestamp = 1")
+    site.sql("UPDATE flowdrop_session SET changed = 1")
+    assert run(*arguments.split(), **settings)[0] == 0
+    assert site.value("SELECT COUNT(*) FROM flowdrop_session") == 1
+    pruner = parse_url(settings["write_database_url"]).username
+    assert "CREATE" not in str(site.sql(f"SHOW GRANTS FOR {pruner}"))
+
+    secret = password(out, "prune.env")
+    assert f"cp {unit}" in refresh(description, "--retention=90")[1]
+    assert ("--older-than 90 " in unit.read_text(), password(out, "prune.env")) == (True, secret)
+    assert f"disable --now {unit.stem}.timer" in refresh(description, "--retention=off")[1]
+    assert (unit.exists(), (out / "prune.env").exists()) == (False, False)
+    run_sql(site, out / "account.sql")
+    assert not site.sql("SELECT 1 FROM mysql.user WHERE user = :name", name=pruner)
+    assert refresh(description, "--check")[0] == 0
+
+
+def names_in(folder):
+    text = b"".join(contents(folder).values()).decode()
+    patterns = (
+        r"/etc/(?:systemd/system|nginx/conf.d|apache2/conf-enabled)/[\w@.-]+",
+        r"[\w-]+-prune\.timer",
+        r"USER IF NOT EXISTS '\w+'",
+        r"\$flowdrop\w+|(?:upstream |zone=|balancer://|log_format )flowdrop\w+",
+        r"127.0.0.1:8\d+",
+    )
+    found = [set(re.findall(pattern, text)) for pattern in patterns]
+    assert all(found)
+    return set().union(*found)
+
+
+@pytest.mark.parametrize("second", ["https://shop.example.com", "https://www.example.com:8443"])
+@pytest.mark.parametrize("place", ["beside", "installed elsewhere"])
+def test_two_sites_share_no_name(init, refresh, out, tmp_path, second, place):
+    init(described(), "--retention=30")
+    other = tmp_path / "second"
+    if place != "beside":
+        other /= "deeper"
+        shutil.copy(out / "flowdrop-sidecar.service", neighbours.UNIT_FOLDER)
+    init(described(), "--retention=365", url=second, out=other)
+    assert names_in(out) & names_in(other) == set()
+    assert refresh(described(), "--check")[0] == refresh(described(), "--check", out=other)[0] == 0
+
+    guard = "ExecStartPre=/usr/bin/test %p != flowdrop-sidecar-prune\n"
+    units = (folder / "flowdrop-sidecar-prune@.service" for folder in (out, other))
+    assert [guard in unit.read_text() for unit in units] == [False, True]
+
+
+def test_a_port_that_is_in_use_is_passed_over():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+        assert neighbours.free_address(address, ()) != address
+    assert neighbours.free_address(address, ()) == address
+
+
+def test_another_site_cannot_inherit_a_folder(init, out):
+    init(described(), "--retention=30")
+    before, shop = contents(out), described()
+    shop["database"]["name"] = "shop"
+    status, said = init(shop, "--force", url="https://shop.example.com")
+    assert (status, "a folder of its own" in said, contents(out)) == (1, True, before)
+
+
+@pytest.fixture
+def released(out):
+    shutil.copytree(RELEASED / "0.2", out)
+    for path in out.glob("flowdrop-*"):
+        path.write_text(path.read_text().replace("/etc/flowdrop-sidecar", str(out)))
+    return out
+
+
+def test_a_folder_of_0_2_is_taken_over(refresh, released):
+    for name, old, new in (
+        ("nginx/flowdrop-server.conf", "unix:/run/php/php-fpm.sock", "127.0.0.1:9001"),
+        ("nginx/flowdrop-server.conf", "/var/log/nginx/", "/srv/log/"),
+        ("apache/flowdrop-global.conf", ":8081", ":8181"),
+    ):
+        (released / name).write_text((released / name).read_text().replace(old, new))
+    append(released / "flowdrop-sidecar.env", "FLOWDROP_COLUMNS=message.node_id=gone" + OWN_LINES)
+    shutil.copy(released / "flowdrop-sidecar-prune@.service", neighbours.UNIT_FOLDER)
+    before, settings = contents(released), settings_in(released)
+    assert (refresh(described(), "--check")[0], contents(released)) == (1, before)
+
+    status, said = refresh(described())
+    assert (status, "a name that every site shares" in said) == (0, True)
+    assert f"cp {released}/flowdrop-sidecar.service /etc/systemd/system/flowdrop-sidecar." in said
+    assert settings.pop("columns")
+    assert settings_in(released) == settings
+    after = contents(released)
+    assert set(after["account.sql"].splitlines()) == set(before["account.sql"].splitlines())
+    assert after["nginx/flowdrop-server.conf.old"] == before["nginx/flowdrop-server.conf"]
+    name = re.search(rb"upstream \w+", before["nginx/flowdrop-http.conf"])[0]
+    for kept in (name, b"127.0.0.1:8000", b"fastcgi_pass 127.0.0.1:9001", b"/srv/log/", b":8181"):
+        assert any(kept in text for path, text in after.items() if path.endswith(".conf"))
+    assert b"rm -f /etc/systemd/system/flowdrop-sidecar-prune@*" in after["README.txt"]
+    assert refresh(described(), "--check")[0] == 0
