@@ -3,4 +3,4 @@
 Import nothing here: gunicorn's master loads this package before gevent patches the workers.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
