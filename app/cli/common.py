@@ -59,6 +59,13 @@ def connected_site(settings: Settings) -> Iterator[Site]:
         signal.signal(signal.SIGTERM, previous)
 
 
+def absolute_path(*parts: str) -> str:
+    """Join a path and remove any `..`, which systemd refuses. Links stay where they can."""
+    path = Path(*parts).absolute()
+    short = Path(os.path.normpath(path))
+    return str(short if os.path.realpath(short) == os.path.realpath(path) else path.resolve())
+
+
 def write_files(
     folder: Path, files: Mapping[str, str | None], secret: Collection[str] = ()
 ) -> None:

@@ -1,7 +1,6 @@
 """The options of `init` and `refresh`, which an installation remembers."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import urlsplit
 
@@ -9,7 +8,7 @@ import click
 from click.core import ParameterSource
 from marshmallow import ValidationError
 
-from app.cli.common import Command
+from app.cli.common import Command, absolute_path
 from app.cli.init.boot import describe_site
 from app.cli.init.description import MAX_BYTES, Description, parse_description
 from app.cli.proxy_config.command import proxy_options
@@ -52,10 +51,6 @@ def _columns(text: str) -> str:
     return format_columns(parse_overrides(text))
 
 
-def _absolute(text: str) -> str:
-    return str(Path(text).absolute())
-
-
 def _base_url(text: str) -> str:
     try:
         url = parse_base_url(text)
@@ -77,7 +72,7 @@ def _days(value: object) -> int | None:
 def site_options(command: Command) -> Command:
     """Add the parameters that make up `Options`, and `source` and `history_pages`."""
     options = (
-        click.argument("drupal_root", required=False, type=_absolute),
+        click.argument("drupal_root", required=False, type=absolute_path),
         click.option(
             "--url",
             "urls",

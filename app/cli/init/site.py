@@ -4,13 +4,13 @@ import ipaddress
 import json
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import click
 
 from app.auth.permissions import VIEW_PERMISSIONS
+from app.cli.common import absolute_path
 from app.cli.init.description import Description, database_label
 from app.cli.init.storage import stored_columns
 from app.settings.site_file import FORMAT, ROUTES, SiteFile, parse_site_file
@@ -54,7 +54,7 @@ def languages(description: Description) -> frozenset[str]:
 def key_settings(description: Description) -> dict[str, str]:
     """Return the settings that turn on the kinds of token that Drupal takes on the poll."""
     settings = {
-        _TOKEN_SETTINGS[provider]: str(Path(description["docroot"], path))
+        _TOKEN_SETTINGS[provider]: absolute_path(description["docroot"], path)
         for provider, path in _key_paths(description).items()
         if path and not _reason_to_leave_off(description, provider)
     }

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import click
 
+from app.cli.common import absolute_path
 from app.cli.init.description import Description
 
 CA_BUNDLE = "database-ca.pem"
@@ -30,7 +31,11 @@ def database_tls(description: Description, folder: Path) -> DatabaseTls:
         options["ssl_cipher"] = tls["cipher"]
     # PHP resolves a relative path from the folder of index.php.
     names = ("cert", "key", "ca", "capath") if verifies else ("cert", "key")
-    paths = {name: Path(description["docroot"], tls[name]) for name in names if name in tls}
+    paths = {
+        name: Path(absolute_path(description["docroot"], tls[name]))
+        for name in names
+        if name in tls
+    }
     bundle = ""
     if "capath" in paths:
         # systemd can hand the service a file, but not a folder that OpenSSL could search.

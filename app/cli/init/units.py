@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from app.cli.common import absolute_path
 from app.cli.init.installation import SERVICE
 from app.cli.proxy_config.render import templates
 from db.connection.url import credential_name, named_files
@@ -25,7 +26,7 @@ def key_files(settings: Mapping[str, str]) -> dict[str, str]:
                 found[credential_name(path)] = path
     # The operator passes a file under /run/credentials on with a line of their own.
     return {
-        name: path
+        name: absolute_path(path)
         for name, path in found.items()
         if path.startswith("/") and not path.startswith("/run/credentials/")
     }
@@ -60,7 +61,7 @@ class Units(NamedTuple):
         sockets = (named_files(self.settings.get(n, "")).get("unix_socket") for n in _URL_SETTINGS)
         # A socket's folder and not the socket, which the server replaces when it restarts.
         needed = {*self.code_folders, *map(os.path.dirname, filter(None, sockets))}
-        needed |= set(map(os.path.realpath, needed))
+        needed = {form(path) for path in needed for form in (absolute_path, os.path.realpath)}
         hidden = sorted(path for path in needed if f"{path}/".startswith(_HOMES + _TEMPORARY))
         return (
             templates(__package__)

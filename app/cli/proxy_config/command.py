@@ -9,6 +9,7 @@ import click
 
 from app.cli.common import (
     Command,
+    absolute_path,
     connected_site,
     host_and_port,
     settings_from_environment,
@@ -26,7 +27,7 @@ def _network(text: str) -> str:
 
 def config_path(text: str) -> str:
     """Return an absolute path that is safe to write into a configuration file."""
-    path = str(Path(text).absolute())
+    path = absolute_path(text)
     if not re.fullmatch(r"[\w/.@+=~-]+", path):
         raise click.BadParameter(f"{path} may hold only letters, digits and / . _ - @ + = ~")
     return path

@@ -149,7 +149,7 @@ def test_only_tokens_that_drupal_takes_are_turned_on(init, out, auth, changes, t
     assert settings.keys() & {"oauth_public_key", "jwt_key"} == turned_on
     assert said.count("must stay unset") == 2 - len(turned_on)
     if "jwt_key" in turned_on:
-        assert settings["jwt_key"] == "/var/www/drupal/web/../jwt.key"
+        assert settings["jwt_key"] == "/var/www/drupal/jwt.key"
 
 
 def test_cors_for_every_origin_needs_no_valid_pattern(init):

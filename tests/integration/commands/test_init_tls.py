@@ -81,6 +81,7 @@ def test_the_service_connects_with_systemds_copies(
         (copies := tmp_path / "credentials").mkdir()
         unit = (out / "flowdrop-sidecar.service").read_text()
         for name, path in re.findall(r"^LoadCredential=(.*?):(.*)", unit, re.M):
+            assert ".." not in path  # systemd would skip the line.
             shutil.copy(path, copies / name)
         keys.rename(tmp_path / "out of reach")
         (out / "database-ca.pem").unlink()
