@@ -26,8 +26,14 @@ def stopped_sidecar():
     return SimpleNamespace(port=free_port())
 
 
-def reload(proxy):
-    proxy.popen.send_signal(signal.SIGHUP)
+def stem(sidecar):
+    return unique_name(SiteFile(), ProxyOptions(sidecars=(f"127.0.0.1:{sidecar.port}",)))
+
+
+def own_lines(nginx, sidecar, text):
+    (nginx.folder / f"{stem(sidecar)}.d").mkdir()
+    (nginx.folder / f"{stem(sidecar)}.d/site.conf").write_text(text)
+    nginx.popen.send_signal(signal.SIGHUP)
 
 
 @either_php
@@ -97,19 +103,40 @@ def test_the_sites_rules_see_the_requests_own_headers(start_proxy, mod_php):
     assert proxy.fetch(PATH, ALICE).status == 302
 
 
+@pytest.mark.parametrize(
+    "server",
+    [
+        {"below": "RedirectMatch ^/(?!api|index) /api/"},
+        {
+            "above": "RewriteCond %{REQUEST_URI} !^/_flowdrop\n"
+            "RewriteCond %{HTTP:X-Forwarded-For} !=203.0.113.9\nRewriteRule ^ - [F]"
+        },
+    ],
+)
+@pytest.mark.parametrize("kind", ["apache2"])
+def test_the_sites_rules_leave_the_internal_paths_alone(start_proxy, server):
+    proxy = start_proxy(stopped_sidecar(), server=server)
+    assert who(proxy.fetch(PATH, ALICE | {"X-Forwarded-For": "203.0.113.9"})) == DRUPAL
+
+
+@pytest.mark.parametrize("kind", ["nginx"])
+def test_a_fastcgi_param_of_the_sites_own_outranks_the_stock_one(start_proxy):
+    sidecar = stopped_sidecar()
+    proxy = start_proxy(sidecar)
+    own_lines(proxy, sidecar, "fastcgi_param REMOTE_ADDR 203.0.113.7;")
+    eventually(lambda: proxy.fetch(PATH).json["seen"]["REMOTE_ADDR"] == "203.0.113.7")
+
+
 def test_a_guard_repeated_as_the_manual_says_covers_every_route(serve, start_proxy, kind):
     sidecar = serve()
-    name = unique_name(SiteFile(), ProxyOptions(sidecars=(f"127.0.0.1:{sidecar.port}",)))
     if kind == "nginx":
         guard = f"allow {BALANCER}; deny all;"
         proxy = start_proxy(sidecar, server={"inside": guard})
-        (proxy.folder / f"{name}.d").mkdir()
-        (proxy.folder / f"{name}.d/local.conf").write_text(guard)
-        reload(proxy)
+        own_lines(proxy, sidecar, guard)
         eventually(lambda: proxy.fetch(PATH, ALICE).status == 403)
     else:
         guard = f"Require ip {BALANCER}"
-        repeated = f'<Proxy "balancer://{name}_*">\n{guard}\n</Proxy>'
+        repeated = f'<Proxy "balancer://{stem(sidecar)}_*">\n{guard}\n</Proxy>'
         proxy = start_proxy(sidecar, server={"inside": guard, "below": repeated})
     assert who(proxy.fetch(PATH, ALICE, source=BALANCER)) == SIDECAR
     for path in (PATH, f"{PATH}/stream", "/api/v1/chatmessage/x", "/api/flowdrop/pipeline/1"):
