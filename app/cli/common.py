@@ -74,6 +74,8 @@ def write_files(
     Only the owner can read those in `secret`.
     """
     paths = {name: folder / name for name in files}
+    # A secret may be a link into a store of them, which must stay in use.
+    paths |= {name: paths[name].resolve() for name in files if name in secret}
     try:
         with ExitStack() as leftovers, ExitStack() as undo:
             for name, path in paths.items():

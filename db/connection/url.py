@@ -10,8 +10,8 @@ import ssl
 from enum import IntEnum
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
-from urllib.parse import parse_qsl, unquote
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, quote, unquote
 
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
@@ -111,10 +111,23 @@ def format_url(
     return URL.create("mysql", user, password, host, port, name, options).render_as_string(False)
 
 
-def read_login(text: str) -> tuple[str, str, str]:
-    """Return the user, the password and the database of a URL whose files need not exist."""
-    login = re.match(r"[\w+]+://([^:@/]*):?([^@]*)@[^/]*/([^?#]*)", text)
-    return (unquote(login[1]), unquote(login[2]), unquote(login[3])) if login else ("", "", "")
+class Login(NamedTuple):
+    user: str = ""
+    password: str = ""
+    database: str = ""
+
+
+def read_login(text: str) -> Login:
+    """Read a URL whose files need not exist. One with a stray @, or a shell's $, gives nothing."""
+    login = re.fullmatch(r"[\w+]+://([^:@/]*):([^@$]*)@[^/@]*/([^?#@]*)[^@]*", text)
+    return Login(*map(unquote, login.groups())) if login else Login()
+
+
+def with_password(text: str, password: str) -> str:
+    """Change the password of a URL that `read_login` can read."""
+    return re.sub(
+        r"(://[^:]*):[^@]*", lambda user: f"{user[1]}:{quote(password, '')}", text, count=1
+    )
 
 
 def without_password(text: str) -> str:

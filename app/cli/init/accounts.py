@@ -8,7 +8,7 @@ from typing import NamedTuple
 from app.cli.init.description import Description
 from app.cli.init.installation import digest
 from app.cli.init.storage import flowdrop_tables
-from db.connection.url import format_url, read_login
+from db.connection.url import format_url, read_login, with_password, without_password
 from db.layout.tables import CORE_COLUMNS, OAUTH_COLUMNS
 from db.tools.grants import (
     RequiredGrant,
@@ -18,13 +18,15 @@ from db.tools.grants import (
     select_grant,
 )
 
-PRUNER_SUFFIX = "_prune"
+_PRUNER_SUFFIX = "_prune"
 # Any other account is the operator's, whose password we must not change.
-_OUR_USER = re.compile(f"sidecar_[0-9a-f]{{8}}({PRUNER_SUFFIX})?")
+_OUR_USER = re.compile(f"sidecar_[0-9a-f]{{8}}({_PRUNER_SUFFIX})?")
 
 
 class DatabaseAccount(NamedTuple):
     url: str
+    # The URL that follows from Drupal's connection, without its password.
+    derived_url: str
     create: list[str]
     drop: str
 
@@ -36,6 +38,8 @@ class Accounts(NamedTuple):
     # The URL options that reach the server as Drupal does.
     tls: Mapping[str, str]
     new_passwords: bool
+    # What `derived_url` was last time, by user.
+    earlier_urls: Mapping[str, str]
 
     def reader(self, current_url: str) -> DatabaseAccount | None:
         """Return the reading account, or None if `current_url` has one of the operator's own."""
@@ -45,7 +49,9 @@ class Accounts(NamedTuple):
         return self._account("", current_url, [g for g in grants if g.table in database["tables"]])
 
     def pruner(self, current_url: str) -> DatabaseAccount | None:
-        return self._account(PRUNER_SUFFIX, current_url, list(dict.fromkeys(self._delete_grants())))
+        return self._account(
+            _PRUNER_SUFFIX, current_url, list(dict.fromkeys(self._delete_grants()))
+        )
 
     def _delete_grants(self) -> Iterator[RequiredGrant]:
         prefix = self.description["database"]["prefix"]
@@ -64,9 +70,12 @@ class Accounts(NamedTuple):
         self, suffix: str, current_url: str, grants: list[RequiredGrant]
     ) -> DatabaseAccount | None:
         database = self.description["database"]
-        user, password, _ = read_login(current_url)
+        user, password, name = read_login(current_url)
         if current_url and not _OUR_USER.fullmatch(user):
             return None
+        is_edited = self.earlier_urls.get(user) not in (None, without_password(current_url))
+        if name != database["name"] and not is_edited:
+            user = password = ""  # An account with grants on the old database is not reused.
         identity = f"{self.name}.{database['name']}.{database['prefix']}"
         user = user or f"sidecar_{digest(identity)[:8]}{suffix}"
         if self.new_passwords or not password:
@@ -78,8 +87,10 @@ class Accounts(NamedTuple):
         if address := re.fullmatch(r"([^:]+):([0-9]+)", host):  # PDO accepts this too.
             host, port = address[1], int(address[2])
         options = {"unix_socket": socket} if socket else self.tls
+        url = format_url(user, password, host.strip("[]"), port, database["name"], **options)
         return DatabaseAccount(
-            format_url(user, password, host.strip("[]"), port, database["name"], **options),
+            with_password(current_url, password) if is_edited else url,
+            without_password(url),
             account_statements(
                 database["name"], user, client, password, grants, database["tables"]
             ),

@@ -12,6 +12,7 @@ from app.cli.init import installation as names
 from app.cli.init import site
 from app.cli.init.environment import read_variables
 from app.cli.init.installation import Installation, digest, read_text
+from app.cli.init.neighbours import installed_unit
 from app.cli.init.plan import Plan
 from db.connection.url import without_password
 
@@ -22,9 +23,12 @@ class Changes:
         self._old = {name: read_text(plan.folder / name) for name in plan.files}
         # The names of the files to write or remove.
         self.files = [n for n, text in plan.files.items() if (text or "") != self._old[n]]
+        # Until it is copied, the timer goes on deleting by the old period.
+        unit = f"{plan.installation.prune_unit}.service"
+        self.uninstalled = [unit] * (installed_unit(unit) not in ("", plan.files[unit]))
 
-    def describe(self) -> list[str]:
-        """Return the lines that say what differs. They hold no password."""
+    def in_site(self) -> list[str]:
+        """Return the lines that say how the site has changed. They hold no password."""
         new = {name: text or "" for name, text in self._plan.files.items()}
         lines: list[str] = []
         if self._before.facts:
@@ -33,6 +37,10 @@ class Changes:
             data = (json.loads(files[names.SITE_FILE]) for files in (self._old, new))
             lines += site_file_differences(*data)
         lines += differences(*(_shown(files[names.ENVIRONMENT]) for files in (self._old, new)))
+        return lines
+
+    def in_files(self) -> list[str]:
+        lines = [f"systemd still has an earlier {unit}." for unit in self.uninstalled]
         # The record and the steps follow from the rest, and no program reads them.
         if outdated := [n for n in self.files if n not in (names.RECORD, names.README)]:
             lines.append(f"Out of date: {', '.join(outdated)}")
@@ -54,8 +62,17 @@ class Changes:
             and name not in (*names.SECRET_FILES, names.UNINSTALL)
             and digest(self._old[name]) != self._before.digests.get(name)
         }
+        if (
+            not self._before.facts
+            and self._old[names.ENVIRONMENT]
+            and names.ENVIRONMENT in self.files
+        ):
+            # Without a record, an edit of a derived line cannot be told from a change to the site.
+            copies[f"{names.ENVIRONMENT}.old"] = self._old[names.ENVIRONMENT]
         files = copies | {name: self._plan.files[name] for name in self.files}
-        write_files(self._plan.folder, files, secret=names.SECRET_FILES)
+        write_files(
+            self._plan.folder, files, secret=(*names.SECRET_FILES, f"{names.ENVIRONMENT}.old")
+        )
         return list(copies)
 
 

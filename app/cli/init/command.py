@@ -1,13 +1,13 @@
 """`init`: asks Drupal for its settings, and writes every file that the sidecar needs."""
 
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import click
 
 from app.cli.init.boot import script
 from app.cli.init.check import check
-from app.cli.init.options import Options, given_options, site_options
+from app.cli.init.options import Options, read_request, site_options
 from app.cli.init.report import report
 from app.cli.init.set_up import set_up
 from app.cli.proxy_config.command import config_path
@@ -35,8 +35,6 @@ from app.cli.proxy_config.command import config_path
 )
 def init(
     out: str | None,
-    source: BinaryIO | None,
-    history_pages: bool | None,
     force: bool,
     print_script: bool,
     site_file: Path | None,
@@ -44,17 +42,17 @@ def init(
     **_options: Any,
 ) -> None:
     """Ask the Drupal in DRUPAL_ROOT for its settings, and write the sidecar's files."""
-    given = given_options()
+    request = read_request(new_passwords=True)
     if print_script:
         click.echo(script(), nl=False)
     elif wants_report:
-        click.echo(report(Options(**given).describe(source)))
+        click.echo(report(Options(**request.given).describe(request.source)))
     elif site_file:
-        lines = check(site_file.absolute(), given, source)
+        lines = check(site_file.absolute(), request._replace(new_passwords=False))
         click.echo("\n".join(lines) or "The site file is up to date.")
         raise SystemExit(1 if lines else 0)
-    elif out and "urls" in given:
-        set_up(Path(out), given, source, history_pages, force)
+    elif out and "urls" in request.given:
+        set_up(Path(out), request, force)
     else:
         raise click.UsageError(
             "Give --url, the site's public URL, and --out, a folder for the files."

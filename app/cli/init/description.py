@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -12,11 +13,21 @@ Description = dict[str, Any]
 MAX_BYTES = 2**22
 _MARKER = "flowdrop_sidecar"
 # What every release's script has printed. Read any other key with `get`.
-_KEYS = (
-    *("drupal", "docroot", "database", "cookie", "super_user", "cors", "balancers"),
-    *("language_negotiation", "overrides", "external", "access_hooks", "storage", "routes"),
-    *("oauth_public_key", "jwt"),
-)
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("drupal", "docroot"), str),
+    **dict.fromkeys(("database", "cookie", "language_negotiation", "overrides", "storage"), dict),
+    **dict.fromkeys(("balancers", "external", "access_hooks", "routes"), list),
+    **dict.fromkeys(("cors", "jwt"), dict | None),
+    "super_user": bool,
+    "oauth_public_key": str | None,
+}
+_DATABASE_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("type", "prefix", "host", "name", "client_host"), str),
+    "port": int | None,
+    "socket": str | None,
+    "tls": dict,
+    "tables": list,
+}
 _BOOT_ADVICE = (
     "Check that the site is installed, that --url is its public URL, and that PHP's user can read"
     " settings.php and reach the database.\n"
@@ -41,9 +52,15 @@ def parse_description(output: bytes) -> Description:
         )
     if "error" in description:
         raise click.ClickException(f"Drupal did not boot: {description['error']}\n{_BOOT_ADVICE}")
-    if missing := [key for key in _KEYS if key not in description]:
-        raise click.ClickException(f"The script's output lacks {', '.join(missing)}.")
+    _check_types(description, _TYPES)
+    if description["database"].get("type") in ("mysql", None):
+        _check_types(description["database"], _DATABASE_TYPES)
     return description
+
+
+def _check_types(found: Mapping[str, Any], types: Mapping[str, Any]) -> None:
+    if wrong := [key for key in types if not isinstance(found.get(key, ...), types[key])]:
+        raise click.ClickException(f"The script's output lacks a valid {', '.join(wrong)}.")
 
 
 def _find_object(text: str) -> Description:
@@ -55,9 +72,15 @@ def _find_object(text: str) -> Description:
     raise click.ClickException("The script's output is cut off or damaged. Save it again, whole.")
 
 
+def database_name(database: Mapping[str, Any]) -> str:
+    prefix = f" (prefix {database['prefix']})" if database.get("prefix") else ""
+    return f"{database.get('name')}{prefix}"
+
+
+def database_server(database: Mapping[str, Any]) -> str:
+    return database.get("socket") or f"{database.get('host')}:{database.get('port') or 3306}"
+
+
 def database_label(description: Description) -> str:
     """Return the site's database in words that tell it from another site's."""
-    database = description["database"]
-    server = database.get("socket") or f"{database.get('host')}:{database.get('port') or 3306}"
-    prefix = f", with the prefix {database['prefix']}" if database.get("prefix") else ""
-    return f"{database.get('name')} at {server}{prefix}"
+    return f"{database_name(description['database'])} at {database_server(description['database'])}"

@@ -3,16 +3,15 @@
 import hashlib
 import json
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import click
 
-from app.cli.init import neighbours, php_fpm
+from app.cli.init import neighbours
 from app.cli.init.options import Options, load_options
-from app.cli.proxy_config.render import DEFAULT_PHP, ProxyOptions
+from app.cli.proxy_config.render import ProxyOptions
 
 FORMAT = 1
 RECORD = "installation.json"
@@ -34,6 +33,8 @@ class Installation(NamedTuple):
     found_php: str | None = None
     # The variables that `init` derived. All others in the environment file are the operator's.
     derived: Mapping[str, str] = {}
+    # Each database URL as `init` derived it, without its password, to notice edits.
+    database_urls: Mapping[str, str] = {}
     # What was read from the site, beyond the site file.
     facts: Mapping[str, str] = {}
     # A digest of each generated file, to notice edits.
@@ -64,68 +65,31 @@ def read_text(path: Path) -> str:
 
 
 def new_installation(folder: Path, options: Options) -> Installation:
-    """Name a site, and give it the default ports, or the next that no other site has."""
+    """Give a site a name and the default ports, or the next that no other installation has."""
+    others = neighbours.addresses_by_name(folder)
     site_id = digest(options.urls[0].partition("://")[2])[:6]
-    name, defaults = f"flowdrop_{site_id}", ProxyOptions()
-    taken = neighbours.claimed_addresses(folder, name)
-    sidecar = neighbours.free_address(defaults.sidecars[0], taken)
-    options = options._replace(
-        sidecars=options.sidecars or (sidecar,),
-        loopback=options.loopback or neighbours.free_address(defaults.loopback, taken),
-    )
-    return Installation(name, f"flowdrop-sidecar-{site_id}", bool(taken), options)
+    while f"flowdrop_{site_id}" in others:  # Such as a site that once had this URL.
+        site_id = digest(site_id)[:6]
+    name, unit = f"flowdrop_{site_id}", f"flowdrop-sidecar-{site_id}"
+    return Installation(name, unit, bool(others), with_ports(folder, options))
 
 
-def read_installation(folder: Path) -> Installation | None:
-    """Return what the folder remembers, or None if `init` has not written it."""
-    try:
-        if text := read_text(folder / RECORD):
-            record = json.loads(text)
-            if record.pop("format") != FORMAT:
-                raise click.ClickException(f"{folder / RECORD} is from a later release.")
-            return Installation(**record | {"options": load_options(record["options"])})
-        return _recover(folder)
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise click.ClickException(f"The installation in {folder} is damaged: {error}") from None
+def with_ports(folder: Path, options: Options) -> Options:
+    defaults = ProxyOptions()
+    taken = {options.loopback or ""}.union(*neighbours.addresses_by_name(folder).values())
+    sidecars = options.sidecars or (neighbours.free_address(defaults.sidecars[0], taken),)
+    loopback = options.loopback or neighbours.free_address(defaults.loopback, {*taken, *sidecars})
+    return options._replace(sidecars=sidecars, loopback=loopback)
 
 
-def _recover(folder: Path) -> Installation | None:
-    """Read the options back from the files of release 0.2, which kept no record."""
-    nginx = read_text(folder / "nginx/flowdrop-http.conf")
-    nginx += read_text(folder / "nginx/flowdrop-server.conf")
-    apache = read_text(folder / "apache/flowdrop-global.conf")
-    site_file, service = read_text(folder / SITE_FILE), read_text(folder / SERVICE)
-    if not (nginx and site_file):
+def read_record(folder: Path) -> Installation | None:
+    """Return what the folder remembers, if it has a record."""
+    if not (text := read_text(folder / RECORD)):
         return None
-
-    def found(pattern: str, text: str = nginx) -> list[str]:
-        return list(dict.fromkeys(re.findall(pattern, text, re.MULTILINE)))
-
-    def first(pattern: str, text: str = nginx) -> str | None:
-        return next(iter(found(pattern, text)), None)
-
-    php = first(r"^ *fastcgi_pass (\S+);")
-    if scheme := first(r"^ *proxy_pass (https?)://\w+_drupal"):
-        php = scheme + "://" + found(r"_drupal \{\s+server (\S+);")[0]
-    docroot = first(r"^ *<Directory (\S+)>", apache) or first(r"SCRIPT_FILENAME (\S+)/index.php")
-    options = {
-        "drupal_root": docroot,
-        "urls": json.loads(site_file)["urls"],
-        "sidecars": found(r"^ *server (\S+) max_fails"),
-        "balancers": found(r"^ +([0-9a-f.:]+/[0-9]+) 1;"),
-        "log_dir": first(r"access_log (?!/var/log/nginx/flowdrop)(\S+)/flowdrop-fallback"),
-        "php": None if php == DEFAULT_PHP else php,
-        "docroot": docroot,
-        "loopback": first(r"^Listen (\S+)", apache) or ProxyOptions().loopback,
-    }
-    loaded = load_options(options)
-    port = loaded.sidecars[0].rpartition(":")[2]
-    name = found(r"^upstream (\w+)_sidecars")[0]
-    return Installation(
-        name,
-        "flowdrop-sidecar" if port == "8000" else f"flowdrop-sidecar-{port}",
-        port != "8000" and bool(neighbours.claimed_addresses(folder, name)),
-        loaded,
-        found_php=None if php_fpm.is_missing(php or "") else php,
-        derived=dict(re.findall(r"^LoadCredential=(FLOWDROP_\w+):(.*)", service, re.MULTILINE)),
-    )
+    record = json.loads(text)
+    if record.pop("format") != FORMAT:
+        raise click.ClickException(f"{folder / RECORD} is from a later release.")
+    options = load_options(record["options"])
+    if not options.urls:
+        raise ValueError(f"{RECORD} has no urls")
+    return Installation(**record | {"options": with_ports(folder, options)})

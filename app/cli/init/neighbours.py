@@ -1,6 +1,7 @@
-"""Finds other sites' installations on this machine, so that two sites share no port."""
+"""Finds other sites' installations on this machine, so that two sites share no name or port."""
 
 import errno
+import itertools
 import re
 import socket
 from collections.abc import Collection
@@ -10,36 +11,43 @@ from pathlib import Path
 UNIT_FOLDER = Path("/etc/systemd/system")
 
 
-def claimed_addresses(folder: Path, name: str) -> set[str]:
-    """Return the addresses of the installations beside `folder`, and of those that systemd has."""
+def addresses_by_name(folder: Path) -> dict[str, set[str]]:
+    """Return the installations beside `folder`, and those that systemd has."""
     folders = set(folder.parent.glob("*"))
     for unit in UNIT_FOLDER.glob("flowdrop-sidecar*.service"):
         folders.update(map(Path, re.findall(r"^EnvironmentFile=(.+)/", _text(unit), re.MULTILINE)))
-    claimed: set[str] = set()
-    for other in folders - {folder}:
+    found: dict[str, set[str]] = {}
+    for other in folders:
         # The one file that has both the sidecars' addresses and the loopback host's.
         text = _text(other / "apache/flowdrop-global.conf")
-        if f"balancer://{name}" not in text:
-            claimed.update(re.findall(r"(?:BalancerMember http://|Listen )(\S+)", text))
-    return claimed
+        name = re.search(r"balancer://(flowdrop(?:_[0-9a-f]{6})?)", text)
+        if name and other.resolve() != folder.resolve():
+            addresses = re.findall(r"(?:BalancerMember http://|^Listen )(\S+)", text, re.MULTILINE)
+            found.setdefault(name[1], set()).update(addresses)
+    return found
 
 
 def free_address(default: str, claimed: Collection[str]) -> str:
     host, _, first = default.rpartition(":")
-    port = int(first)
-    while f"{host}:{port}" in claimed or _is_in_use(host, port):
-        port += 1
-    return f"{host}:{port}"
+    addresses = (f"{host}:{port}" for port in itertools.count(int(first)))
+    return next(each for each in addresses if each not in claimed and not is_in_use(each))
+
+
+def installed_unit(name: str) -> str:
+    """Return the text of the unit that systemd has under this name, if any."""
+    return _text(UNIT_FOLDER / name)
 
 
 def has_shared_prune_unit(folder: Path) -> bool:
     """Return whether the prune unit whose name every site shares is installed for this site."""
-    return f"EnvironmentFile={folder}/" in _text(UNIT_FOLDER / "flowdrop-sidecar-prune@.service")
+    return f"EnvironmentFile={folder}/" in installed_unit("flowdrop-sidecar-prune@.service")
 
 
-def _is_in_use(host: str, port: int) -> bool:
+def is_in_use(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        socket.create_server((host, port)).close()
+        socket.create_server((host.strip("[]"), int(port)), family=family).close()
     except OSError as error:
         return error.errno == errno.EADDRINUSE
     return False

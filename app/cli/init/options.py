@@ -43,6 +43,18 @@ class Options(NamedTuple):
         return describe_site(self.drupal_root, self.urls, self.php_binary, self.php_user)
 
 
+class Request(NamedTuple):
+    """What one run of `init` or `refresh` is asked to do."""
+
+    # Those of `Options` that are on the command line.
+    given: dict[str, Any]
+    source: BinaryIO | None
+    # None leaves the pages as they are.
+    history_pages: bool | None
+    database_moved: bool
+    new_passwords: bool
+
+
 def format_columns(columns: Overrides) -> str:
     return ",".join(f"{field}={column}" for field, column in columns.items())
 
@@ -70,7 +82,7 @@ def _days(value: object) -> int | None:
 
 
 def site_options(command: Command) -> Command:
-    """Add the parameters that make up `Options`, and `source` and `history_pages`."""
+    """Add the parameters that make up `Options`, and `Request`."""
     options = (
         click.argument("drupal_root", required=False, type=absolute_path),
         click.option(
@@ -105,6 +117,9 @@ def site_options(command: Command) -> Command:
             metavar="DAYS",
             help="Remove older sessions every night; `off` stops that.",
         ),
+        click.option(
+            "--database-moved", is_flag=True, help="Accept that the site has another database."
+        ),
         proxy_options,
     )
     for option in reversed(options):
@@ -112,14 +127,17 @@ def site_options(command: Command) -> Command:
     return command
 
 
-def given_options() -> dict[str, Any]:
-    """Return those of `Options` that are on the command line."""
+def read_request(new_passwords: bool) -> Request:
     context = click.get_current_context()
-    return {
-        name: context.params[name]
+    values = context.params
+    given = {
+        name: values[name]
         for name in Options._fields
         if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
     }
+    return Request(
+        given, values["source"], values["history_pages"], values["database_moved"], new_passwords
+    )
 
 
 def load_options(stored: Mapping[str, Any]) -> Options:

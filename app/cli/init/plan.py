@@ -3,22 +3,29 @@
 import json
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import click
 
 import app
 from app.cli.init import installation as names
 from app.cli.init import neighbours, php_fpm, site
-from app.cli.init.accounts import PRUNER_SUFFIX, Accounts, DatabaseAccount
+from app.cli.init.accounts import Accounts, DatabaseAccount
 from app.cli.init.description import Description
 from app.cli.init.environment import read_variables, update_variables
 from app.cli.init.installation import Installation, digest, read_text
-from app.cli.init.options import format_columns
-from app.cli.init.storage import column_exists, find_columns
+from app.cli.init.options import Request
+from app.cli.init.settings import (
+    PAGES,
+    READ_URL,
+    WRITE_URL,
+    has_history_pages,
+    site_variables,
+    url_variables,
+)
 from app.cli.init.tls import CA_BUNDLE, database_tls
 from app.cli.init.units import Units, key_files
 from app.cli.proxy_config.command import config_path
@@ -29,19 +36,15 @@ from app.cli.proxy_config.render import (
     render_proxy_files,
     templates,
 )
-from app.settings.environment import parse_boolean
-from db.layout.resolve import parse_overrides
+from db.connection.url import read_login
 
-T = TypeVar("T")
-
-_READ_URL, _WRITE_URL = "FLOWDROP_DATABASE_URL", "FLOWDROP_WRITE_DATABASE_URL"
-_COLUMNS, _PAGES = "FLOWDROP_COLUMNS", "FLOWDROP_HISTORY_PAGES"
 _PROGRAM = str(Path(sys.executable).with_name("flowdrop-sidecar"))
 _CODE_FOLDERS = (sys.prefix, sys.base_prefix, str(Path(app.__file__).parents[1]))
 
 
 class Plan(NamedTuple):
     folder: Path
+    description: Description
     installation: Installation
     # The content of each file, or None for one that must go.
     files: dict[str, str | None]
@@ -50,42 +53,29 @@ class Plan(NamedTuple):
     warnings: list[str]
 
 
-def make_plan(
-    folder: Path,
-    installation: Installation,
-    description: Description,
-    history_pages: bool | None = None,
-    new_passwords: bool = False,
-) -> Plan:
-    return _Planner(folder, installation, description, new_passwords).plan(history_pages)
-
-
-def _parsed(variables: Mapping[str, str], name: str, parse: Callable[[str], T], default: str) -> T:
-    try:
-        return parse(variables.get(name) or default)
-    except ValueError as error:
-        raise click.ClickException(f"{name} in {names.ENVIRONMENT} {error}.") from None
-
-
-class _Planner:
+class Planner:
     def __init__(
-        self, folder: Path, before: Installation, description: Description, new_passwords: bool
+        self, folder: Path, before: Installation, description: Description, request: Request
     ) -> None:
         if (kind := description["database"]["type"]) != "mysql":
             raise click.ClickException(f"The site uses {kind}, not MySQL or MariaDB.")
         self._folder, self._before, self._description = folder, before, description
         self._options = before.options
         self._tls = database_tls(description, folder)
-        self._accounts = Accounts(description, before.name, self._tls.options, new_passwords)
+        self._accounts = Accounts(
+            description, before.name, self._tls.options, request.new_passwords, before.database_urls
+        )
+        self._history_pages = request.history_pages
         self._warnings = list(site.warnings(description, self._options.urls))
 
-    def plan(self, history_pages: bool | None) -> Plan:
+    def plan(self) -> Plan:
         text = read_text(self._folder / names.ENVIRONMENT)
         current = read_variables(text)
-        reader = self._accounts.reader(current.get(_READ_URL, ""))
-        derived, values = self._variables(current, reader)
-        if history_pages is not None:
-            values[_PAGES] = "true" * history_pages
+        reader = self._accounts.reader(current.get(READ_URL, ""))
+        derived, values = site_variables(self._folder, self._before, self._description, current)
+        values = url_variables(reader, current, self._warnings) | values
+        if self._history_pages is not None:
+            values[PAGES] = "true" * self._history_pages
         text = update_variables(text, values)
         settings = read_variables(text)
 
@@ -93,14 +83,15 @@ class _Planner:
         units = Units(_PROGRAM, str(self._folder / names.ENVIRONMENT), settings, _CODE_FOLDERS)
         php = self._options.php or self._find_php()
         pruner, retention = self._retention(units)
+        accounts = list(filter(None, (reader, pruner)))
         files: dict[str, str | None] = {
             names.ENVIRONMENT: text,
             names.SITE_FILE: json.dumps(site_data, indent=2) + "\n",
             CA_BUNDLE: self._tls.bundle or None,
             **units.render(self._options.sidecars[0], self._before.is_further_site),
             **retention,
-            **self._account_files(list(filter(None, (reader, pruner)))),
-            **self._proxy_files(site_data, php, _parsed(settings, _PAGES, parse_boolean, "no")),
+            **self._account_files(accounts),
+            **self._proxy_files(site_data, php, has_history_pages(settings)),
         }
         steps = self._steps(files, php)
         files[names.README] = steps.readme()
@@ -108,56 +99,23 @@ class _Planner:
         installation = self._before._replace(
             found_php=None if self._options.php else php,
             derived=derived,
+            database_urls={read_login(each.url).user: each.derived_url for each in accounts},
             facts=site.facts(self._description) | dict(self._key_digests(settings)),
             digests={name: digest(text) for name, text in generated.items()},
         )
         # Right after the environment file, whose lines it tells apart.
         first = {names.ENVIRONMENT: text, names.RECORD: installation.to_json()}
-        return Plan(self._folder, installation, first | files, steps, self._warnings)
-
-    def _variables(
-        self, current: Mapping[str, str], reader: DatabaseAccount | None
-    ) -> tuple[dict[str, str], dict[str, str]]:
-        """Return what is derived from the site, and the variables to set or remove."""
-        description = self._description
-        chosen = dict(self._own_columns(current)) | dict(parse_overrides(self._options.columns))
-        columns = find_columns(description, chosen)
-        derived = {
-            "FLOWDROP_TABLE_PREFIX": description["database"]["prefix"],
-            _COLUMNS: format_columns({f: c for f, c in columns.items() if f not in chosen}),
-            "FLOWDROP_SITE_FILE": str(self._folder / names.SITE_FILE),
-            **site.key_settings(description),
-        }
-        values = {_READ_URL: reader.url} if reader else {}
-        # What is no longer derived goes, unless the operator has since set it.
-        values |= {
-            name: "" for name, old in self._before.derived.items() if current.get(name) == old
-        }
-        values |= derived
-        values[_COLUMNS] = format_columns(dict(sorted(columns.items())))
-        if not reader:
-            self._warnings.append(
-                f"{_READ_URL} has an account of your own, so it is left as it is."
-            )
-        return derived, values
-
-    def _own_columns(self, current: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-        """Yield the entries of FLOWDROP_COLUMNS that the operator wrote."""
-        recorded = self._before.derived.get(_COLUMNS)
-        for field, column in _parsed(current, _COLUMNS, parse_overrides, "").items():
-            if recorded is not None:
-                if f"{field}={column}" not in recorded.split(","):
-                    yield field, column
-            elif column == "none" or column_exists(self._description, field, column):
-                yield field, column
+        return Plan(
+            self._folder, self._description, installation, first | files, steps, self._warnings
+        )
 
     def _retention(self, units: Units) -> tuple[DatabaseAccount | None, dict[str, str | None]]:
         path, unit = self._folder / names.PRUNE_ENVIRONMENT, self._before.prune_unit
         text = read_text(path)
-        pruner = self._accounts.pruner(read_variables(text).get(_WRITE_URL, ""))
+        pruner = self._accounts.pruner(read_variables(text).get(WRITE_URL, ""))
         days = self._options.retention
         if pruner:
-            text = update_variables(text, {_WRITE_URL: pruner.url if days else ""})
+            text = update_variables(text, {WRITE_URL: pruner.url if days else ""})
         if not days:
             gone = dict.fromkeys((f"{unit}.service", f"{unit}.timer"))
             return None, {names.PRUNE_ENVIRONMENT: text or None, **gone}
@@ -170,8 +128,10 @@ class _Planner:
         dropped = read_text(self._folder / names.UNINSTALL).splitlines()
         dropped = list(dict.fromkeys(dropped + [account.drop for account in accounts]))
         created = [line for account in accounts for line in account.create]
-        if not self._options.retention:
-            created += (line for line in dropped if f"{PRUNER_SUFFIX}'@" in line)
+        if accounts:
+            # Those no longer in use go at once, as after a move or when retention is turned off.
+            in_use = [account.drop.partition("@")[0] for account in accounts]
+            created += (x for x in dropped if "@" in x and x.partition("@")[0] not in in_use)
         nothing = ["-- The sidecar uses an account of your own."]
         return {
             names.ACCOUNT: "\n".join(created or nothing) + "\n",
@@ -199,9 +159,6 @@ class _Planner:
         )
         if php and php_fpm.is_missing(php):
             self._warnings.append(f"There is no socket at {php}. Start PHP-FPM, or change --php.")
-        claimed = neighbours.claimed_addresses(self._folder, self._before.name)
-        for address in sorted(claimed.intersection((*options.sidecars, options.loopback))):
-            self._warnings.append(f"Another site uses {address}. Change --sidecar or --loopback.")
         site_file = site.parse(site_data)
         files: dict[str, str] = {}
         for proxy in PROXIES:
@@ -236,6 +193,7 @@ class _Planner:
             "unit": self._before.unit,
             "prune_unit": self._before.prune_unit,
             "days": self._options.retention,
+            "has_prune_unit": bool(neighbours.installed_unit(f"{self._before.prune_unit}.service")),
             "php": php,
             "apache_modules": APACHE_MODULES,
             "has_shared_prune_unit": has_shared_prune_unit,

@@ -2,14 +2,13 @@
 
 import json
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import click
 
-from app.cli.init import installation as names
 from app.cli.init.changes import Changes
-from app.cli.init.options import given_options, site_options
-from app.cli.init.set_up import plan_for, write
+from app.cli.init.options import read_request, site_options
+from app.cli.init.update import announce, prepare, read_installation, write
 from app.cli.proxy_config.command import config_path
 
 
@@ -22,8 +21,6 @@ def refresh(
     directory: str,
     check: bool,
     new_password: bool,
-    source: BinaryIO | None,
-    history_pages: bool | None,
     **_options: Any,
 ) -> None:
     """Ask Drupal again, and rewrite the files that `init` wrote to DIR.
@@ -31,12 +28,13 @@ def refresh(
     DIR remembers its options. Give one only to change it.
     """
     folder = Path(directory)
-    before = names.read_installation(folder)
+    before = read_installation(folder)
     if before is None:
         raise click.ClickException(f"{folder} is not a folder that `init` wrote.")
-    plan = plan_for(folder, before, given_options(), source, history_pages, new_password)
+    plan = prepare(folder, before, read_request(new_password))
+    announce(plan)
     changes = Changes(plan, before)
-    lines = changes.describe()
+    lines = changes.in_site() + changes.in_files()
     if not before.facts:
         options = plan.installation.options._asdict().items()
         lines[:0] = [
@@ -48,5 +46,7 @@ def refresh(
         raise SystemExit(1 if lines else 0)
     write(plan, changes)
     if lines:
-        steps = plan.steps.after_refresh(changes.files, changes.needs_restart())
+        steps = plan.steps.after_refresh(
+            changes.files + changes.uninstalled, changes.needs_restart()
+        )
         click.echo(f"\n{steps}", nl=False)

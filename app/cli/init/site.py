@@ -11,7 +11,7 @@ import click
 
 from app.auth.permissions import VIEW_PERMISSIONS
 from app.cli.common import absolute_path
-from app.cli.init.description import Description, database_label
+from app.cli.init.description import Description, database_name, database_server
 from app.cli.init.storage import stored_columns
 from app.settings.site_file import FORMAT, ROUTES, SiteFile, parse_site_file
 from db.drupal.config import SCOPE_PREFIX, language_domains, language_prefixes
@@ -81,8 +81,9 @@ def balancers(description: Description, warnings: list[str]) -> tuple[str, ...]:
 def facts(description: Description) -> dict[str, str]:
     """Return what `refresh` watches beside the site file, by the words that name each fact."""
     found = {
-        "database": database_label(description),
-        "language prefixes": ", ".join(sorted(languages(description))),
+        "database": database_name(description["database"]),
+        "database server": database_server(description["database"]),
+        "list of languages": ", ".join(sorted(languages(description))),
     }
     for route in _known_routes(description).values():
         providers = ", ".join(route["auth"] or ["the global providers"])

@@ -60,7 +60,7 @@ def with_oauth(tmp_path):
         ),
         (
             lambda site: site["language_negotiation"]["url"]["prefixes"].update(de="de"),
-            "language prefixes differs",
+            "list of languages differs",
             "nginx apachectl",
         ),
         (
@@ -88,7 +88,7 @@ def test_each_change_is_seen_and_applied(
     assert refresh(with_oauth, "--check")[0] == 0
     change(with_oauth)
     old_check = run("init", "--from=-", "--check", out / "site.json", typed=json.dumps(with_oauth))
-    for status, said in (refresh(with_oauth, "--check"), old_check):
+    for status, said in [refresh(with_oauth, "--check")] + [old_check] * ("sql" not in subject):
         assert (status, subject in said, secret in said) == (1, True, False), said
     assert contents(out) == before
 
@@ -140,7 +140,7 @@ def test_the_operators_lines_are_theirs(init, refresh, out, with_oauth, again):
 def test_an_account_of_the_operators_is_never_altered_or_dropped(init, out):
     out.mkdir()
     (out / "flowdrop-sidecar.env").write_text("FLOWDROP_DATABASE_URL=mysql://drupal:pw@db/d11\n")
-    assert "an account of your own" in init(described(), "--force")[1]
+    assert "a login of your own" in init(described(), "--force")[1]
     assert settings_in(out)["database_url"] == "mysql://drupal:pw@db/d11"
     assert "USER" not in (out / "account.sql").read_text() + (out / "uninstall.sql").read_text()
 
@@ -174,6 +174,7 @@ def test_a_failure_midway_leaves_the_old_files(init, out, monkeypatch, step, fai
     [
         ("{", "is damaged"),
         ('{"format": 2}', "later release"),
+        ('{"format": 1, "options": {}}', "has no urls"),
         ('{"format": 1, "options": {"php": "a; b"}}', "damaged: php: write unix:PATH"),
     ],
 )
@@ -286,6 +287,93 @@ def test_another_site_cannot_inherit_a_folder(init, out):
     assert (status, "a folder of its own" in said, contents(out)) == (1, True, before)
 
 
+@pytest.mark.parametrize(
+    ("options", "change"), [((), {"name": "shop"}), (("--retention=30",), {"port": 3307})]
+)
+def test_another_database_must_be_confirmed(init, refresh, out, options, change):
+    init(described(), *options)
+    before, moved = contents(out), described()
+    moved["database"] |= change
+    for more in ((), ("--check",)):
+        status, said = refresh(moved, *more)
+        assert (status, "--database-moved" in said, contents(out)) == (1, True, before)
+    assert init(moved, "--force", "--retention=30")[0] == 1
+
+    user = parse_url(settings_in(out)["database_url"]).username
+    assert refresh(moved, "--database-moved")[0] == refresh(moved, "--check")[0] == 0
+    is_dropped = f"DROP USER IF EXISTS '{user}'" in (out / "account.sql").read_text()
+    assert is_dropped == ("name" in change) == (user not in settings_in(out)["database_url"])
+
+
+def test_a_url_that_another_site_once_had_gives_another_name(init, refresh, out, tmp_path):
+    init(described(), "--retention=30")
+    refresh(described(), "--url=https://archive.example.com")
+    init(described(), "--retention=365", out=tmp_path / "relaunch")
+    assert names_in(out) & names_in(tmp_path / "relaunch") == set()
+
+
+def test_an_option_that_would_stop_the_proxy_is_refused(init, refresh, out):
+    assert "Apache would stop" not in init(described(), "--sidecar=127.0.0.1:8081")[1]
+    before = contents(out)
+    assert b"Listen 127.0.0.1:8081" not in before["apache/flowdrop-global.conf"]
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        for option in (f"--loopback=127.0.0.1:{server.getsockname()[1]}", "--log-dir=/nowhere"):
+            status, said = refresh(described(), option)
+            assert (status, "would stop" in said, contents(out)) == (1, True, before)
+
+
+def test_a_removed_option_is_found_again(init, refresh, out):
+    init(described(), "--sidecar=10.0.0.5:9000")
+    record = json.loads((out / "installation.json").read_text())
+    del record["options"]["sidecars"]
+    (out / "installation.json").write_text(json.dumps(record))
+    assert refresh(described())[0] == 0
+    assert "server 127.0.0.1:8" in (out / "nginx/flowdrop-http.conf").read_text()
+
+
+def test_an_old_period_in_systemd_is_reported_until_it_is_replaced(init, refresh, out):
+    init(described(), "--retention=30")
+    (unit,) = out.glob("*-prune.service")
+    shutil.copy(unit, neighbours.UNIT_FOLDER)
+    for _ in range(2):
+        assert f"cp {unit}" in refresh(described(), "--retention=365")[1]
+    assert refresh(described(), "--check")[0] == 1
+    shutil.copy(unit, neighbours.UNIT_FOLDER)
+    assert refresh(described(), "--check")[0] == 0
+    stop = f"disable --now {unit.stem}.timer"
+    assert stop in init(described(), "--force", "--retention=off")[1]
+    assert stop in refresh(described())[1]
+    assert stop in (out / "README.txt").read_text().partition("UNINSTALL")[2]
+
+
+def test_an_edited_address_outlasts_a_new_password(init, refresh, out, tmp_path):
+    init(described())
+    link, url = out / "flowdrop-sidecar.env", settings_in(out)["database_url"]
+    edited = url.replace("127.0.0.1:33400/d11", "db.internal:6033/d11?ssl_mode=VERIFY_IDENTITY")
+    link.write_text(link.read_text().replace(url, edited) + f"FLOWDROP_WRITE_DATABASE_URL={url}\n")
+    link.symlink_to(link.rename(tmp_path / "store"))
+    assert refresh(described(), "--check")[0] == 0
+    assert "keeps your address" in refresh(described(), "--new-password")[1]
+    old, new = parse_url(url).password, password(out)
+    assert (link.is_symlink(), old == new) == (True, False)
+    assert settings_in(out)["database_url"] == edited.replace(old, new)
+    assert settings_in(out)["write_database_url"] == url.replace(old, new)
+
+
+@pytest.mark.parametrize("typed", ["Xy@7-long-secret", "${PW}"])
+def test_a_password_that_cannot_be_read_is_left_alone(init, refresh, out, typed):
+    init(described())
+    path = out / "flowdrop-sidecar.env"
+    path.write_text(edited := path.read_text().replace(password(out), typed))
+    said = refresh(described())[1]
+    assert (path.read_text(), "left as it is" in said, "long-secret" in said) == (
+        edited,
+        True,
+        False,
+    )
+    assert "USER" not in (out / "account.sql").read_text()
+
+
 @pytest.fixture
 def released(out):
     shutil.copytree(RELEASED / "0.2", out)
@@ -297,7 +385,7 @@ def released(out):
 def test_a_folder_of_0_2_is_taken_over(refresh, released):
     for name, old, new in (
         ("nginx/flowdrop-server.conf", "unix:/run/php/php-fpm.sock", "127.0.0.1:9001"),
-        ("nginx/flowdrop-server.conf", "/var/log/nginx/", "/srv/log/"),
+        ("nginx/flowdrop-server.conf", "/var/log/nginx/", "/var/log/nginx/flowdrop/"),
         ("apache/flowdrop-global.conf", ":8081", ":8181"),
     ):
         (released / name).write_text((released / name).read_text().replace(old, new))
@@ -315,7 +403,30 @@ def test_a_folder_of_0_2_is_taken_over(refresh, released):
     assert set(after["account.sql"].splitlines()) == set(before["account.sql"].splitlines())
     assert after["nginx/flowdrop-server.conf.old"] == before["nginx/flowdrop-server.conf"]
     name = re.search(rb"upstream \w+", before["nginx/flowdrop-http.conf"])[0]
-    for kept in (name, b"127.0.0.1:8000", b"fastcgi_pass 127.0.0.1:9001", b"/srv/log/", b":8181"):
+    for kept in (
+        name,
+        b"127.0.0.1:8000",
+        b"fastcgi_pass 127.0.0.1:9001",
+        b"nginx/flowdrop/",
+        b":8181",
+    ):
         assert any(kept in text for path, text in after.items() if path.endswith(".conf"))
     assert b"rm -f /etc/systemd/system/flowdrop-sidecar-prune@*" in after["README.txt"]
     assert refresh(described(), "--check")[0] == 0
+
+
+def test_a_document_root_that_is_not_the_sites_is_asked_about(refresh, released):
+    moved = described(docroot="/srv/releases/2/web")
+    status, said = refresh(moved)
+    assert (status, "--docroot" in said) == (1, True)
+    assert refresh(moved, "--docroot=/srv/current/web")[0] == 0
+    assert "/srv/current/web/index.php" in (released / "nginx/flowdrop-server.conf").read_text()
+
+
+def test_init_with_force_follows_the_site_as_in_0_2(init, released):
+    moved = described(docroot="/srv/releases/2/web")
+    moved["database"]["name"] = "renamed"
+    assert init(moved, "--force", url="http://127.0.0.1")[0] == 0
+    assert settings_in(released)["database_url"].endswith("/renamed")
+    assert (released / "flowdrop-sidecar.env.old").stat().st_mode & 0o777 == 0o600
+    assert "/srv/releases/2/web/" in (released / "nginx/flowdrop-server.conf").read_text()

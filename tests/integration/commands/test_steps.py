@@ -42,7 +42,7 @@ def shell(init, out, machine, program):
             if line.startswith("include"):
                 (nginx / "site").write_text(line)
             elif not line.startswith(("read ", "(set -a", "Include")):
-                script = f"{PRELUDE}nginx() {{ {test}; }}\n{line}"
+                script = f"{PRELUDE}nginx() {{ {test} $1; }}\n{line}"
                 subprocess.run(["bash", "-c", script], cwd=machine, capture_output=True)
             loaded.append(subprocess.run(test.split(), capture_output=True).returncode == 0)
         return loaded
@@ -56,6 +56,11 @@ def test_install_roll_back_and_uninstall(shell, out, machine):
     assert len(contents(machine / "etc")) == len(before) + 5
 
     assert all(shell("UNINSTALL"))  # Too early: the include line is still there.
+    assert (out / "nginx/flowdrop-server.conf").exists()
+
+    (machine / "etc/nginx/site").rename(machine / "elsewhere")
+    (machine / "etc/nginx/site").write_text(f"include {machine}/elsewhere;")
+    assert all(shell("UNINSTALL"))
     assert (out / "nginx/flowdrop-server.conf").exists()
 
     (machine / "etc/nginx/site").write_text("")
