@@ -27,7 +27,7 @@ from app.services.bulk import BulkAccess
 from app.services.messages import MessageService
 from app.settings import Settings, SettingsError, load_settings
 from db.connection.database import Database
-from db.flowdrop.settled import SettledMarks
+from db.flowdrop.watermarks import Watermarks
 from db.site import Site
 
 # With the waits for the pool and the config, a stalled database gives 503 within 5 s.
@@ -66,7 +66,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     app.extensions["databases"] = list(filter(None, (site.database, bulk, writer)))
 
     authenticator = Authenticator(settings, site)
-    marks = SettledMarks()
+    marks = Watermarks()
     authorizer = Authorizer(site, settings.super_user, marks)
     messages = MessageService(authorizer, marks, settings)
     bulk_access = BulkAccess(authorizer, bulk, writer)

@@ -15,7 +15,7 @@ from db.connection.batching import Batcher
 from db.drupal.accounts import Account, LookupKind, UserLookup, can_look_up, select_accounts
 from db.flowdrop.runs import Run, has_runs, select_runs
 from db.flowdrop.sessions import Session, SessionPrefetch, select_sessions
-from db.flowdrop.settled import Mark, SettledMarks, Tail, select_tail
+from db.flowdrop.watermarks import Tail, Watermark, Watermarks, select_tail
 from db.layout.resolve import Layout
 from db.site import Store
 
@@ -32,8 +32,8 @@ class Identity(NamedTuple):
 
 
 class Lookups:
-    def __init__(self, marks: SettledMarks | None = None) -> None:
-        self._marks = marks or SettledMarks()
+    def __init__(self, marks: Watermarks | None = None) -> None:
+        self._marks = marks or Watermarks()
         self._batcher: Batcher[tuple[Any, Any], _Found] = Batcher()
 
     def user(self, store: Store, lookup: UserLookup | None) -> Identity:
@@ -68,7 +68,7 @@ class Lookups:
         lookup: UserLookup | None,
         subject: _Subject,
         subject_key: str | int | None,
-        mark: Mark | None = None,
+        mark: Watermark | None = None,
     ) -> tuple[Identity, _Found]:
         kind, key = lookup if lookup and can_look_up(store.layout, lookup.kind) else (None, None)
         if kind is None and subject is None:

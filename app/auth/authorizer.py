@@ -10,7 +10,7 @@ from db.drupal.accounts import Account
 from db.drupal.config import SiteConfig
 from db.flowdrop.runs import Run
 from db.flowdrop.sessions import Session, SessionPrefetch
-from db.flowdrop.settled import SettledMarks
+from db.flowdrop.watermarks import Watermarks
 from db.lookups import Lookups
 from db.site import Site, Snapshot, Store
 from schemas.flowdrop.query import parse_uuid
@@ -32,7 +32,7 @@ def client_of(caller: Caller, credential: Credential) -> Hashable:
 class Authorizer:
     """Users, logins and sessions are read afresh each time, in one statement."""
 
-    def __init__(self, site: Site, super_user: bool, marks: SettledMarks | None = None) -> None:
+    def __init__(self, site: Site, super_user: bool, marks: Watermarks | None = None) -> None:
         self._site = site
         self._super_user = super_user
         self._lookups = Lookups(marks)

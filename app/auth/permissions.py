@@ -55,19 +55,19 @@ def caller_for(config: SiteConfig, account: Account | None, super_user: bool) ->
     if account and account.scopes is not None:
         scoped = _granted_by(config, _split(account.scopes))
 
-    def holds_within_scopes(permission: str) -> bool:
+    def has_within_scopes(permission: str) -> bool:
         if scoped is not None and permission not in scoped:
             return False
         is_client = account is not None and account.is_client
         return is_admin or is_client or any(permission in role.permissions for role in roles)
 
-    def holds(permission: str) -> bool:
-        return is_admin or holds_within_scopes(permission)
+    def has_permission(permission: str) -> bool:
+        return is_admin or has_within_scopes(permission)
 
-    views = _access_level(holds, "view", "flowdrop_session")
+    views = _access_level(has_permission, "view", "flowdrop_session")
     # Whether FlowDrop's poll checks these is unknown. Drupal can overrule only a wrong refusal.
     if config.listed_permissions & _VIEW_MESSAGES:
-        views = min(views, _access_level(holds, "view", "flowdrop_session_message"))
+        views = min(views, _access_level(has_permission, "view", "flowdrop_session_message"))
     if not account and views is AccessLevel.OWN:
         views = AccessLevel.NONE  # Anonymous owns nothing.
     return Caller(
@@ -75,16 +75,16 @@ def caller_for(config: SiteConfig, account: Account | None, super_user: bool) ->
         find_zone(account.zone if account and config.user_zones else None, config.default_zone),
         views,
         # Scopes bind administrators too when they delete, and no one deletes what they cannot see.
-        deletes=min(views, _access_level(holds_within_scopes, "delete", "flowdrop_session")),
-        administers=any(map(holds_within_scopes, _ADMINISTER)),
-        bypasses_maintenance=holds("access site in maintenance mode"),
+        deletes=min(views, _access_level(has_within_scopes, "delete", "flowdrop_session")),
+        administers=any(map(has_within_scopes, _ADMINISTER)),
+        bypasses_maintenance=has_permission("access site in maintenance mode"),
     )
 
 
-def _access_level(holds: HasPermission, verb: str, entity: str) -> AccessLevel:
-    if any(map(holds, (*_ADMINISTER, f"{verb} any {entity}"))):
+def _access_level(has_permission: HasPermission, verb: str, entity: str) -> AccessLevel:
+    if any(map(has_permission, (*_ADMINISTER, f"{verb} any {entity}"))):
         return AccessLevel.ANY
-    return AccessLevel.OWN if holds(f"{verb} own {entity}") else AccessLevel.NONE
+    return AccessLevel.OWN if has_permission(f"{verb} own {entity}") else AccessLevel.NONE
 
 
 def _granted_by(config: SiteConfig, scope_ids: list[str]) -> set[str]:

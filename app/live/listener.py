@@ -12,7 +12,7 @@ _READABLE = 1
 
 
 class Listener:
-    """HasPermission what its client has seen, and is woken when the database may hold more."""
+    """Remembers what its client has seen, and is woken when the database may hold more."""
 
     def __init__(self, page: EncodedPage, cursor: int | None) -> None:
         self.client = page.client

@@ -14,7 +14,7 @@ from app.live.listener import Listener
 from app.observability.logs import describe, log
 from db.connection.errors import DatabaseError
 from db.flowdrop import changes
-from db.flowdrop.settled import Mark, SettledMarks, Tail, read_tails
+from db.flowdrop.watermarks import Tail, Watermark, Watermarks, read_tails
 from db.site import Site, Store
 
 _TICK_SECONDS = 0.1
@@ -31,7 +31,7 @@ _WAKES_AT_ONCE = 200
 
 
 class Watcher:
-    def __init__(self, site: Site, marks: SettledMarks) -> None:
+    def __init__(self, site: Site, marks: Watermarks) -> None:
         self._marks = marks
         self._statuses: dict[int, str | None] = {}
         self._woken = 0
@@ -104,7 +104,7 @@ class Watcher:
         for session_id in due:
             listener = next(iter(self.listeners[session_id]))
             # Without a cursor, the listener has found the session empty.
-            unread = Mark(session_id) if listener.cursor is None else None
+            unread = Watermark(session_id) if listener.cursor is None else None
             marks[session_id] = self._marks.get(listener.session_uuid) or unread
         known = list(filter(None, marks.values()))
         tails = read_tails(store, known) if known else {}

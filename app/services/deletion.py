@@ -64,7 +64,7 @@ def delete_messages(history: History, audit: Audit, keep_whole: tuple[bytes, ...
 def _require_whole(
     store: Store, session_ids: list[int], selected: Collection[int], roles: tuple[bytes, ...]
 ) -> None:
-    """FlowDrop's rule MEM-15."""
+    """Refuse to delete only part of a conversation."""
     for group in chunks(session_ids):
         for batch in read_keys(store, group, HistoryFilter(roles=roles)):
             if any(key.id not in selected for key in batch):

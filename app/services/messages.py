@@ -18,7 +18,7 @@ from db.flowdrop.messages import find_message, find_status, load_large_rows
 from db.flowdrop.packing import MessageRow
 from db.flowdrop.pages import PageRequest, known_empty_page, read_page
 from db.flowdrop.sessions import Session
-from db.flowdrop.settled import SettledMarks
+from db.flowdrop.watermarks import Watermarks
 from db.layout.fields import Message
 from schemas.flowdrop.envelopes import encode_one, encode_page
 from schemas.flowdrop.message import (
@@ -66,7 +66,7 @@ def _retry_after_schema_change(read: Callable[P, R]) -> Callable[P, R]:
 
 
 class MessageService:
-    def __init__(self, authorizer: Authorizer, marks: SettledMarks, settings: Settings) -> None:
+    def __init__(self, authorizer: Authorizer, marks: Watermarks, settings: Settings) -> None:
         self._authorize = authorizer.authorize_session
         self._marks = marks
         self._hidden = settings.hidden_metadata_keys

@@ -80,7 +80,7 @@ class YieldingTransaction:
         return True
 
 
-def run_yielding(database: Database, work: Callable[[YieldingTransaction], T]) -> T:
+def retry_on_lock(database: Database, work: Callable[[YieldingTransaction], T]) -> T:
     """Run `work` in one transaction, again and again until it has met no other's lock."""
     deadline = time.monotonic() + GIVE_UP_SECONDS
     pause = 0.05

@@ -110,7 +110,7 @@ class Pool:
         return None
 
     def _is_usable(self, pooled: PooledConnection) -> bool:
-        """A connection to a demoted primary is not. One to a server that is always a replica is."""
+        """Return whether to reuse the connection. Drop it if its server became read-only."""
         now = time.monotonic()
         if now - pooled.checked < READ_ONLY_CHECK_SECONDS and not self._writes:
             return True

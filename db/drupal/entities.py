@@ -41,26 +41,26 @@ class EntityStorage:
             self._tags = named_table(prefix + "cachetags", ["tag", "invalidations"])
 
     def delete(self, transaction: YieldingTransaction, ids: Sequence[int]) -> int:
-        """Follow this with `raise_list_tag` and, after the commit, with `purge_entity_cache`."""
+        """Delete entities. Then call `invalidate_list_tag`, commit, and `purge_entity_cache`."""
         deleted = 0
         for chunk in chunks(ids):
             deleted += _delete(transaction, self._table, in_ids(self._table.c[self._id], chunk))
             for field in self._fields:
                 _delete(transaction, field, in_ids(field.c.entity_id, chunk))
             self.purge_entity_cache(transaction, chunk)
-            self._raise_tags(transaction, [f"{self._type}:{row_id}" for row_id in chunk])
+            self._invalidate_tags(transaction, [f"{self._type}:{row_id}" for row_id in chunk])
         return deleted
 
-    def raise_list_tag(self, transaction: YieldingTransaction) -> None:
+    def invalidate_list_tag(self, transaction: YieldingTransaction) -> None:
         """Call this last, since every save in Drupal waits for this tag's lock."""
-        self._raise_tags(transaction, [f"{self._type}_list"])
+        self._invalidate_tags(transaction, [f"{self._type}_list"])
 
     def purge_entity_cache(self, transaction: YieldingTransaction, ids: Sequence[int]) -> None:
         if self._cache is not None:
             cached = [f"values:{self._type}:{row_id}" for row_id in ids]
             _delete(transaction, self._cache, self._cache.c.cid.in_(cached))
 
-    def _raise_tags(self, transaction: YieldingTransaction, tags: list[str]) -> None:
+    def _invalidate_tags(self, transaction: YieldingTransaction, tags: list[str]) -> None:
         counters = self._tags
         if counters is None:
             return

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import func, select
 
-from db.connection.locking import StartOver, YieldingTransaction, run_yielding
+from db.connection.locking import StartOver, YieldingTransaction, retry_on_lock
 from db.drupal.entities import EntityStorage, chunks, delete_grants
 from db.layout.tables import AnySelect, TableFields, in_ids
 from db.site import Store
@@ -90,10 +90,10 @@ class MessageDeleter:
             # starting, and needs no grant beyond SELECT.
             for statement in states:
                 _require_idle(transaction.lock(statement, shared=True))
-            self._messages.raise_list_tag(transaction)
+            self._messages.invalidate_list_tag(transaction)
             return deleted
 
-        return run_yielding(self._store.database, work)
+        return retry_on_lock(self._store.database, work)
 
     def purge_entity_cache(self, ids: Sequence[int]) -> None:
         """Call this after the commit: Drupal may have cached a row again before it."""
@@ -101,7 +101,7 @@ class MessageDeleter:
 
     def _purge(self, storage: EntityStorage, ids: Sequence[int]) -> None:
         for chunk in chunks(ids):
-            run_yielding(self._store.database, partial(storage.purge_entity_cache, ids=chunk))
+            retry_on_lock(self._store.database, partial(storage.purge_entity_cache, ids=chunk))
 
     def _select_states(self, session_ids: Collection[int]) -> AnySelect:
         session = TableFields(self._store.layout.session, "s")
@@ -145,10 +145,10 @@ class SessionDeleter(MessageDeleter):
             self._sessions.delete(transaction, session_ids)
             for storage, ids in ((self._messages, message_ids), (self._sessions, session_ids)):
                 if ids:
-                    storage.raise_list_tag(transaction)
+                    storage.invalidate_list_tag(transaction)
             return Removed(message_ids, session_ids, [states[n] for n in sorted(kept)])
 
-        return run_yielding(self._store.database, work)
+        return retry_on_lock(self._store.database, work)
 
     def purge_removed(self, removed: Removed) -> None:
         """As `purge_entity_cache`, for both kinds of row."""

@@ -19,7 +19,7 @@ from sqlalchemy import (
     true,
 )
 
-from db.flowdrop.search import holds
+from db.flowdrop.search import contains_word
 from db.layout.tables import ZERO, TableFields, core_table, in_ids, json_row
 from db.site import Store
 
@@ -122,7 +122,7 @@ def message_conditions(message: TableFields, wanted: HistoryFilter) -> list[Colu
         conditions.append(message["timestamp"] >= wanted.first_second)
     if wanted.last_second is not None:
         conditions.append(message["timestamp"] <= wanted.last_second)
-    return conditions + [holds(message["content"], word) for word in wanted.words]
+    return conditions + [contains_word(message["content"], word) for word in wanted.words]
 
 
 def count_sessions(store: Store, wanted: HistoryFilter) -> int:

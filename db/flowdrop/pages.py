@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Integer, and_, bindparam, func, or_, selec
 from db.flowdrop.messages import BATCH_BYTES, select_packed
 from db.flowdrop.packing import MessageRow, sequence_number, size_of
 from db.flowdrop.sessions import Session, SessionPrefetch
-from db.flowdrop.settled import SettledMarks
+from db.flowdrop.watermarks import Watermarks
 from db.layout.resolve import Layout
 from db.layout.tables import ONE, ZERO, AnySelect, TableFields
 from db.site import Store
@@ -66,7 +66,7 @@ def known_empty_page(session: Session, request: PageRequest) -> Page | None:
 
 
 def read_page(
-    store: Store, session: Session, request: PageRequest, max_bytes: int, marks: SettledMarks
+    store: Store, session: Session, request: PageRequest, max_bytes: int, marks: Watermarks
 ) -> Page:
     if request.is_tail and not session.knows_newest:
         renewed, tail = marks.renew(store, session.id, session.uuid)

@@ -54,7 +54,7 @@ def _ascii_like(element: _AsciiLike, compiler: SQLCompiler, **options: Any) -> s
     return f"IF({is_ascii}, {simple}, {_like(element, compiler, **options)})"
 
 
-def holds(content: ColumnElement[Any], word: str) -> ColumnElement[bool]:
+def contains_word(content: ColumnElement[Any], word: str) -> ColumnElement[bool]:
     escaped = word.replace("!", "!!").replace("%", "!%").replace("_", "!_")
     return (_AsciiLike if word.isascii() else _Like)(content, f"%{escaped}%")
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, func, null, select
 
-from db.flowdrop.settled import Mark
+from db.flowdrop.watermarks import Watermark
 from db.layout.resolve import Layout
 from db.layout.tables import ONE, ZERO, AnySelect, TableFields, in_list, json_row
 
@@ -30,7 +30,7 @@ class Session(NamedTuple):
     newest: int | None
     # Without the advised index, the newest number is known only if the session has a mark.
     knows_newest: bool
-    mark: Mark | None = None
+    mark: Watermark | None = None
 
 
 def select_sessions(layout: Layout, prefetch: SessionPrefetch) -> AnySelect:

@@ -314,13 +314,13 @@ def refused_lock(monkeypatch):
 @pytest.mark.server
 @pytest.mark.usefixtures("nothing_deleted")
 def test_a_connection_killed_mid_delete_leaves_every_row(site, api, monkeypatch):
-    raise_list_tag = EntityStorage.raise_list_tag
+    invalidate_list_tag = EntityStorage.invalidate_list_tag
 
     def kill_then_raise(storage, transaction):
         site.sql(f"KILL {transaction.lock(select(func.connection_id()))[0][0]}")
-        raise_list_tag(storage, transaction)
+        invalidate_list_tag(storage, transaction)
 
-    monkeypatch.setattr(EntityStorage, "raise_list_tag", kill_then_raise)
+    monkeypatch.setattr(EntityStorage, "invalidate_list_tag", kill_then_raise)
     assert api.request("DELETE").status_code == 503
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from db.flowdrop.settled import SettledMarks
+from db.flowdrop.watermarks import Watermarks
 from tests.support.client import numbers
 from tests.support.drupal import message
 
@@ -65,8 +65,8 @@ def test_a_session_that_was_emptied_has_nothing_older(site, client, poll):
 
 
 def test_the_marks_are_bounded(site, client, monkeypatch):
-    monkeypatch.setattr("db.flowdrop.settled.MAX_MARKS", 2)
-    marks = SettledMarks()
+    monkeypatch.setattr("db.flowdrop.watermarks.MAX_MARKS", 2)
+    marks = Watermarks()
     for number in (1, 2, 3):
         marks.renew(client.store, number, f"uuid-{number}")
     assert [marks.get(f"uuid-{number}") is not None for number in (1, 2, 3)] == [False, True, True]

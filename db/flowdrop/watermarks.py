@@ -1,4 +1,4 @@
-"""Keeps a poll flat on a site without the advised index.
+"""Avoids scanning a whole session on each poll, on a site without the advised index.
 
 Drupal's own index on `session_id` is ordered by row id. So a worker remembers, for each session, a
 row id and the highest sequence number at or below it, and a poll reads only the rows above that id.
@@ -37,7 +37,7 @@ class Tail(NamedTuple):
     highest: int | None = None
 
 
-class Mark(NamedTuple):
+class Watermark(NamedTuple):
     session_id: int
     # 0 for a short session, which is read whole.
     settled_id: int = 0
@@ -52,21 +52,21 @@ class Mark(NamedTuple):
         return max((n for n in (self.highest, tail.highest) if n is not None), default=None)
 
 
-class SettledMarks:
+class Watermarks:
     def __init__(self) -> None:
-        self._marks: OrderedDict[str, Mark] = OrderedDict()
+        self._marks: OrderedDict[str, Watermark] = OrderedDict()
         self._scans: WeakValueDictionary[str, FairSemaphore] = WeakValueDictionary()
 
-    def get(self, session_uuid: str) -> Mark | None:
+    def get(self, session_uuid: str) -> Watermark | None:
         mark = self._marks.get(session_uuid.lower())
         return mark if mark and time.monotonic() < mark.expires else None
 
-    def renew(self, store: Store, session_id: int, session_uuid: str) -> tuple[Mark, Tail]:
+    def renew(self, store: Store, session_id: int, session_uuid: str) -> tuple[Watermark, Tail]:
         """Return a mark that fits the session now, with its tail. One caller scans at a time."""
         key = session_uuid.lower()
         with self._scans.setdefault(key, FairSemaphore(1)):
             mark = self.get(key)
-            start = Mark(session_id)
+            start = Watermark(session_id)
             if mark and mark.session_id == session_id:
                 tail = _read_tail(store, mark)
                 if mark.fits(tail):
@@ -89,7 +89,7 @@ def select_tail(layout: Layout) -> AnySelect:
     return message.using(layout.session_index, statement)
 
 
-def read_tails(store: Store, marks: Sequence[Mark]) -> dict[int, Tail]:
+def read_tails(store: Store, marks: Sequence[Watermark]) -> dict[int, Tail]:
     """Return the tails that have rows, by session, in one statement."""
     message = TableFields(store.layout.message, "t")
     session, row_id = message["session_id"], message["id"]
@@ -104,11 +104,11 @@ def read_tails(store: Store, marks: Sequence[Mark]) -> dict[int, Tail]:
     return {session_id: Tail(*tail) for session_id, *tail in rows}
 
 
-def _read_tail(store: Store, mark: Mark) -> Tail:
+def _read_tail(store: Store, mark: Watermark) -> Tail:
     return read_tails(store, [mark]).get(mark.session_id, Tail())
 
 
-def _advance(store: Store, start: Mark) -> Mark:
+def _advance(store: Store, start: Watermark) -> Watermark:
     """Move a mark up to just below the session's newest rows."""
     expires = min(start.expires, time.monotonic() + random.uniform(*LIFETIME_SECONDS))
     message = TableFields(store.layout.message, "t")
@@ -128,7 +128,7 @@ def _advance(store: Store, start: Mark) -> Mark:
     settled_id = found[0][0]
     scan = above_start(select(_highest(message))).where(row_id <= settled_id)
     highest = store.database.uncommitted_rows(scan)[0][0]
-    return Mark(start.session_id, settled_id, start.newest(Tail(1, highest)), expires)
+    return Watermark(start.session_id, settled_id, start.newest(Tail(1, highest)), expires)
 
 
 def _highest(message: TableFields) -> ColumnElement[Any]:
