@@ -17,7 +17,7 @@ from db.flowdrop.runs import Run, has_runs, select_runs
 from db.flowdrop.sessions import Session, SessionPrefetch, select_sessions
 from db.flowdrop.watermarks import Tail, Watermark, Watermarks, select_tail
 from db.layout.resolve import Layout
-from db.site import Store
+from db.layout.store import Store
 
 # What to read beside the user.
 _Subject = SessionPrefetch | Literal["run"] | None

@@ -2,51 +2,18 @@
 
 import threading
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
-from sqlalchemy import ClauseElement, Executable, select
+from sqlalchemy import select
 
-from db.connection.database import POOL_WAIT_SECONDS, Database, Row
+from db.connection.database import POOL_WAIT_SECONDS, Database
 from db.connection.errors import DatabaseError
-from db.connection.raw_cursor import CompiledQuery
 from db.drupal.config import ConfigOverrides, ConfigReader, SiteConfig
 from db.layout.resolve import Layout, Overrides, read_layout
+from db.layout.store import Store
 
 MAX_AGE_SECONDS = 4.0
-
-
-class Store:
-    """A database with its layout, and the statements compiled for the pair."""
-
-    def __init__(self, database: Database, layout: Layout) -> None:
-        self.database = database
-        self.layout = layout
-        self.outdated = False
-        self._statements: dict[Hashable, Executable] = {}
-        self._queries: dict[Hashable, CompiledQuery] = {}
-
-    def run(
-        self, build: Callable[..., ClauseElement], *shape: Hashable, **values: object
-    ) -> Sequence[Row]:
-        """Run one of the poll's statements, `build(layout, *shape)`. It is compiled only once."""
-        query = self._queries.get((build, shape))
-        if query is None:
-            query = self._queries[build, shape] = self.database.prepare(build(self.layout, *shape))
-        return self.rows(query, **values)
-
-    def statement(self, build: Callable[[Layout], Executable]) -> Executable:
-        """Return `build(layout)`, built only once so that SQLAlchemy compiles it only once."""
-        if build not in self._statements:
-            self._statements[build] = build(self.layout)
-        return self._statements[build]
-
-    def rows(self, statement: CompiledQuery | Executable, **values: object) -> Sequence[Row]:
-        try:
-            return self.database.rows(statement, **values)
-        except DatabaseError as error:
-            self.outdated |= error.schema_changed
-            raise
 
 
 class Snapshot(NamedTuple):

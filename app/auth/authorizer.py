@@ -11,8 +11,9 @@ from db.drupal.config import SiteConfig
 from db.flowdrop.runs import Run
 from db.flowdrop.sessions import Session, SessionPrefetch
 from db.flowdrop.watermarks import Watermarks
+from db.layout.store import Store
 from db.lookups import Lookups
-from db.site import Site, Snapshot, Store
+from db.site import Site, Snapshot
 from schemas.flowdrop.query import parse_uuid
 
 

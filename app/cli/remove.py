@@ -22,7 +22,7 @@ from app.services.filters import TypedFilters
 from app.services.history import History
 from app.services.retention import Receipt, SessionRemoval
 from db.drupal.users import user_names
-from db.site import Store
+from db.layout.store import Store
 from db.tools.diagnostics import tables_that_may_hold_text
 
 _SKIPPED_EXIT_STATUS = 3

@@ -15,7 +15,8 @@ from app.observability.logs import describe, log
 from db.connection.errors import DatabaseError
 from db.flowdrop import changes
 from db.flowdrop.watermarks import Tail, Watermark, Watermarks, read_tails
-from db.site import Site, Store
+from db.layout.store import Store
+from db.site import Site
 
 _TICK_SECONDS = 0.1
 # Row ids commit out of order, so the last two seconds' worth are read again, up to a bound.

@@ -10,7 +10,7 @@ from app.errors import BadRequest
 from app.services.filters import FilterError, TypedFilters, parse_filters
 from db.flowdrop.conversations import Position
 from db.flowdrop.history import HistoryFilter
-from db.site import Store
+from db.layout.store import Store
 
 # In the order of `TypedFilters`.
 _NAMES = ("workflow", "user", "from", "to", "q")

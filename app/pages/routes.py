@@ -33,7 +33,7 @@ from db.flowdrop.history import HistoryFilter, StoredSession, read_sessions
 from db.flowdrop.messages import load_messages
 from db.flowdrop.packing import size_of
 from db.flowdrop.transcript import count_messages, locate_message, read_message_ids
-from db.site import Store
+from db.layout.store import Store
 from schemas.common.stored import text
 from schemas.flowdrop.query import parse_uuid
 

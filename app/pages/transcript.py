@@ -12,7 +12,7 @@ from app.services.fairness import paced_map
 from db.flowdrop.messages import load_messages
 from db.flowdrop.packing import size_of
 from db.layout.fields import Message
-from db.site import Store
+from db.layout.store import Store
 from schemas.flowdrop.message import MessageSchema, message_values
 
 PAGE_SIZE = 100

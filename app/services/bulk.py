@@ -9,7 +9,7 @@ from app.auth.permissions import AccessLevel, Caller
 from app.errors import AccessDenied, DeleteDisabled
 from app.services.fairness import FairQueue
 from db.connection.database import Database
-from db.site import Store
+from db.layout.store import Store
 
 READS_PER_USER = 2
 MAX_READS = 64

@@ -13,7 +13,7 @@ from db.flowdrop.conversations import (
     summarize,
 )
 from db.flowdrop.history import HistoryFilter, StoredSession, read_sessions
-from db.site import Store
+from db.layout.store import Store
 
 PAGE_SIZE = 25
 # After this long, a search shows what it has and offers to go on.

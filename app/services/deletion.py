@@ -12,7 +12,7 @@ from db.drupal.config import SiteConfig
 from db.drupal.entities import chunks
 from db.flowdrop.delete import MessageDeleter, SessionRunning
 from db.flowdrop.history import HistoryFilter, read_keys
-from db.site import Store
+from db.layout.store import Store
 
 MAX_ROWS = 50_000
 REBUILD_CACHE = "drush cache:rebuild"

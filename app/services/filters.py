@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from db.drupal.users import user_names, users_named
 from db.flowdrop.history import HistoryFilter, count_sessions
-from db.site import Store
+from db.layout.store import Store
 from schemas.common.dates import parse_bound
 
 MAX_LENGTH = 500

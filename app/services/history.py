@@ -12,7 +12,7 @@ from db.flowdrop.messages import load_messages
 from db.flowdrop.packing import size_of
 from db.flowdrop.sorted_keys import BY_SESSION_AND_TIME, SortedMessageKeys
 from db.layout.fields import Message
-from db.site import Store
+from db.layout.store import Store
 from schemas.common.metadata import published_feedback, rating
 from schemas.common.stored import json_value
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from app.services.fairness import paced_map
 from db.flowdrop.history import HistoryFilter
 from db.flowdrop.usage import UsageCell, read_metadata, read_usage
-from db.site import Store
+from db.layout.store import Store
 from schemas.common.dates import start_of_day
 from schemas.common.metadata import published_feedback
 

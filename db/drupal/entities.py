@@ -6,19 +6,17 @@ from typing import TypeVar
 from sqlalchemy import ColumnElement, TableClause, delete, func, select
 from sqlalchemy.dialects import mysql, sqlite
 
-from db.connection.errors import DatabaseError
+from db.connection.errors import NO_SUCH_TABLE, DatabaseError
 from db.connection.locking import YieldingTransaction
 from db.drupal.config import unserialize
 from db.layout.resolve import TableLayout
+from db.layout.store import Store
 from db.layout.tables import ONE, AnySelect, core_table, in_ids, named_table
-from db.site import Store
-from db.tools.grants import GrantStatus, RequiredGrant, check
 
 T = TypeVar("T")
 
 # From 1,000 values, MariaDB turns a list into a join, which may scan the table.
 _CHUNK = 500
-_NOT_GRANTED = 1142
 
 
 class EntityStorage:
@@ -74,21 +72,6 @@ class EntityStorage:
         )
 
 
-def delete_grants(store: Store, table: TableLayout) -> list[RequiredGrant]:
-    """Return the least grants for deleting the entities in this table."""
-    prefix = store.layout.prefix
-    required = [RequiredGrant("SELECT", table.name), RequiredGrant("DELETE", table.name)]
-    verbs = ("SELECT", "INSERT", "UPDATE")
-    required += (RequiredGrant(verb, prefix + "cachetags", optional=True) for verb in verbs)
-    keyed = {prefix + "cache_entity": "cid"} | dict.fromkeys(
-        field_tables(store, table), "entity_id"
-    )
-    for name, key in keyed.items():
-        required.append(RequiredGrant("SELECT", name, (key,), optional=True))
-        required.append(RequiredGrant("DELETE", name, optional=True))
-    return required
-
-
 def field_tables(store: Store, table: TableLayout) -> list[str]:
     """Only Drupal's own record counts: long names are hashed, and a similar name proves nothing."""
     prefix = store.layout.prefix
@@ -128,8 +111,11 @@ def _count(table: TableClause, which: ColumnElement[bool]) -> AnySelect:
 
 
 def _exists(store: Store, table: str, key: str) -> bool:
-    """A table that is merely out of reach must not pass for an absent one."""
-    status = check(store.database, RequiredGrant("SELECT", table, (key,)))
-    if status is GrantStatus.DENIED:
-        raise DatabaseError(f"the writing account has no grant on {table}", _NOT_GRANTED)
-    return status is GrantStatus.GRANTED
+    """Return whether the table exists. One that the account may not read is an error."""
+    try:
+        store.database.rows(select(named_table(table, [key])).limit(0))
+    except DatabaseError as error:
+        if error.code == NO_SUCH_TABLE:
+            return False
+        raise
+    return True

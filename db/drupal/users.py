@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from sqlalchemy import select
 
+from db.layout.store import Store
 from db.layout.tables import ONE, ZERO, core_table, in_ids
-from db.site import Store
 
 
 def user_names(store: Store, uids: Collection[int | None]) -> dict[int | None, str]:

@@ -6,8 +6,8 @@ from sqlalchemy import bindparam, func, select
 
 from db.flowdrop.sessions import newest_number
 from db.layout.resolve import Layout
+from db.layout.store import Store
 from db.layout.tables import ZERO, AnySelect, TableFields, in_ids
-from db.site import Store
 
 
 def last_row_id(store: Store) -> int:

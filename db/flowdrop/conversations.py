@@ -7,8 +7,8 @@ from sqlalchemy import ColumnElement, LargeBinary, and_, case, cast, func, or_, 
 
 from db.flowdrop.history import HistoryFilter, message_conditions, session_conditions
 from db.flowdrop.search import position
+from db.layout.store import Store
 from db.layout.tables import ONE, ZERO, AnySelect, TableFields, in_ids
-from db.site import Store
 
 # The most messages that one statement searches.
 STEP_ROWS = 20_000

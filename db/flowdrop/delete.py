@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import func, select
 
 from db.connection.locking import StartOver, YieldingTransaction, retry_on_lock
-from db.drupal.entities import EntityStorage, chunks, delete_grants
+from db.drupal.entities import EntityStorage, chunks
+from db.layout.store import Store
 from db.layout.tables import AnySelect, TableFields, in_ids
-from db.site import Store
-from db.tools.grants import RequiredGrant
 
 RUNNING = b"running"
 
@@ -48,17 +47,6 @@ class Removed(NamedTuple):
     session_ids: list[int]
     # The sessions that stay, because they are running or have changed.
     kept: list[SessionState]
-
-
-def write_grants(store: Store) -> list[RequiredGrant]:
-    """Return the least grants for deleting messages, and so for selecting what to delete."""
-    layout = store.layout
-    read = [layout.prefix + "key_value", layout.session.name]
-    read += [layout.pipeline.name] if layout.pipeline else []
-    return [
-        *(RequiredGrant("SELECT", name) for name in read),
-        *delete_grants(store, layout.message),
-    ]
 
 
 def read_activity(store: Store, session_ids: Collection[int]) -> dict[int, Activity]:

@@ -20,8 +20,8 @@ from sqlalchemy import (
 )
 
 from db.flowdrop.search import contains_word
+from db.layout.store import Store
 from db.layout.tables import ZERO, TableFields, core_table, in_ids, json_row
-from db.site import Store
 
 SESSIONS_AT_ONCE = 200
 KEYS_AT_ONCE = 500

@@ -9,8 +9,8 @@ from db.connection.errors import DatabaseError
 from db.flowdrop.packing import LargeRow, MessageRow, as_large, pack, unpack
 from db.layout.fields import MESSAGE_COLUMNS, Message
 from db.layout.resolve import Layout
+from db.layout.store import Store
 from db.layout.tables import ZERO, AnySelect, TableFields, in_ids
-from db.site import Store
 
 # The driver reads this much in a few milliseconds, during which no other request runs.
 BATCH_BYTES = 2**20

@@ -11,8 +11,8 @@ from db.flowdrop.packing import MessageRow, sequence_number, size_of
 from db.flowdrop.sessions import Session, SessionPrefetch
 from db.flowdrop.watermarks import Watermarks
 from db.layout.resolve import Layout
+from db.layout.store import Store
 from db.layout.tables import ONE, ZERO, AnySelect, TableFields
-from db.site import Store
 
 _NO_BOUND = 2**63 - 1
 

@@ -2,8 +2,8 @@
 
 from sqlalchemy import and_, func, or_, select
 
+from db.layout.store import Store
 from db.layout.tables import ZERO, AnySelect, TableFields
-from db.site import Store
 
 
 def count_messages(store: Store, session_id: int) -> int:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Integer, case, func, literal_column, select
 
 from db.flowdrop.history import SESSIONS_AT_ONCE, HistoryFilter, read_sessions, session_conditions
+from db.layout.store import Store
 from db.layout.tables import ONE, ZERO, TableFields, in_ids
-from db.site import Store
 
 STEP_ROWS = 100_000
 

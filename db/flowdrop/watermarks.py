@@ -19,8 +19,8 @@ from sqlalchemy import ColumnElement, bindparam, func, literal_column, or_, sele
 
 from db.connection.semaphore import FairSemaphore
 from db.layout.resolve import Layout
+from db.layout.store import Store
 from db.layout.tables import ZERO, AnySelect, TableFields, json_row
-from db.site import Store
 
 # A session's newest rows are always read, since they are the ones that change.
 TAIL_ROWS = 128

@@ -11,8 +11,8 @@ from db.flowdrop.messages import load_messages
 from db.layout.catalog import table_names
 from db.layout.fields import Message
 from db.layout.resolve import Layout
+from db.layout.store import Store
 from db.layout.tables import TableFields
-from db.site import Store
 
 
 def server_version(database: Database) -> str:

@@ -25,7 +25,8 @@ from app.services.export import in_chunks
 from app.services.history import History, TooManyMessages
 from app.settings import Settings
 from db.flowdrop.history import workflow_exists
-from db.site import Site, Store
+from db.layout.store import Store
+from db.site import Site
 from schemas.flowise import message as schemas
 from schemas.flowise.query import DeleteQuerySchema, ListQuerySchema, StatsQuerySchema
 

@@ -21,11 +21,12 @@ from app.settings.environment import Settings, variable
 from db.connection.database import Database
 from db.connection.errors import DatabaseError, LayoutError
 from db.connection.mysql import connection_hints
-from db.flowdrop.delete import write_grants
 from db.layout.resolve import read_layout
-from db.site import Site, Store
+from db.layout.store import Store
+from db.site import Site
 from db.tools.diagnostics import server_version
 from db.tools.grants import read_grants
+from db.tools.write_grants import write_grants
 
 
 @click.command()

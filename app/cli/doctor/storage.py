@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from app.factory import BULK_CONNECTIONS
 from app.observability.findings import Finding, fail, ok, warn
 from db.connection.database import Database
-from db.drupal.entities import delete_grants
-from db.flowdrop.delete import write_grants
 from db.layout.fields import FIELDS, MESSAGE_COLUMNS
 from db.layout.resolve import PIPELINE_TABLE, Layout
-from db.site import Snapshot, Store
+from db.layout.store import Store
+from db.site import Snapshot
 from db.tools import diagnostics, grants
 from db.tools.grants import GrantStatus, RequiredGrant
+from db.tools.write_grants import delete_grants, write_grants
 from schemas.common.stored import MAX_DEPTH, decode_json
 
 SAMPLE_ROWS = 1000
