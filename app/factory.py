@@ -22,8 +22,8 @@ from app.live.registry import ListenerRegistry
 from app.live.watcher import Watcher
 from app.observability.metrics import report_index
 from app.pages import render as pages
-from app.pages.routes import HistoryPages
-from app.services.bulk import BulkAccess
+from app.pages.routes import HistoryViews
+from app.services.history.access import HistoryAccess
 from app.services.messages import MessageService
 from app.settings import Settings, SettingsError, load_settings
 from db.connection.database import Database
@@ -69,7 +69,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     marks = Watermarks()
     authorizer = Authorizer(site, settings.super_user, marks)
     messages = MessageService(authorizer, marks, settings)
-    bulk_access = BulkAccess(authorizer, bulk, writer)
+    history = HistoryAccess(site, authorizer, settings, bulk, writer)
     runs = RunViews(authenticator, authorizer)
     # A fifth of the connections is kept for plain polls.
     max_listeners = min(settings.max_listeners, connections * 4 // 5)
@@ -82,7 +82,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     for blueprint in (
         *map(flowdrop.blueprint, views),
         runs.blueprint(),
-        flowise.blueprint(authenticator, bulk_access, site, settings),
+        flowise.blueprint(authenticator, history),
         health.blueprint(site),
         openapi.blueprint(app),
     ):
@@ -93,9 +93,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
         flowdrop.PREFIX: flowdrop.format_error,
     }
     if settings.history_pages:
-        app.register_blueprint(
-            HistoryPages(authenticator, authorizer, bulk_access, settings).blueprint()
-        )
+        app.register_blueprint(HistoryViews(authenticator, history).blueprint())
         formats[pages.PREFIX] = pages.format_error
     on_error = error_handler(formats | {"": flowdrop.format_error})
     app.register_error_handler(Exception, lambda error: on_error(error, request.environ))

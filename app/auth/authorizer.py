@@ -44,6 +44,13 @@ class Authorizer:
         account = self._lookups.user(store, credential.lookup).account
         return store, self._require_viewer(config, credential, account)
 
+    def authorize_deleter(self, credential: Credential) -> tuple[Store, Caller]:
+        """Require that the caller may delete some sessions."""
+        store, caller = self.authorize_caller(credential)
+        if credential.read_only or caller.deletable.owners == frozenset():
+            raise AccessDenied("This credential may not delete. Make a key with --delete.")
+        return store, caller
+
     def authorize_session(
         self,
         credential: Credential,
@@ -59,7 +66,7 @@ class Authorizer:
         caller = self._require_viewer(config, credential, identity.account)
         if session is None or not uuid:
             raise NotFound("No session has this id.")
-        if not caller.may_view(session.owner):
+        if not caller.viewable.covers(session.owner):
             raise AccessDenied
         if not session.workflow:
             raise Conflict("The session has no workflow.")

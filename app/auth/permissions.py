@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from db.drupal.accounts import Account
 from db.drupal.config import Role, SiteConfig
+from db.flowdrop.filters import SessionScope
 
 _ADMINISTER = ("administer flowdrop", "administer flowdrop_session")
 # Any one of these opens the message routes.
@@ -30,19 +31,12 @@ class Caller(NamedTuple):
     uid: int
     zone: tzinfo
     views: AccessLevel
-    deletes: AccessLevel
+    # The access rule: every read and delete is held to one of these.
+    viewable: SessionScope
+    deletable: SessionScope
     # Whether they may also delete part of a conversation.
     administers: bool
     bypasses_maintenance: bool
-
-    def restriction(self, level: AccessLevel) -> int | None:
-        """Return the one owner whose sessions `level` covers, or None if it covers all."""
-        return None if level is AccessLevel.ANY else self.uid
-
-    def may_view(self, owner: int | None) -> bool:
-        return self.views is AccessLevel.ANY or (
-            self.views is AccessLevel.OWN and owner == self.uid
-        )
 
 
 # Keyed on all that decides the result, the user's current roles included, so it cannot go stale.
@@ -70,15 +64,23 @@ def caller_for(config: SiteConfig, account: Account | None, super_user: bool) ->
         views = min(views, _access_level(has_permission, "view", "flowdrop_session_message"))
     if not account and views is AccessLevel.OWN:
         views = AccessLevel.NONE  # Anonymous owns nothing.
+    # OAuth scopes bind administrators too when they delete. No one deletes what they cannot see.
+    deletes = min(views, _access_level(has_within_scopes, "delete", "flowdrop_session"))
     return Caller(
         uid,
         find_zone(account.zone if account and config.user_zones else None, config.default_zone),
         views,
-        # Scopes bind administrators too when they delete, and no one deletes what they cannot see.
-        deletes=min(views, _access_level(has_within_scopes, "delete", "flowdrop_session")),
+        viewable=_session_scope(views, uid),
+        deletable=_session_scope(deletes, uid),
         administers=any(map(has_within_scopes, _ADMINISTER)),
         bypasses_maintenance=has_permission("access site in maintenance mode"),
     )
+
+
+def _session_scope(level: AccessLevel, uid: int) -> SessionScope:
+    if level is AccessLevel.ANY:
+        return SessionScope(owners=None)
+    return SessionScope(frozenset([uid] if level is AccessLevel.OWN else []))
 
 
 def _access_level(has_permission: HasPermission, verb: str, entity: str) -> AccessLevel:

@@ -10,32 +10,13 @@ from typing import IO
 
 import click
 
-from app.cli.common import connected_site, settings_from_environment
-from app.cli.history import (
-    filter_option,
-    json_option,
-    operators_audit,
-    operators_filter,
-    progress,
-    site_zone,
-    workflow_option,
-)
-from app.services.audit import audited_export
-from app.services.export import FORMATS, exported_rows
-from app.services.filters import TypedFilters
-from app.services.history import History
+from app.cli.history import every_filter_option, json_option, open_history, progress, select
+from app.services.history.audit import audited_export
+from app.services.history.export import FORMATS, exported_rows
 
 
 @click.command()
-@workflow_option
-@filter_option("--user", help="The sessions' owner, by uid or name.")
-@filter_option(
-    "--from", "start", metavar="DATE", help="Such as 2026-03-04, in the site's time zone."
-)
-@filter_option("--to", "end", metavar="DATE", help="Inclusive: a date is a whole day.")
-@filter_option(
-    "--search", metavar="WORDS", help="Words that a message must hold. Quotes make a phrase."
-)
+@every_filter_option
 @click.option(
     "--format",
     "format_name",
@@ -50,19 +31,16 @@ def export(
     format_name: str | None, output: Path | None, as_json: bool, **typed: str | None
 ) -> None:
     """Write messages of every role, session by session."""
-    settings = settings_from_environment()
     is_csv = output is not None and output.suffix.lower() == ".csv"
     chosen = FORMATS[format_name or ("csv" if is_csv else "jsonl")]
     output = None if output == Path("-") else output
     messages, sessions, last_session = 0, 0, None
-    with connected_site(settings) as site:
-        snapshot = site.current()
-        history = History(snapshot.store, operators_filter(snapshot, TypedFilters(**typed)))
-        encode = chosen.encoder(site_zone(snapshot), settings.hidden_metadata_keys)
-        audit = operators_audit("export", history.filter)
-        with _destination(output) as file, progress(history) as advance:
+    with open_history("export") as history:
+        selection = select(history, typed)
+        encode = chosen.encoder(history.actor.zone, selection.hidden)
+        with _destination(output) as file, progress(selection) as advance:
             file.write(chosen.header)
-            for row in audited_export(exported_rows(history, advance), audit):
+            for row in audited_export(exported_rows(selection, advance), selection.audit):
                 file.write(encode(row))
                 messages += 1
                 sessions += row.session.id != last_session

@@ -3,66 +3,81 @@
 import getpass
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from datetime import tzinfo
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any
 
 import click
 
-from app.auth.permissions import find_zone
-from app.cli.common import Command
-from app.services.audit import Audit, audit_log
-from app.services.filters import FilterError, TypedFilters, parse_filters
-from app.services.history import History
-from db.flowdrop.history import HistoryFilter, count_sessions, workflow_exists
-from db.site import Snapshot
+from app.cli.common import Command, connected_site, settings_from_environment
+from app.errors import DeleteDisabled
+from app.factory import open_writer
+from app.services.history.access import operators_history
+from app.services.history.filters import FILTERS, FILTERS_BY_NAME, FilterError
+from app.services.history.selection import Selection
+from app.services.history.service import History
 
-
-def _once(_context: click.Context, _option: click.Parameter, values: tuple[Any, ...]) -> Any:
-    """click would keep only the last value, and so drop a filter in silence."""
-    if len(set(values)) > 1:
-        raise click.BadParameter("was given twice, with different values.")
-    return values[0] if values else None
-
-
-def filter_option(*names: str, **settings: Any) -> Callable[[Command], Command]:
-    return click.option(*names, multiple=True, callback=_once, **settings)
-
-
-workflow_option = filter_option("--workflow", metavar="NAME", help="A workflow's machine name.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the receipt as JSON.")
 
 
-def site_zone(snapshot: Snapshot) -> tzinfo:
-    return find_zone(snapshot.config.default_zone)
+def single_option(*names: str, **settings: Any) -> Callable[[Command], Command]:
+    """Return an option that refuses a second value, where click would keep only the last."""
+
+    def once(_context: click.Context, _option: click.Parameter, values: tuple[Any, ...]) -> Any:
+        if len(set(values)) > 1:
+            raise click.BadParameter("was given twice, with different values.")
+        return values[0] if values else None
+
+    return click.option(*names, multiple=True, callback=once, **settings)
 
 
-def operators_filter(snapshot: Snapshot, typed: TypedFilters) -> HistoryFilter:
-    """Return the filter for an operator, who sees every session."""
-    try:
-        wanted = parse_filters(snapshot.store, typed, site_zone(snapshot))
-    except FilterError as error:
-        raise click.UsageError(f"--{error.name} {error}") from None
-    if wanted.workflow and not workflow_exists(snapshot.store, wanted.workflow):
-        raise click.UsageError("--workflow is no workflow's machine name.")
-    return wanted
+def filter_option(name: str, required: bool = False) -> Callable[[Command], Command]:
+    declared = FILTERS_BY_NAME[name]
+    return single_option(
+        f"--{name}", metavar=declared.metavar, help=declared.help, required=required
+    )
 
 
-def operators_audit(command: str, wanted: HistoryFilter) -> Audit:
-    try:
-        operator = os.environ.get("SUDO_USER") or getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
-        operator = str(os.getuid())
-    return audit_log(wanted, command=command, operator=operator)
+def every_filter_option(command: Command) -> Command:
+    for declared in reversed(FILTERS):
+        command = filter_option(declared.name)(command)
+    return command
 
 
 @contextmanager
-def progress(history: History) -> Iterator[Callable[[int], object]]:
+def open_history(command: str, to_delete: bool = False) -> Iterator[History]:
+    settings = settings_from_environment()
+    writer = open_writer(settings) if to_delete else None
+    if to_delete and writer is None:
+        raise click.ClickException(DeleteDisabled.default_text)
+    with connected_site(settings) as site, closing(writer) if writer else nullcontext():
+        yield operators_history(site, settings, command, _operator(), writer)
+
+
+def select(history: History, options: Mapping[str, str | None]) -> Selection:
+    """Select by the filter options, as click passes them."""
+    typed = {name.replace("_", "-"): text for name, text in options.items()}
+    try:
+        return history.select(history.parse(typed))
+    except FilterError as error:
+        raise click.UsageError(f"--{error.name} {error}") from None
+
+
+@contextmanager
+def progress(selection: Selection) -> Iterator[Callable[[int], object]]:
     """Show a bar on a terminal. Yields the function that advances it by some sessions."""
-    total = count_sessions(history.store, history.filter)
-    hidden = not sys.stderr.isatty()
     with click.progressbar(
-        length=total, label="Sessions", show_pos=True, file=sys.stderr, hidden=hidden
+        length=selection.count_sessions(),
+        label="Sessions",
+        show_pos=True,
+        file=sys.stderr,
+        hidden=not sys.stderr.isatty(),
     ) as bar:
         yield bar.update
+
+
+def _operator() -> str:
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return str(os.getuid())

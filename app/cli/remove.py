@@ -2,28 +2,19 @@
 
 import json
 import time
-from contextlib import closing, nullcontext
 from typing import Any
 
 import click
 
-from app.cli.common import connected_site, settings_from_environment
 from app.cli.history import (
     filter_option,
     json_option,
-    operators_audit,
-    operators_filter,
+    open_history,
     progress,
-    workflow_option,
+    select,
+    single_option,
 )
-from app.factory import open_writer
-from app.services.deletion import REBUILD_CACHE, has_external_cache, warn_of_cache
-from app.services.filters import TypedFilters
-from app.services.history import History
-from app.services.retention import Receipt, SessionRemoval
-from db.drupal.users import user_names
-from db.layout.store import Store
-from db.tools.diagnostics import tables_that_may_hold_text
+from app.services.history.retention import Receipt, SessionRemoval
 
 _SKIPPED_EXIT_STATUS = 3
 
@@ -31,66 +22,57 @@ _yes_option = click.option("--yes", is_flag=True, help="Remove them. Without thi
 
 
 @click.command()
-@filter_option("--older-than", "days", required=True, type=click.IntRange(1, 36500), metavar="DAYS")
-@workflow_option
+@single_option("--older-than", "days", required=True, type=click.IntRange(1, 36500), metavar="DAYS")
+@filter_option("workflow")
 @_yes_option
 @json_option
 def prune(days: int, workflow: str | None, yes: bool, as_json: bool) -> None:
     """Remove whole sessions whose last activity is more than DAYS days ago."""
-    _remove("prune", TypedFilters(workflow=workflow), int(time.time()) - days * 86400, yes, as_json)
+    _remove("prune", {"workflow": workflow}, int(time.time()) - days * 86400, yes, as_json)
 
 
 @click.command()
-@filter_option("--user", required=True, help="The sessions' owner, by uid or name.")
+@filter_option("user", required=True)
 @_yes_option
 @json_option
 def erase(user: str, yes: bool, as_json: bool) -> None:
     """Remove all of one person's sessions. Exits 3 if some had to be skipped."""
-    if _remove("erase", TypedFilters(user=user), None, yes, as_json).skipped:
+    if _remove("erase", {"user": user}, None, yes, as_json).skipped:
         raise SystemExit(_SKIPPED_EXIT_STATUS)
 
 
 def _remove(
-    command: str, typed: TypedFilters, before: int | None, yes: bool, as_json: bool
+    command: str, typed: dict[str, str | None], before: int | None, yes: bool, as_json: bool
 ) -> Receipt:
-    settings = settings_from_environment()
-    writer = open_writer(settings) if yes else None
-    if yes and writer is None:
-        raise click.ClickException(
-            "Deleting is off. Set FLOWDROP_WRITE_DATABASE_URL to turn it on."
-        )
-    with connected_site(settings) as site, closing(writer) if writer else nullcontext():
-        reader, config = snapshot = site.current()
-        wanted = operators_filter(snapshot, typed)
+    with open_history(command, to_delete=yes) as history:
+        selection = select(history, typed)
+        wanted = selection.filter
         if wanted.owner == 0:
             raise click.UsageError("--user 0 is every anonymous visitor, not a person. Use prune.")
         details: dict[str, Any] = {"command": command, "dryRun": not yes}
         if wanted.owner:
             details["user"] = {
                 "uid": wanted.owner,
-                "name": user_names(reader, [wanted.owner]).get(wanted.owner),
+                "name": history.user_name(wanted.owner),
             }
         remains = {
-            "mayRemainIn": tables_that_may_hold_text(reader),
-            "run": [REBUILD_CACHE] * has_external_cache(settings, config),
+            "mayRemainIn": history.tables_that_may_hold_text(),
+            "run": history.external_cache.commands,
         }
 
-        # Selected where they will be deleted: the reading URL may name a replica that lags.
-        history = History(Store(writer, reader.layout) if writer else reader, wanted)
-        removal = SessionRemoval(history, before)
+        removal = SessionRemoval(selection, before)
         receipt, complete = removal.receipt, False
         try:
-            with progress(history) as advance:
+            with progress(selection) as advance:
                 (removal.remove if yes else removal.count)(advance)
             complete = True
         finally:
             if yes:
-                audit = operators_audit(command, wanted).bind(before_second=before)
+                audit = selection.audit.bind(before_second=before)
                 audit.info(
                     "deleted", rows=receipt.messages, sessions=receipt.sessions, complete=complete
                 )
-                if remains["run"]:
-                    warn_of_cache(audit)
+                history.external_cache.warn(audit)
             if yes and not complete:
                 click.echo(
                     f"Stopped after {receipt.messages:,} messages. Run it again to finish.",

@@ -1,39 +1,36 @@
-"""Reads a page's query parameters."""
+"""Reads the query parameters of the history pages."""
 
 import re
-from dataclasses import replace
 
 from flask import request
 
-from app.auth.permissions import Caller
 from app.errors import BadRequest
-from app.services.filters import FilterError, TypedFilters, parse_filters
-from db.flowdrop.conversations import Position
-from db.flowdrop.history import HistoryFilter
-from db.layout.store import Store
-
-# In the order of `TypedFilters`.
-_NAMES = ("workflow", "user", "from", "to", "q")
+from app.services.history.filters import FILTERS, Filter, FilterError
+from app.services.history.service import History
+from db.flowdrop.filters import HistoryFilter
+from db.flowdrop.records import Position
 
 
 def typed_filters() -> dict[str, str]:
-    """Return the filters as they were typed, for the form and for links."""
-    return {name: next(iter(_values(name)), "") for name in _NAMES}
+    """Return the filters as they were typed, by parameter, for the form and for links."""
+    return {declared.parameter: next(iter(_values(declared)), "") for declared in FILTERS}
 
 
-def callers_filter(store: Store, caller: Caller) -> HistoryFilter:
-    """Return the request's filter, within what the caller may view. Raises FilterError."""
-    for name in _NAMES:
-        if len(_values(name)) > 1:
-            raise FilterError("search" if name == "q" else name, "is given twice.")
-    # A form sends the fields that were left empty, too.
-    typed = TypedFilters(*(value or None for value in typed_filters().values()))
-    wanted = parse_filters(store, typed, caller.zone, caller.restriction(caller.views))
-    return replace(wanted, needs_workflow=True)
+def requested_filter(history: History) -> HistoryFilter:
+    """Raises FilterError."""
+    typed: dict[str, str] = {}
+    for declared in FILTERS:
+        for value in _values(declared):
+            if typed.setdefault(declared.name, value) != value:
+                raise FilterError(declared.name, "is given twice.")
+    return history.parse(typed)
 
 
-def visible_to(caller: Caller) -> HistoryFilter:
-    return HistoryFilter(restricted_to=caller.restriction(caller.views), needs_workflow=True)
+def refuse_unknown(*known: str) -> None:
+    """Refuse a parameter that is neither a filter nor in `known`, such as a misspelt filter."""
+    parameters = [*(declared.parameter for declared in FILTERS), *known]
+    if unknown := request.args.keys() - {*parameters, *(declared.name for declared in FILTERS)}:
+        raise BadRequest(f"“{min(unknown)}” is not one of the parameters: {', '.join(parameters)}.")
 
 
 def list_position() -> Position | None:
@@ -43,14 +40,15 @@ def list_position() -> Position | None:
     return Position(*map(int, given.split("."))) if given else None
 
 
-def page_number() -> int:
+def part_number() -> int:
     given = request.args.get("page") or "1"
     if not re.fullmatch(r"[1-9][0-9]{0,8}", given):
         raise BadRequest("The page must be a number from 1.")
     return int(given)
 
 
-def _values(name: str) -> list[str]:
-    names = (name, "search") if name == "q" else (name,)
-    given = (value.strip() for each in names for value in request.args.getlist(each))
-    return list(dict.fromkeys(filter(None, given)))
+def _values(declared: Filter) -> list[str]:
+    """Return a filter's values. A form also sends the fields that were left empty."""
+    names = dict.fromkeys((declared.parameter, declared.name))
+    given = (value.strip() for name in names for value in request.args.getlist(name))
+    return list(filter(None, given))

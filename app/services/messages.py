@@ -1,9 +1,8 @@
 """Reads one session's messages: authorize, select, serialize."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from datetime import tzinfo
-from functools import wraps
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import NamedTuple
 
 import orjson
 
@@ -11,8 +10,8 @@ from app.auth.authorizer import AuthorizedSession, Authorizer
 from app.auth.credential import Credential
 from app.errors import NotFound
 from app.services.fairness import FairQueue, paced_map
+from app.services.retry import retry_after_schema_change
 from app.settings import Settings
-from db.connection.errors import DatabaseError
 from db.flowdrop import packing
 from db.flowdrop.messages import find_message, find_status, load_large_rows
 from db.flowdrop.packing import MessageRow
@@ -28,9 +27,6 @@ from schemas.flowdrop.message import (
     status_values,
 )
 from schemas.flowdrop.query import parse_uuid
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 # Rows that hold more than this are loaded and encoded in turn, and in short stretches.
 _HEAVY_BYTES = 256 * 1024
@@ -50,21 +46,6 @@ class EncodedPage(NamedTuple):
     login_time: int | None
 
 
-def _retry_after_schema_change(read: Callable[P, R]) -> Callable[P, R]:
-    """A dropped index or a renamed column fails one statement, and makes the site look again."""
-
-    @wraps(read)
-    def retrying(*args: P.args, **kwargs: P.kwargs) -> R:
-        try:
-            return read(*args, **kwargs)
-        except DatabaseError as error:
-            if not error.schema_changed:
-                raise
-        return read(*args, **kwargs)
-
-    return retrying
-
-
 class MessageService:
     def __init__(self, authorizer: Authorizer, marks: Watermarks, settings: Settings) -> None:
         self._authorize = authorizer.authorize_session
@@ -76,7 +57,7 @@ class MessageService:
         self._reads = FairQueue("pages", max(1, readers // 2), readers, _WAIT_SECONDS)
         self._heavy_reads = FairQueue("large pages", 1, 2, _WAIT_SECONDS)
 
-    @_retry_after_schema_change
+    @retry_after_schema_change
     def page(
         self,
         credential: Credential,
@@ -95,7 +76,7 @@ class MessageService:
         body = encode_page(rows, len(page.rows) == request.limit, page.has_older, session.status)
         return EncodedPage(body, client, session, len(rows), last_number, login_time)
 
-    @_retry_after_schema_change
+    @retry_after_schema_change
     def message(
         self, credential: Credential, session_uuid: str, message_uuid: str
     ) -> tuple[bytes, Hashable]:
@@ -110,7 +91,7 @@ class MessageService:
             return encode_one(row), authorized.client
         raise NotFound(_NO_SUCH_MESSAGE)
 
-    @_retry_after_schema_change
+    @retry_after_schema_change
     def status(
         self, credential: Credential, session_uuid: str, message_uuid: str
     ) -> tuple[bytes, Hashable]:

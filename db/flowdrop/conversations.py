@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, LargeBinary, and_, case, cast, func, or_, select
 
-from db.flowdrop.history import HistoryFilter, message_conditions, session_conditions
+from db.flowdrop.filters import Criteria
+from db.flowdrop.records import Position
 from db.flowdrop.search import position
 from db.layout.store import Store
 from db.layout.tables import ONE, ZERO, AnySelect, TableFields, in_ids
@@ -17,14 +18,6 @@ EXCERPT_LENGTH = 220
 _CANDIDATES_AT_ONCE = 900
 _EXCERPT_LEAD = 60
 _MAX_WORKFLOWS = 500
-
-
-class Position(NamedTuple):
-    """A place in the list: after this session or, with `below_id`, within it."""
-
-    changed: int
-    session_id: int
-    below_id: int = 0
 
 
 class Step(NamedTuple):
@@ -47,12 +40,12 @@ class Excerpt(NamedTuple):
 
 
 def find_conversations(
-    store: Store, wanted: HistoryFilter, after: Position | None, count: int
+    store: Store, criteria: Criteria, after: Position | None, count: int
 ) -> Iterator[Step]:
     """Yield steps through the list. `count` is how many sessions the caller expects to need."""
     message = TableFields(store.layout.message, "m")
-    conditions = message_conditions(message, wanted)
-    while places := _places(store, wanted, after, _CANDIDATES_AT_ONCE if conditions else count):
+    conditions = criteria.on_message(message)
+    while places := _places(store, criteria, after, _CANDIDATES_AT_ONCE if conditions else count):
         if conditions:
             yield from _search(store, message, conditions, places)
         else:
@@ -89,20 +82,18 @@ def read_excerpts(
     return {row_id: Excerpt(*values) for row_id, *values in rows}
 
 
-def read_workflows(store: Store, wanted: HistoryFilter) -> list[bytes]:
+def read_workflows(store: Store, criteria: Criteria) -> list[bytes]:
     session = TableFields(store.layout.session, "s")
-    names = select(session["workflow_id"]).where(*session_conditions(session, wanted))
+    names = select(session["workflow_id"]).where(*criteria.on_session(session))
     # Cast only afterwards, or the server would build its temporary table on disk.
     (name,) = names.distinct().limit(_MAX_WORKFLOWS).subquery().c
     return sorted(row[0] for row in store.rows(select(cast(name, LargeBinary))))
 
 
-def _places(
-    store: Store, wanted: HistoryFilter, after: Position | None, count: int
-) -> list[Position]:
+def _places(store: Store, criteria: Criteria, after: Position | None, count: int) -> list[Position]:
     session = TableFields(store.layout.session, "s")
     changed, row_id = func.coalesce(session["changed"], ZERO), session["id"]
-    statement = select(changed, row_id).where(*session_conditions(session, wanted))
+    statement = select(changed, row_id).where(*criteria.on_session(session))
     if after:
         further = row_id <= after.session_id if after.below_id else row_id < after.session_id
         statement = statement.where(

@@ -1,8 +1,6 @@
 """Selects sessions and the keys of their messages by a filter, in short statements."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import orjson
 from sqlalchemy import (
@@ -19,7 +17,9 @@ from sqlalchemy import (
     true,
 )
 
-from db.flowdrop.search import contains_word
+from db.flowdrop.feedback import may_have_feedback
+from db.flowdrop.filters import Criteria
+from db.flowdrop.records import MessageKey, StoredSession
 from db.layout.store import Store
 from db.layout.tables import ZERO, TableFields, core_table, in_ids, json_row
 
@@ -32,62 +32,6 @@ _WORKFLOW_CONFIG = "flowdrop_workflow.flowdrop_workflow."
 _SMALL_METADATA_BYTES = 16 * 1024
 
 
-class MetadataMatch(NamedTuple):
-    """Requires one of `values` under a key of the session's metadata."""
-
-    key: str
-    values: frozenset[str]
-    # What a session counts as if it lacks the key.
-    default: str | None = None
-
-
-@dataclass(frozen=True)
-class HistoryFilter:
-    """Which messages to select. Every condition that is set must hold."""
-
-    # On the session.
-    workflow: str | None = None
-    owner: int | None = None
-    session_uuid: str | None = None
-    metadata: tuple[MetadataMatch, ...] = ()
-    # The caller, if they may see only their own sessions.
-    restricted_to: int | None = None
-    # The poll refuses a session without a workflow.
-    needs_workflow: bool = False
-    # On the message. Times are inclusive epoch seconds, and a message without one never matches.
-    roles: tuple[bytes, ...] | None = None
-    message_uuid: str | None = None
-    first_second: int | None = None
-    last_second: int | None = None
-    # Words or phrases, all of which the content must hold.
-    words: tuple[str, ...] = ()
-    # Keeps the replies with one of these ratings, and the message before each.
-    ratings: frozenset[str] = frozenset()
-    matches_nothing: bool = False
-
-
-class StoredSession(NamedTuple):
-    id: int
-    uuid: str
-    metadata: bytes | None
-    owner: int | None
-    workflow: bytes | None
-    status: bytes | None
-    name: bytes | None
-    changed: int | None
-
-
-class MessageKey(NamedTuple):
-    """Sorts as history does."""
-
-    time: int
-    session_id: int
-    number: int
-    id: int
-    is_reply: bool
-    may_have_feedback: bool
-
-
 def workflow_exists(store: Store, workflow: str) -> bool:
     config = core_table(store.layout.prefix, "config")
     session = TableFields(store.layout.session, "s")
@@ -97,55 +41,27 @@ def workflow_exists(store: Store, workflow: str) -> bool:
     return bool(store.rows(select(or_(configured, used)))[0][0])
 
 
-def session_conditions(session: TableFields, wanted: HistoryFilter) -> list[ColumnElement[bool]]:
-    """Return the filter's conditions on a session, except those on its metadata."""
-    conditions = [
-        session["uid"] == u for u in (wanted.owner, wanted.restricted_to) if u is not None
-    ]
-    if wanted.workflow is not None:
-        conditions.append(session.raw("workflow_id") == wanted.workflow.encode())
-    if wanted.needs_workflow:
-        conditions.append(func.length(session["workflow_id"]) > ZERO)
-    if wanted.session_uuid is not None:
-        conditions.append(session["uuid"] == wanted.session_uuid)
-    return [false()] if wanted.matches_nothing else conditions
-
-
-def message_conditions(message: TableFields, wanted: HistoryFilter) -> list[ColumnElement[bool]]:
-    """Return the filter's conditions on a message, except those on its rating."""
-    conditions = []
-    if wanted.roles is not None:
-        conditions.append(or_(*(message.raw("role") == role for role in wanted.roles)))
-    if wanted.message_uuid is not None:
-        conditions.append(message["uuid"] == wanted.message_uuid)
-    if wanted.first_second is not None:
-        conditions.append(message["timestamp"] >= wanted.first_second)
-    if wanted.last_second is not None:
-        conditions.append(message["timestamp"] <= wanted.last_second)
-    return conditions + [contains_word(message["content"], word) for word in wanted.words]
-
-
-def count_sessions(store: Store, wanted: HistoryFilter) -> int:
-    """Count the sessions that meet `session_conditions`."""
+def count_sessions(store: Store, criteria: Criteria) -> int:
+    """Count the sessions that meet the criteria."""
     session = TableFields(store.layout.session, "s")
     statement = select(func.count()).select_from(session.table)
-    return int(store.rows(statement.where(*session_conditions(session, wanted)))[0][0])
+    return int(store.rows(statement.where(*criteria.on_session(session)))[0][0])
 
 
 def read_sessions(
     store: Store,
-    wanted: HistoryFilter,
+    criteria: Criteria,
     ids: Collection[int] | None = None,
     with_metadata_only: bool = False,
 ) -> Iterator[StoredSession]:
-    """Yield the sessions that meet `session_conditions`, by row id."""
+    """Yield the sessions that meet the criteria, by row id."""
     session = TableFields(store.layout.session, "s")
     row_id, metadata = session["id"], session.raw("metadata")
     is_large = func.length(metadata) > _SMALL_METADATA_BYTES
     statement = select(row_id, session["uuid"], case((~is_large, metadata)), session["uid"])
     texts = map(session.raw, ("workflow_id", "status", "name"))
     statement = statement.add_columns(*texts, session["changed"], is_large)
-    statement = statement.where(*session_conditions(session, wanted))
+    statement = statement.where(*criteria.on_session(session))
     if ids is not None:
         statement = statement.where(in_ids(row_id, ids))
     if with_metadata_only:
@@ -167,17 +83,17 @@ def read_sessions(
 
 
 def read_keys(
-    store: Store, session_ids: Collection[int], wanted: HistoryFilter, find_feedback: bool = False
+    store: Store, session_ids: Collection[int], criteria: Criteria, find_feedback: bool = False
 ) -> Iterator[Sequence[MessageKey]]:
-    """Yield batches of the keys that meet `message_conditions`, by session and row id."""
+    """Yield batches of the matching messages' keys, by session and row id."""
     message = TableFields(store.layout.message, "m")
     session, row_id = message["session_id"], message["id"]
-    feedback = func.instr(message["metadata"], '"feedback"') > ZERO if find_feedback else false()
+    feedback = may_have_feedback(message) if find_feedback else false()
     statement = json_row(
         "key", *_sort_columns(message), message.raw("role") == b"assistant", feedback
     )
-    statement = statement.where(in_ids(session, session_ids), *message_conditions(message, wanted))
-    if wanted.message_uuid is None:
+    statement = statement.where(in_ids(session, session_ids), *criteria.on_message(message))
+    if criteria.filter.message_uuid is None:
         # This index ends in the row id, so each batch starts where the last one stopped.
         statement = message.using(store.layout.session_index, statement)
     statement = statement.order_by(session, row_id).limit(KEYS_AT_ONCE)
@@ -195,7 +111,7 @@ def read_keys(
 
 def read_page_of_keys(
     store: Store,
-    wanted: HistoryFilter,
+    criteria: Criteria,
     matching_metadata: Collection[int],
     page: range,
     descending: bool,
@@ -210,12 +126,12 @@ def read_page_of_keys(
     statement = (
         select(*columns)
         .join_from(session.table, message.table, message["session_id"] == session["id"])
-        .where(*session_conditions(session, wanted), *message_conditions(message, wanted))
+        .where(*criteria.on_session(session), *criteria.on_message(message))
         .order_by(*(column.desc() if descending else column for column in columns))
     )
-    if wanted.metadata:
+    if criteria.filter.metadata:
         matches = in_ids(session["id"], matching_metadata)
-        if all(match.default in match.values for match in wanted.metadata):
+        if all(match.default in match.values for match in criteria.filter.metadata):
             matches = or_(matches, _has_no_metadata(session))
         statement = statement.where(matches)
     rows = store.rows(statement.offset(page.start).limit(len(page)))

@@ -1,8 +1,9 @@
 """Matches words in a message's content, ignoring case and accents. It uses no index."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import ColumnElement, func
+from sqlalchemy import ColumnElement, and_, func
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
@@ -52,6 +53,10 @@ def _ascii_like(element: _AsciiLike, compiler: SQLCompiler, **options: Any) -> s
     simple = f"{as_bytes} LIKE {pattern} ESCAPE '!'"
     is_ascii = f"LENGTH({content}) = CHAR_LENGTH({content})"
     return f"IF({is_ascii}, {simple}, {_like(element, compiler, **options)})"
+
+
+def contains_words(content: ColumnElement[Any], words: Iterable[str]) -> ColumnElement[bool]:
+    return and_(*(contains_word(content, word) for word in words))
 
 
 def contains_word(content: ColumnElement[Any], word: str) -> ColumnElement[bool]:

@@ -9,7 +9,7 @@ statement touches many rows, so other requests run in between.
 import sqlite3
 from collections.abc import Iterable, Iterator
 
-from db.flowdrop.history import MessageKey
+from db.flowdrop.records import MessageKey
 
 _COLUMNS = ", ".join(MessageKey._fields)
 BY_TIME = ("time", "session_id", "number", "id")

@@ -1,19 +1,20 @@
 """Counts messages by day and workflow, in steps of bounded size."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Integer, case, func, literal_column, select
 
-from db.flowdrop.history import SESSIONS_AT_ONCE, HistoryFilter, read_sessions, session_conditions
+from db.flowdrop.feedback import may_have_feedback
+from db.flowdrop.filters import Criteria
+from db.flowdrop.history import SESSIONS_AT_ONCE, read_sessions
 from db.layout.store import Store
-from db.layout.tables import ONE, ZERO, TableFields, in_ids
+from db.layout.tables import ONE, TableFields, in_ids
 
 STEP_ROWS = 100_000
 
 _DAY = 86400
-_SMALL_METADATA_BYTES = 4096
 
 
 class UsageCell(NamedTuple):
@@ -30,27 +31,25 @@ class UsageCell(NamedTuple):
     rated_ids: set[int]
 
 
-def read_usage(
-    store: Store, wanted: HistoryFilter, day_starts: Sequence[int]
-) -> Iterator[UsageCell]:
+def read_usage(store: Store, criteria: Criteria, day_starts: Sequence[int]) -> Iterator[UsageCell]:
     """`day_starts` has the first second of each day, and of the day after the last."""
     message = TableFields(store.layout.message, "m")
     session = TableFields(store.layout.session, "s")
     role, time = message.raw("role"), message["timestamp"]
     is_reply = role == b"assistant"
-    mentions_rating = func.instr(message.raw("metadata"), b"THUMBS_") > ZERO
     groups = (
         message["session_id"],
         _day_number(store, time, day_starts),
-        case((is_reply & mentions_rating, message["id"])),
+        case((is_reply & may_have_feedback(message), message["id"])),
     )
     # Labels that no column of a site is likely to have, since GROUP BY would prefer the column.
     keys = [column.label(f"usage_key_{n}") for n, column in enumerate(groups)]
     kinds = (role == b"user", is_reply, message.raw("status") == b"failed")
     counts = (func.count(case((kind, ONE))).label(f"count_{n}") for n, kind in enumerate(kinds))
     by_session = select(*keys, *counts).where(time >= day_starts[0], time < day_starts[-1])
+    by_session = by_session.where(*criteria.on_message(message))
 
-    for index, step in _steps(store, message, wanted):
+    for index, step in _steps(store, message, criteria):
         inner = message.using(index, by_session.where(step))
         inner_rows = inner.group_by(*(literal_column(key.name) for key in keys)).subquery("u")
         session_id, day, rated_id, *sums = inner_rows.c
@@ -59,7 +58,7 @@ def read_usage(
         statement = (
             select(day, workflow, *map(func.sum, sums), *lists)
             .join_from(inner_rows, session.table, session["id"] == session_id)
-            .where(*session_conditions(session, wanted))
+            .where(*criteria.on_session(session))
             .group_by(day, workflow)
         )
         for row in store.rows(statement):
@@ -68,25 +67,14 @@ def read_usage(
             )
 
 
-def read_metadata(store: Store, message_ids: Collection[int]) -> Iterator[tuple[int, bytes | None]]:
-    """Yield each message's id and metadata. A large value is read alone."""
-    message = TableFields(store.layout.message, "m")
-    row_id, metadata = message["id"], message.raw("metadata")
-    small = case((func.length(metadata) <= _SMALL_METADATA_BYTES, metadata))
-    ids = iter(sorted(message_ids))
-    while chunk := list(islice(ids, 900)):
-        for found, stored in store.rows(select(row_id, small).where(in_ids(row_id, chunk))):
-            alone = () if stored else store.rows(select(metadata).where(row_id == found))
-            yield found, alone[0][0] if alone else stored
-
-
 def _steps(
-    store: Store, message: TableFields, wanted: HistoryFilter
+    store: Store, message: TableFields, criteria: Criteria
 ) -> Iterator[tuple[str | None, ColumnElement[bool]]]:
     """Yield an index and a condition for each step. Drupal has no index by time."""
     row_id = message["id"]
-    if wanted.owner is not None or wanted.restricted_to is not None:
-        ids = (session.id for session in read_sessions(store, wanted))
+    wanted = criteria.filter
+    if criteria.scope.owners is not None or wanted.owner is not None or wanted.session_uuid:
+        ids = (session.id for session in read_sessions(store, criteria))
         while group := list(islice(ids, SESSIONS_AT_ONCE)):
             yield store.layout.session_index, in_ids(message["session_id"], group)
         return

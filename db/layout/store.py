@@ -17,8 +17,15 @@ class Store:
         self.database = database
         self.layout = layout
         self.outdated = False
+        self._origin = self
         self._statements: dict[Hashable, Executable] = {}
         self._queries: dict[Hashable, CompiledQuery] = {}
+
+    def on(self, database: Database) -> "Store":
+        """Return a store on other connections. A schema change that it meets outdates this one."""
+        other = Store(database, self.layout)
+        other._origin = self._origin
+        return other
 
     def run(
         self, build: Callable[..., ClauseElement], *shape: Hashable, **values: object
@@ -39,5 +46,5 @@ class Store:
         try:
             return self.database.rows(statement, **values)
         except DatabaseError as error:
-            self.outdated |= error.schema_changed
+            self._origin.outdated |= error.schema_changed
             raise

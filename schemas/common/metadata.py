@@ -29,17 +29,3 @@ def split_metadata(raw: bytes | None, hidden: frozenset[str]) -> Metadata:
         elif not is_private(key):
             metadata.published[key] = value
     return metadata
-
-
-def rating(raw: bytes | None) -> str | None:
-    """Return the rating in a message's stored metadata."""
-    match json_object(raw):
-        case {"feedback": {"rating": str(value)}}:
-            return value
-    return None
-
-
-def published_feedback(raw: bytes | None, hidden: frozenset[str]) -> dict[str, Any]:
-    """Return the feedback in a message's metadata. It is empty if there is none to publish."""
-    feedback = None if "feedback" in hidden else json_object(raw).get("feedback")
-    return feedback if isinstance(feedback, dict) else {}

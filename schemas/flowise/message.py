@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 from marshmallow import Schema, fields
 
 from schemas.common.base import DictSchema
+from schemas.common.feedback import read_feedback
 from schemas.common.metadata import split_metadata
 from schemas.common.stored import StoredMessage, text, to_datetime
 from schemas.flowdrop.message import DATE_TIME, UUID
 
 DEFAULT_CHAT_TYPE = "INTERNAL"
-ROLES = {b"user": "userMessage", b"assistant": "apiMessage"}
+ROLES = {"user": "userMessage", "assistant": "apiMessage"}
 
 
 class SessionInfo(NamedTuple):
@@ -113,13 +114,14 @@ def chat_message_values(
     """Return what `ChatMessageSchema` dumps. It picks the keys that it knows from the metadata."""
     stored = row._asdict()
     metadata = split_metadata(stored["metadata"], hidden).published
-    feedback = metadata.pop("feedback", None)
+    feedback = read_feedback(metadata)
+    metadata.pop("feedback", None)
     shared = {"chatflowid": workflow, "chatId": chat.uuid}
     created = to_datetime(stored["timestamp"], UTC).isoformat()[:19] + ".000Z"
     values = _NOTHING_STORED | metadata | shared
     values |= {
         "id": text(stored["uuid"]),
-        "role": ROLES[stored["role"] or b""],
+        "role": ROLES[stored["role"].decode()],
         "executionId": text(stored["execution_id"]) or None,
         "content": text(stored["content"]) or "",
         "chatType": chat.chat_type,
@@ -130,10 +132,13 @@ def chat_message_values(
         "execution": None,
     }
     if with_feedback:
-        values["feedback"] = None
-        if feedback and isinstance(feedback, dict):
-            defaults = {"id": values["id"], "rating": None, "content": None, "createdDate": created}
-            values["feedback"] = defaults | _words(feedback) | shared | {"messageId": values["id"]}
+        values["feedback"] = feedback and shared | {
+            "id": feedback.id or values["id"],
+            "messageId": values["id"],
+            "rating": feedback.rating,
+            "content": feedback.content,
+            "createdDate": feedback.created or created,
+        }
     return values
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from marshmallow import EXCLUDE, RAISE, Schema, ValidationError, fields, validate
 
 from schemas.common.dates import parse_iso
+from schemas.common.feedback import RATINGS
 
 CHAT_TYPES = ("INTERNAL", "EXTERNAL", "EVALUATION", "MCP", "SCHEDULED", "WEBHOOK")
 
@@ -45,7 +46,7 @@ class _FilterSchema(Schema):
     messageId = fields.String()
     startDate = Instant()
     endDate = Instant()
-    feedbackType = fields.List(Word("THUMBS_UP", "THUMBS_DOWN"))
+    feedbackType = fields.List(Word(*RATINGS))
     userId = fields.Integer(
         validate=validate.Range(0, 2**32 - 1), metadata={"description": "The owner's uid."}
     )

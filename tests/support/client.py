@@ -11,7 +11,8 @@ from tests.support.processes import environment
 
 class Client:
     def __init__(self, **settings):
-        self.app = create_app(load_settings(environment(**settings)))
+        self.settings = load_settings(environment(**settings))
+        self.app = create_app(self.settings)
         self._client = self.app.test_client(use_cookies=False)
 
     def request(self, path, caller="alice", method="GET", extra=None, **options):
@@ -29,8 +30,12 @@ class Client:
         return response.json
 
     @property
+    def snapshot(self):
+        return Site(self.app.extensions["databases"][0], "", {}, {}).current()
+
+    @property
     def store(self):
-        return Site(self.app.extensions["databases"][0], "", {}, {}).current().store
+        return self.snapshot.store
 
     def server_counter(self, name, pool=0):
         """The server's own count for the one connection that serial requests share."""

@@ -5,9 +5,7 @@ from typing import Any
 
 import orjson
 
-from app.services.fairness import paced_map
-from app.services.history import History
-from db.flowdrop.packing import size_of
+from app.services.history.selection import Selection
 from db.layout.fields import Message
 from schemas.flowise.message import (
     ChatMessageSchema,
@@ -19,21 +17,18 @@ from schemas.flowise.message import (
 _ROW = ChatMessageSchema()
 
 
-def encode_rows(
-    history: History, query: Mapping[str, Any], hidden: frozenset[str]
-) -> Iterator[bytes]:
+def encode_rows(selection: Selection, query: Mapping[str, Any]) -> Iterator[bytes]:
     page = None
     if limit := query.get("limit"):
         page = range((query.get("page", 1) - 1) * limit, query.get("page", 1) * limit)
-    keys = history.key_batches(query.get("order") == "DESC", page)
-    with_feedback = query.get("feedback", False)
+    keys = selection.key_batches(query.get("order") == "DESC", page)
+    hidden, with_feedback = selection.hidden, query.get("feedback", False)
 
-    def encode(item: tuple[SessionInfo, Message]) -> bytes:
-        values = chat_message_values(item[1], item[0], query["chatflowid"], hidden, with_feedback)
+    def encode(session: SessionInfo, message: Message) -> bytes:
+        values = chat_message_values(message, session, query["chatflowid"], hidden, with_feedback)
         return orjson.dumps(_ROW.dump(values))
 
-    messages = history.messages(keys, lambda s: session_info(s.uuid, s.metadata, hidden))
-    return paced_map(encode, messages, lambda item: size_of(item[1]))
+    return selection.map_messages(keys, lambda s: session_info(s.uuid, s.metadata, hidden), encode)
 
 
 def json_array(rows: Iterator[bytes]) -> Iterator[bytes]:

@@ -1,4 +1,4 @@
-"""Turns Flowise's query parameters into a history filter."""
+"""Turns Flowise's query parameters into a selection."""
 
 import math
 from collections.abc import Mapping
@@ -7,8 +7,11 @@ from typing import Any
 from flask import request
 from marshmallow import Schema, ValidationError
 
-from app.errors import BadRequest
-from db.flowdrop.history import HistoryFilter, MetadataMatch
+from app.api.flowise.feedback import rated_with_previous
+from app.errors import BadRequest, NotFound
+from app.services.history.selection import Selection
+from app.services.history.service import History
+from db.flowdrop.filters import HistoryFilter, MetadataMatch
 from schemas.flowdrop.query import parse_uuid
 from schemas.flowise.message import DEFAULT_CHAT_TYPE, ROLES
 from schemas.flowise.query import explain, load_query
@@ -28,27 +31,33 @@ def parse_query(schema: Schema, workflow: str | None) -> dict[str, Any]:
     return query
 
 
-def to_filter(query: Mapping[str, Any], restricted_to: int | None) -> HistoryFilter:
+def select(history: History, query: Mapping[str, Any]) -> Selection:
+    if not history.has_workflow(query["chatflowid"]):
+        raise NotFound("No workflow has this machine name.")
+    ratings = query.get("feedbackType")
+    selection = history.select(_to_filter(query), rated_with_previous(ratings) if ratings else None)
+    selection.audit = selection.audit.bind(workflow=query["chatflowid"])
+    return selection
+
+
+def _to_filter(query: Mapping[str, Any]) -> HistoryFilter:
     sessions = {parse_uuid(query[name]) for name in ("chatId", "sessionId") if name in query}
     message = parse_uuid(query.get("messageId", ""))
-    ratings = frozenset(query.get("feedbackType", ()))
     metadata = []
     if "chatType" in query:
         metadata.append(MetadataMatch("chatType", frozenset(query["chatType"]), DEFAULT_CHAT_TYPE))
     if "memoryType" in query:
         metadata.append(MetadataMatch("memoryType", frozenset([query["memoryType"]])))
-    every_role = query.get("hardDelete") and not (message or ratings)
+    every_role = query.get("hardDelete") and not (message or "feedbackType" in query)
     has_bad_id = None in sessions or ("messageId" in query and not message)
     return HistoryFilter(
         workflow=query["chatflowid"],
         owner=query.get("userId"),
         session_uuid=next(iter(sessions), None),
         metadata=tuple(metadata),
-        restricted_to=restricted_to,
-        roles=None if every_role else tuple(ROLES),
+        roles=() if every_role else tuple(ROLES),
         message_uuid=message,
         first_second=math.ceil(query["startDate"].timestamp()) if "startDate" in query else None,
         last_second=math.floor(query["endDate"].timestamp()) if "endDate" in query else None,
-        ratings=ratings,
         matches_nothing=has_bad_id or len(sessions) > 1,
     )

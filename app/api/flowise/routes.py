@@ -10,23 +10,20 @@ from flask import Blueprint, Response, request
 from marshmallow import Schema
 
 from app.api.flowise.export import encode_rows, json_array
-from app.api.flowise.filters import parse_query, to_filter
+from app.api.flowise.feedback import count_stats
+from app.api.flowise.filters import parse_query, select
 from app.auth.authenticator import Authenticator
-from app.auth.permissions import Caller
-from app.errors import BadRequest, NotFound
+from app.errors import BadRequest
 from app.http.documented import View, documented, error_responses, in_query, json_response
 from app.http.error_handlers import Problem
+from app.http.history_request import history_request
 from app.http.streaming import download
-from app.observability.logs import REQUEST_ID
-from app.services import deletion
-from app.services.audit import Audit, audit_log, audited_export
-from app.services.bulk import BulkAccess
-from app.services.export import in_chunks
-from app.services.history import History, TooManyMessages
-from app.settings import Settings
-from db.flowdrop.history import workflow_exists
-from db.layout.store import Store
-from db.site import Site
+from app.services.history import deletion
+from app.services.history.access import HistoryAccess, HistoryRequest
+from app.services.history.audit import audited_export
+from app.services.history.export import in_chunks
+from app.services.history.selection import TooManyMessages
+from app.services.retry import retry_after_schema_change
 from schemas.flowise import message as schemas
 from schemas.flowise.query import DeleteQuerySchema, ListQuerySchema, StatsQuerySchema
 
@@ -46,67 +43,38 @@ _ERRORS = {
 _DELETE_ERRORS = {405: "Deleting is off.", 409: "A session with selected messages is running."}
 
 
-def blueprint(
-    authenticator: Authenticator, bulk: BulkAccess, site: Site, settings: Settings
-) -> Blueprint:
+def blueprint(authenticator: Authenticator, access: HistoryAccess) -> Blueprint:
     routes = Blueprint("flowise", __name__, url_prefix=PREFIX)
-    hidden = settings.hidden_metadata_keys
 
-    def listed(workflow: str | None, **fixed: object) -> Response:
-        credential = authenticator.authenticate_bearer(request.environ)
-        query = parse_query(_LIST, workflow) | fixed
-        if not query.get("feedback"):
-            query.pop("feedbackType", None)
-        with ExitStack() as held:
-            history, audit = _select(*held.enter_context(bulk.reading(credential)), query)
-            rows = audited_export(encode_rows(history, query, hidden), audit)
-            return download(in_chunks(json_array(rows)), "application/json", held)
+    def authenticate() -> HistoryRequest:
+        return history_request(authenticator.authenticate_bearer(request.environ))
 
     @routes.get("/chatmessage")
     @routes.get("/chatmessage/<workflow>")
     @_documented("List a workflow's messages", _LIST, _ROWS)
     def list_messages(workflow: str | None = None) -> Response:
-        return listed(workflow)
+        return _list(access, authenticate(), parse_query(_LIST, workflow))
 
     @routes.get("/internal-chatmessage/<workflow>")
     @_documented("List the messages whose chatType is INTERNAL", _LIST, _ROWS)
     def list_internal_messages(workflow: str) -> Response:
-        return listed(workflow, chatType=[schemas.DEFAULT_CHAT_TYPE])
+        asked, query = authenticate(), parse_query(_LIST, workflow)
+        return _list(access, asked, query | {"chatType": [schemas.DEFAULT_CHAT_TYPE]})
 
     @routes.get("/stats/<workflow>")
     @_documented("Count messages, sessions and feedback", _STATS, schemas.StatsSchema)
     def stats(workflow: str) -> Any:
-        credential = authenticator.authenticate_bearer(request.environ)
-        query = parse_query(_STATS, workflow)
-        with bulk.reading(credential) as (store, caller):
-            history, _ = _select(store, caller, query)
-            return schemas.StatsSchema().dump(history.count_feedback(hidden)._asdict())
+        return _stats(access, authenticate(), parse_query(_STATS, workflow))
 
     @routes.delete("/chatmessage/<workflow>")
     @_documented("Delete what GET lists", _DELETE, schemas.DeletedSchema, _DELETE_ERRORS)
     def delete_messages(workflow: str) -> dict[str, Any]:
-        credential = authenticator.authenticate_bearer(request.environ)
-        bulk.require_writer()
+        asked = authenticate()
+        access.require_writer()
         query = parse_query(_DELETE, workflow)
         if request.stream.read(16) not in (b"", b"{}", b"null"):
             raise BadRequest("Filters go in the query string. A body would be ignored.")
-        cache_is_external = deletion.has_external_cache(settings, site.current().config)
-        with bulk.deleting(credential) as (reader, writer, caller):
-            _require_workflow(reader, workflow)
-            # Selected where they will be deleted: the reading URL may name a replica that lags.
-            history = History(writer, to_filter(query, caller.restriction(caller.deletes)))
-            audit = _audit(history, caller).bind(filters=query)
-            keep_whole = () if caller.administers else tuple(schemas.ROLES)
-            try:
-                affected = deletion.delete_messages(history, audit, keep_whole)
-            except TooManyMessages:
-                raise BadRequest(
-                    f"More than {deletion.MAX_ROWS:,} messages match."
-                    " Narrow the range with startDate and endDate."
-                ) from None
-        if cache_is_external:
-            deletion.warn_of_cache(audit)
-        return {"raw": [], "affected": affected}
+        return {"raw": [], "affected": _delete(access, asked, query)}
 
     return routes
 
@@ -116,20 +84,36 @@ def format_error(problem: Problem, _environ: WSGIEnvironment) -> Response:
     return Response(body, content_type="application/json")
 
 
-def _select(store: Store, caller: Caller, query: dict[str, Any]) -> tuple[History, Audit]:
-    _require_workflow(store, query["chatflowid"])
-    history = History(store, to_filter(query, caller.restriction(caller.views)))
-    return history, _audit(history, caller)
+@retry_after_schema_change
+def _list(access: HistoryAccess, asked: HistoryRequest, query: dict[str, Any]) -> Response:
+    if not query.get("feedback"):
+        query.pop("feedbackType", None)
+    with ExitStack() as held:
+        selection = select(held.enter_context(access.exporting(asked)), query)
+        rows = audited_export(encode_rows(selection, query), selection.audit)
+        return download(in_chunks(json_array(rows)), "application/json", held)
 
 
-def _audit(history: History, caller: Caller) -> Audit:
-    request_id, workflow = request.environ[REQUEST_ID], history.filter.workflow
-    return audit_log(history.filter, request_id=request_id, uid=caller.uid, workflow=workflow)
+@retry_after_schema_change
+def _stats(access: HistoryAccess, asked: HistoryRequest, query: dict[str, Any]) -> Any:
+    with access.exporting(asked) as history:
+        return schemas.StatsSchema().dump(count_stats(select(history, query))._asdict())
 
 
-def _require_workflow(store: Store, workflow: str) -> None:
-    if not workflow_exists(store, workflow):
-        raise NotFound("No workflow has this machine name.")
+@retry_after_schema_change
+def _delete(access: HistoryAccess, asked: HistoryRequest, query: dict[str, Any]) -> int:
+    with access.deleting(asked) as history:
+        selection = select(history, query)
+        selection.audit = selection.audit.bind(filters=query)
+        try:
+            affected = deletion.delete_messages(selection)
+        except TooManyMessages:
+            raise BadRequest(
+                f"More than {deletion.MAX_ROWS:,} messages match."
+                " Narrow the range with startDate and endDate."
+            ) from None
+        history.external_cache.warn(selection.audit)
+        return affected
 
 
 def _documented(

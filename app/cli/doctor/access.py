@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from app.auth.permissions import AccessLevel, caller_for
 from app.observability.findings import Finding, ok, warn
-from app.services.deletion import CACHE_MODULES, REBUILD_CACHE
+from app.services.history.external_cache import CACHE_MODULES, REBUILD_CACHE
 from app.settings import Settings
 from db.drupal.accounts import Account
 from db.drupal.config import SiteConfig

@@ -60,7 +60,7 @@ sessions = st.fixed_dictionaries(
 def test_export_the_dry_run_and_the_delete_agree_with_a_model(
     site, invoke, remove, monkeypatch, given_sessions, scope
 ):
-    monkeypatch.setattr("app.services.retention.BATCH_ROWS", 3)
+    monkeypatch.setattr("app.services.history.retention.BATCH_ROWS", 3)
     monkeypatch.setattr("db.flowdrop.history.SESSIONS_AT_ONCE", 3)
     empty(site)
     rows, in_scope, selected = {}, [], []

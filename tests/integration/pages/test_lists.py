@@ -50,8 +50,8 @@ def test_filters(get, query, sessions):
 @pytest.mark.parametrize("seconds", [60, -1], ids=["in time", "always out of time"])
 @pytest.mark.parametrize("query", ["", "q=needle"])
 def test_paging_yields_each_conversation_once(site, get, monkeypatch, seconds, query):
-    monkeypatch.setattr("app.services.conversations.PAGE_SIZE", 2)
-    monkeypatch.setattr("app.services.conversations.SEARCH_SECONDS", seconds)
+    monkeypatch.setattr("app.services.history.conversations.LIST_SIZE", 2)
+    monkeypatch.setattr("app.services.history.conversations.SEARCH_SECONDS", seconds)
     monkeypatch.setattr("db.flowdrop.conversations.STEP_ROWS", 5)
     monkeypatch.setattr("db.flowdrop.conversations._CANDIDATES_AT_ONCE", 4)
     site.sql("DELETE FROM flowdrop_session")

@@ -4,8 +4,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from app.services.usage import count_usage
-from db.flowdrop.history import HistoryFilter
+from app.observability.logs import log
+from app.services.history.actor import Actor
+from app.services.history.service import History
+from db.flowdrop.filters import SessionScope
 from tests.support.drupal import ALICE, BOB, message
 
 FIRST, LAST = date(2026, 3, 26), date(2026, 4, 6)
@@ -34,9 +36,9 @@ def test_usage_agrees_with_a_model(site, client, monkeypatch, zone, owner):
         for step in range(700)
     ]
     site.add_messages(rows)
-    usage = count_usage(
-        client.store, HistoryFilter(restricted_to=owner), FIRST, LAST, zone, frozenset()
-    )
+    actor = Actor(SessionScope(owner and frozenset([owner])), zone, BOB, False, log, print)
+    history = History(actor, client.snapshot, client.settings, None)
+    usage = history.usage(history.parse({"from": str(FIRST), "to": str(LAST)}))
 
     def day(row):
         return datetime.fromtimestamp(row["timestamp"], zone).date()

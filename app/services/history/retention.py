@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import chain, groupby
 from operator import attrgetter
 
-from app.services.history import History
+from app.services.history.selection import Selection
 from db.flowdrop.delete import (
     RUNNING,
     Activity,
@@ -18,7 +18,7 @@ from db.flowdrop.delete import (
     SessionState,
     read_activity,
 )
-from db.flowdrop.history import StoredSession
+from db.flowdrop.records import StoredSession
 from db.flowdrop.sorted_keys import BY_SESSION_AND_TIME
 
 BATCH_ROWS = 1000
@@ -33,9 +33,9 @@ class Receipt:
 
 
 class SessionRemoval:
-    def __init__(self, history: History, before: int | None = None) -> None:
+    def __init__(self, selection: Selection, before: int | None = None) -> None:
         """With `before`, only sessions whose last activity is earlier than that second go."""
-        self._history = history
+        self._selection = selection
         self._before = before
         self.receipt = Receipt()
 
@@ -46,7 +46,7 @@ class SessionRemoval:
             self.receipt.messages += sum(each.messages for each in activity.values())
 
     def remove(self, on_sessions: Callable[[int], object]) -> None:
-        deleter = SessionDeleter(self._history.store)
+        deleter = SessionDeleter(self._selection.store)
         for group, activity in self._groups(on_sessions):
             stopped: set[int] = set()
             for parts in _batches(self._parts(group, activity)):
@@ -65,9 +65,9 @@ class SessionRemoval:
         self, on_sessions: Callable[[int], object]
     ) -> Iterator[tuple[list[StoredSession], dict[int, Activity]]]:
         """Yield the sessions to remove, with the activity of each."""
-        for group in self._history.session_groups():
+        for group in self._selection.session_groups():
             candidates = [session for session in group if self._is_old(session.changed)]
-            found = read_activity(self._history.store, [session.id for session in candidates])
+            found = read_activity(self._selection.store, [session.id for session in candidates])
             selected = {}
             for session in candidates:
                 activity = found.get(session.id, Activity())
@@ -86,7 +86,7 @@ class SessionRemoval:
         self, group: Sequence[StoredSession], activity: dict[int, Activity]
     ) -> Iterator[SessionPart]:
         """Leave out any message that is newer than the decision to remove its session."""
-        keys = chain.from_iterable(self._history.ordered_keys(group, BY_SESSION_AND_TIME))
+        keys = chain.from_iterable(self._selection.ordered_keys(group, BY_SESSION_AND_TIME))
         known = (
             k for k in keys if k.id <= activity[k.session_id].highest_id and self._is_old(k.time)
         )
@@ -106,7 +106,7 @@ class SessionRemoval:
         return self._before is None or second is None or second < self._before
 
     def _is_still_wanted(self, state: SessionState) -> bool:
-        return self._is_old(state.changed) and self._history.filter.owner in (None, state.owner)
+        return self._is_old(state.changed) and self._selection.filter.owner in (None, state.owner)
 
 
 def _batches(parts: Iterator[SessionPart]) -> Iterator[list[SessionPart]]:

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from app.services.history import History
+from app.services.fairness import paced_map
+from app.services.history.selection import Selection
 from db.drupal.users import user_names
-from db.flowdrop.history import StoredSession
 from db.flowdrop.messages import load_messages
+from db.flowdrop.packing import size_of
+from db.flowdrop.records import StoredSession
 from db.flowdrop.sorted_keys import BY_SESSION_AND_NUMBER
 from db.layout.fields import Message
 from schemas.common.stored import text
@@ -56,15 +58,21 @@ class ExportFormat(NamedTuple):
         return encode
 
 
+def export_lines(selection: Selection, chosen: ExportFormat) -> Iterator[bytes]:
+    """Yield each message's line, in short stretches that let other requests run."""
+    encode = chosen.encoder(selection.actor.zone, selection.hidden)
+    return paced_map(encode, exported_rows(selection), lambda row: size_of(row.message))
+
+
 def exported_rows(
-    history: History, on_sessions: Callable[[int], object] = int
+    selection: Selection, on_sessions: Callable[[int], object] = int
 ) -> Iterator[ExportedRow]:
     """Yield the selected messages in order. `on_sessions` is told of each group that is done."""
-    for group in history.session_groups():
+    for group in selection.session_groups():
         sessions = {session.id: session for session in group}
-        names = user_names(history.store, {session.owner for session in group})
-        for batch in history.ordered_keys(group, BY_SESSION_AND_NUMBER):
-            for message in load_messages(history.store, [key.id for key in batch]):
+        names = user_names(selection.store, {session.owner for session in group})
+        for batch in selection.ordered_keys(group, BY_SESSION_AND_NUMBER):
+            for message in load_messages(selection.store, [key.id for key in batch]):
                 if session := sessions.get(message.session_id):
                     yield ExportedRow(session, names.get(session.owner), message)
         on_sessions(len(group))

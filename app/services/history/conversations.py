@@ -1,21 +1,20 @@
-"""Builds one page of the list of conversations."""
+"""Lists conversations, newest first and a few at a time."""
 
 import time
 from typing import NamedTuple
 
+from app.services.history.selection import Selection
 from db.drupal.users import user_names
 from db.flowdrop.conversations import (
     Excerpt,
-    Position,
     SessionSummary,
     find_conversations,
     read_excerpts,
     summarize,
 )
-from db.flowdrop.history import HistoryFilter, StoredSession, read_sessions
-from db.layout.store import Store
+from db.flowdrop.records import Position, StoredSession
 
-PAGE_SIZE = 25
+LIST_SIZE = 25
 # After this long, a search shows what it has and offers to go on.
 SEARCH_SECONDS = 2.0
 
@@ -29,39 +28,42 @@ class Conversation(NamedTuple):
     is_match: bool
 
 
-class ConversationPage(NamedTuple):
+class ConversationList(NamedTuple):
     conversations: list[Conversation]
-    # Where the next page starts, or None at the end of the list.
+    # Where the list goes on, or None at its end.
     next: Position | None
     ran_out_of_time: bool
 
 
-def list_conversations(
-    store: Store, wanted: HistoryFilter, after: Position | None
-) -> ConversationPage:
+def list_conversations(selection: Selection, after: Position | None) -> ConversationList:
+    listed = _find(selection, after)
+    if selection.filter.words:
+        selection.audit.info("searched", rows=len(listed.conversations))
+    return listed
+
+
+def _find(selection: Selection, after: Position | None) -> ConversationList:
     deadline = time.monotonic() + SEARCH_SECONDS
     found: list[tuple[Position, int | None]] = []
     reached = None
-    for step in find_conversations(store, wanted, after, PAGE_SIZE + 1):
+    for step in find_conversations(selection.store, selection.criteria, after, LIST_SIZE + 1):
         found += step.found
-        if len(found) > PAGE_SIZE:
-            return ConversationPage(
-                _describe(store, wanted, found[:PAGE_SIZE]), found[PAGE_SIZE - 1][0], False
-            )
+        if len(found) > LIST_SIZE:
+            shown = found[:LIST_SIZE]
+            return ConversationList(_describe(selection, shown), shown[-1][0], False)
         if time.monotonic() > deadline:
             reached = step.reached
             break
-    return ConversationPage(_describe(store, wanted, found), reached, reached is not None)
+    return ConversationList(_describe(selection, found), reached, reached is not None)
 
 
-def _describe(
-    store: Store, wanted: HistoryFilter, found: list[tuple[Position, int | None]]
-) -> list[Conversation]:
+def _describe(selection: Selection, found: list[tuple[Position, int | None]]) -> list[Conversation]:
+    store = selection.store
     matches = {place.session_id: match for place, match in found}
-    sessions = {s.id: s._replace(metadata=None) for s in read_sessions(store, wanted, matches)}
+    sessions = {s.id: s._replace(metadata=None) for s in selection.sessions(matches)}
     summaries = dict.fromkeys(sessions, SessionSummary()) | summarize(store, sessions)
     shown = {n: matches[n] or summaries[n].first_question_id or 0 for n in sessions}
-    excerpts = read_excerpts(store, shown.values(), next(iter(wanted.words), None))
+    excerpts = read_excerpts(store, shown.values(), next(iter(selection.filter.words), None))
     names = user_names(store, {session.owner for session in sessions.values()})
     return [
         Conversation(

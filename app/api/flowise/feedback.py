@@ -1,0 +1,47 @@
+"""Flowise's filter by rating, and its stats."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from app.services.history.selection import KeyBatches, Refinement, Selection
+from db.flowdrop.records import MessageKey
+
+
+class Stats(NamedTuple):
+    messages: int
+    sessions: int
+    feedback: int
+    positive: int
+
+
+def rated_with_previous(ratings: Collection[str]) -> Refinement:
+    """Keep the replies that have one of these ratings, and the message before each."""
+
+    def keep(selection: Selection, batches: KeyBatches) -> KeyBatches:
+        previous: MessageKey | None = None
+        for batch in batches:
+            replies = [key.id for key in batch if key.is_reply and key.may_have_feedback]
+            feedback = selection.feedback(replies, as_stored=True)
+            kept = []
+            for key in batch:
+                is_rated = key.id in feedback and feedback[key.id].rating in ratings
+                if is_rated and previous and previous.session_id == key.session_id:
+                    kept.append(previous)
+                if is_rated:
+                    kept.append(key)
+                previous = None if is_rated else key
+            yield kept
+
+    return Refinement(keep, {"ratings": sorted(set(ratings))})
+
+
+def count_stats(selection: Selection) -> Stats:
+    messages = feedback = positive = 0
+    sessions: set[int] = set()
+    for batch in selection.keys(find_feedback=True):
+        messages += len(batch)
+        sessions.update(key.session_id for key in batch)
+        given = selection.feedback([key.id for key in batch if key.may_have_feedback])
+        feedback += len(given)
+        positive += sum(each.is_helpful for each in given.values())
+    return Stats(messages, len(sessions), feedback, positive)

@@ -1,0 +1,1 @@
+"""The history service. Routes, pages and commands get a `History` from `access`."""

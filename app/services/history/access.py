@@ -1,0 +1,110 @@
+"""Opens history for a caller or for the operator.
+
+Callers wait in queues, and use connections, that are apart from the poll's.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import NamedTuple
+
+from app.auth.authorizer import Authorizer, client_of
+from app.auth.credential import Credential
+from app.auth.permissions import Caller, find_zone
+from app.errors import DeleteDisabled
+from app.observability.logs import log
+from app.services.fairness import FairQueue
+from app.services.history.actor import Actor
+from app.services.history.service import History
+from app.settings import Settings
+from db.connection.database import Database
+from db.flowdrop.filters import EVERY_SESSION
+from db.layout.store import Store
+from db.site import Site, Snapshot
+
+READS_PER_USER = 2
+MAX_READS = 64
+MAX_WAITING_PER_USER = 64
+WAIT_SECONDS = 900
+_VIEW_WAIT_SECONDS = 30
+
+
+class HistoryRequest(NamedTuple):
+    credential: Credential
+    id: str
+
+
+class HistoryAccess:
+    def __init__(
+        self,
+        site: Site,
+        authorizer: Authorizer,
+        settings: Settings,
+        reader: Database,
+        writer: Database | None,
+    ) -> None:
+        self._site = site
+        self._authorizer = authorizer
+        self._settings = settings
+        self._reader = reader
+        self._writer = writer
+        queue = partial(FairQueue, max_waiting=MAX_WAITING_PER_USER)
+        self._exports = queue("exports", READS_PER_USER, MAX_READS, WAIT_SECONDS)
+        # Apart from exports, so that a person can go on reading during their own downloads.
+        self._views = queue("history views", READS_PER_USER, MAX_READS, _VIEW_WAIT_SECONDS)
+        self._deletes = queue("deletes", 1, 3, WAIT_SECONDS)
+
+    def require_writer(self) -> Database:
+        if self._writer is None:
+            raise DeleteDisabled
+        return self._writer
+
+    def viewing(self, request: HistoryRequest) -> AbstractContextManager[History]:
+        return self._open(request, self._views, self._authorizer.authorize_caller)
+
+    def exporting(self, request: HistoryRequest) -> AbstractContextManager[History]:
+        return self._open(request, self._exports, self._authorizer.authorize_caller)
+
+    def deleting(self, request: HistoryRequest) -> AbstractContextManager[History]:
+        writer = self.require_writer()
+        return self._open(request, self._deletes, self._authorizer.authorize_deleter, writer)
+
+    @contextmanager
+    def _open(
+        self,
+        request: HistoryRequest,
+        queue: FairQueue,
+        authorize: Callable[[Credential], tuple[Store, Caller]],
+        writer: Database | None = None,
+    ) -> Iterator[History]:
+        credential = request.credential
+        _, caller = authorize(credential)
+        with queue.turn(client_of(caller, credential)):
+            # Again, since the wait may have been long.
+            store, caller = authorize(credential)
+            actor = Actor(
+                caller.deletable if writer else caller.viewable,
+                caller.zone,
+                caller.uid,
+                caller.administers,
+                log.bind(request_id=request.id, uid=caller.uid),
+                partial(self._authorizer.authorize_session, credential),
+            )
+            snapshot = Snapshot(store.on(self._reader), self._site.current().config)
+            yield History(actor, snapshot, self._settings, writer)
+
+
+def operators_history(
+    site: Site, settings: Settings, command: str, operator: str, writer: Database | None = None
+) -> History:
+    """Open every session for the operator, who holds the database's password."""
+    snapshot = site.current()
+    actor = Actor(
+        EVERY_SESSION,
+        find_zone(snapshot.config.default_zone),
+        uid=None,
+        administers=True,
+        audit=log.bind(command=command, operator=operator),
+        authorize_session=lambda _: None,
+    )
+    return History(actor, snapshot, settings, writer)

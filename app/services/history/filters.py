@@ -1,0 +1,188 @@
+"""The filters that people type. Each one's option, parameter and form field follow from its row.
+
+A filter's SQL and audit entry are on its field of `HistoryFilter`.
+"""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, NamedTuple
+
+from app.services.history.actor import Actor
+from app.services.history.users import find_user
+from db.flowdrop.conversations import read_workflows
+from db.flowdrop.filters import Criteria, HistoryFilter
+from db.flowdrop.history import count_sessions, workflow_exists
+from db.layout.store import Store
+from schemas.common.dates import parse_bound
+from schemas.flowdrop.query import parse_uuid
+
+MAX_LENGTH = 500
+MAX_WORDS = 16
+ROLES = ("user", "assistant", "system", "tool", "log")
+
+
+class FilterError(ValueError):
+    """`name` is the filter, and the text says what is wrong with it."""
+
+    def __init__(self, name: str, text: str) -> None:
+        super().__init__(text)
+        self.name = name
+
+
+class Filter(NamedTuple):
+    # The option is --name.
+    name: str
+    # Which field of `HistoryFilter` it sets.
+    field: str
+    # Turns the text into that field's value. Raises ValueError, whose text follows the name.
+    parse: Callable[[Store, Actor, str], Any]
+    metavar: str
+    help: str
+    # In a form.
+    label: str
+    input_type: Literal["text", "search", "date"] = "text"
+    placeholder: str = ""
+    choices: Callable[[Store, Actor], Iterable[str]] | None = None
+    # Whether a form has the field even while it is empty.
+    is_offered: Callable[[Actor], bool] = lambda _: True
+    # The query parameter that links use, where it is not the name.
+    short_name: str | None = None
+
+    @property
+    def parameter(self) -> str:
+        return self.short_name or self.name
+
+
+def _words(_store: Store, _actor: Actor, query: str) -> tuple[str, ...]:
+    """Split a query into words, and phrases in double quotes."""
+    parts = re.findall(r'"([^"]*)"?|([^\s"]+)', re.sub("[“”„]", '"', query))
+    words = tuple(dict.fromkeys(filter(None, ((phrase or word).strip() for phrase, word in parts))))
+    if not 0 < len(words) <= MAX_WORDS:
+        raise ValueError(f"needs 1 to {MAX_WORDS} words or phrases.")
+    return words
+
+
+def _workflow(store: Store, actor: Actor, name: str) -> str:
+    # A caller must not learn which names other people's sessions have.
+    if actor.is_operator and not workflow_exists(store, name):
+        raise ValueError("is no workflow's machine name.")
+    return name
+
+
+def _workflows(store: Store, actor: Actor) -> Iterable[str]:
+    names = read_workflows(store, Criteria(actor.scope, HistoryFilter()))
+    return (name.decode(errors="replace") for name in names)
+
+
+def _roles(_store: Store, _actor: Actor, role: str) -> tuple[str, ...]:
+    if role.lower() not in ROLES:
+        raise ValueError(f"is not one of {', '.join(ROLES)}.")
+    return (role.lower(),)
+
+
+def _session(store: Store, actor: Actor, text: str) -> str:
+    uuid = parse_uuid(text)
+    if uuid is None:
+        raise ValueError("is not a UUID. Exports give it as sessionId.")
+    if not count_sessions(store, Criteria(actor.scope, HistoryFilter(session_uuid=uuid))):
+        raise ValueError("is no session's UUID.")
+    return uuid
+
+
+FILTERS = (
+    Filter(
+        "search",
+        "words",
+        _words,
+        metavar="WORDS",
+        help="Words that a message must hold. Quotes make a phrase.",
+        label="Search",
+        input_type="search",
+        placeholder='Words, or a "whole phrase"',
+        short_name="q",
+    ),
+    Filter(
+        "workflow",
+        "workflow",
+        _workflow,
+        metavar="NAME",
+        help="A workflow's machine name.",
+        label="Workflow",
+        choices=_workflows,
+    ),
+    Filter(
+        "user",
+        "owner",
+        find_user,
+        metavar="USER",
+        help="The sessions' owner, by uid or name.",
+        label="Person",
+        placeholder="Name or user ID",
+        is_offered=lambda actor: actor.scope.owners is None,
+    ),
+    Filter(
+        "role",
+        "roles",
+        _roles,
+        metavar="ROLE",
+        help=f"A message's role: {', '.join(ROLES)}.",
+        label="Role",
+        choices=lambda *_: ROLES,
+    ),
+    Filter(
+        "from",
+        "first_second",
+        lambda _, actor, text: parse_bound(text, actor.zone, is_end=False),
+        metavar="DATE",
+        help="Such as 2026-03-04, in the site's time zone.",
+        label="From",
+        input_type="date",
+    ),
+    Filter(
+        "to",
+        "last_second",
+        lambda _, actor, text: parse_bound(text, actor.zone, is_end=True),
+        metavar="DATE",
+        help="Inclusive: a date is a whole day.",
+        label="To",
+        input_type="date",
+    ),
+    Filter(
+        "session",
+        "session_uuid",
+        _session,
+        metavar="UUID",
+        help="One session.",
+        label="Session",
+        is_offered=lambda _: False,
+    ),
+)
+FILTERS_BY_NAME = {declared.name: declared for declared in FILTERS}
+
+
+def parse_filters(store: Store, actor: Actor, typed: Mapping[str, str | None]) -> HistoryFilter:
+    """Read filters by name. None is one that was not given. Raises FilterError."""
+    values = {}
+    for name, text in typed.items():
+        declared = FILTERS_BY_NAME[name]
+        try:
+            if text is not None:
+                values[declared.field] = declared.parse(store, actor, _clean(text))
+        except ValueError as error:
+            raise FilterError(name, str(error)) from None
+    wanted = HistoryFilter(**values)
+    first, last = wanted.first_second, wanted.last_second
+    if first is not None and last is not None and first > last:
+        raise FilterError("from", "is later than the end of the period.")
+    return wanted
+
+
+def _clean(text: str) -> str:
+    if len(text) > MAX_LENGTH:
+        raise ValueError(f"is longer than {MAX_LENGTH} characters.")
+    if re.search("[\0\ud800-\udfff]", text):
+        raise ValueError("is not valid text.")
+    if not text.strip():
+        raise ValueError("is empty. Give a value, or leave it out.")
+    return unicodedata.normalize("NFC", text.strip())

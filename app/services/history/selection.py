@@ -1,0 +1,169 @@
+"""Reads the sessions and messages that a filter matches within an actor's scope."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from itertools import islice
+from typing import NamedTuple, TypeVar
+
+from app.services.fairness import paced_map
+from app.services.history.actor import Actor
+from db.flowdrop import history
+from db.flowdrop.feedback import read_metadata
+from db.flowdrop.filters import Criteria, HistoryFilter, MetadataMatch
+from db.flowdrop.messages import load_messages
+from db.flowdrop.packing import size_of
+from db.flowdrop.records import MessageKey, StoredSession
+from db.flowdrop.sorted_keys import BY_SESSION_AND_TIME, SortedMessageKeys
+from db.layout.fields import Message
+from db.layout.store import Store
+from schemas.common.feedback import Feedback, read_feedback
+from schemas.common.metadata import split_metadata
+from schemas.common.stored import json_value
+
+S = TypeVar("S")
+T = TypeVar("T")
+KeyBatches = Iterator[Sequence[MessageKey]]
+
+_CACHED_SESSIONS = 4096
+_MAX_SERVER_SORTED = 2000
+
+
+class TooManyMessages(Exception):
+    pass
+
+
+class Refinement(NamedTuple):
+    """A filter that SQL cannot apply, since it depends on a message's neighbours."""
+
+    # Takes the keys of whole sessions in order of time, and yields those to keep.
+    keep: Callable[["Selection", KeyBatches], KeyBatches]
+    # Its entries in the audit log.
+    logged: Mapping[str, object]
+
+
+class Selection:
+    def __init__(
+        self,
+        store: Store,
+        actor: Actor,
+        wanted: HistoryFilter,
+        hidden: frozenset[str],
+        refinement: Refinement | None,
+    ) -> None:
+        self.store = store
+        self.actor = actor
+        self.filter = wanted
+        self.criteria = Criteria(actor.scope, wanted)
+        # The metadata keys that are never published.
+        self.hidden = hidden
+        self.audit = actor.audit.bind(
+            filters={**wanted.logged(), **(refinement.logged if refinement else {})}
+        )
+        self._refinement = refinement
+
+    def count_sessions(self) -> int:
+        return history.count_sessions(self.store, self.criteria)
+
+    def sessions(
+        self, ids: Collection[int] | None = None, with_metadata_only: bool = False
+    ) -> Iterator[StoredSession]:
+        """Yield the sessions that meet the filter's conditions on sessions, by row id."""
+        for session in history.read_sessions(self.store, self.criteria, ids, with_metadata_only):
+            if _metadata_matches(session.metadata, self.filter.metadata):
+                yield session
+
+    def session_groups(self) -> Iterator[list[StoredSession]]:
+        """Yield the same sessions a few hundred at a time, without their metadata."""
+        sessions = (session._replace(metadata=None) for session in self.sessions())
+        while group := list(islice(sessions, history.SESSIONS_AT_ONCE)):
+            yield group
+
+    def keys(self, find_feedback: bool = False) -> KeyBatches:
+        """Yield the keys of the matching messages in batches."""
+        for group in self.session_groups():
+            yield from self._keys_of(group, find_feedback)
+
+    def ordered_keys(self, group: Sequence[StoredSession], order: tuple[str, ...]) -> KeyBatches:
+        """Yield the keys of the matching messages of these sessions, in batches and in order."""
+        return _sorted(self._keys_of(group, find_feedback=False), order)
+
+    def sorted_keys(self, max_rows: int | None = None) -> SortedMessageKeys:
+        """Return the sorted keys of the matching messages. The caller must close the result."""
+        with ExitStack() as on_failure:
+            keys = on_failure.enter_context(closing(SortedMessageKeys()))
+            for batch in self.keys():
+                keys.add(batch)
+                if max_rows is not None and keys.count > max_rows:
+                    raise TooManyMessages
+            on_failure.pop_all()
+        return keys
+
+    def key_batches(self, descending: bool = False, page: range | None = None) -> KeyBatches:
+        """Yield the keys of the matching messages, or of one page of them, in order of time."""
+        if page is None or len(page) > _MAX_SERVER_SORTED or self._refinement:
+            with closing(self.sorted_keys()) as keys:
+                yield from keys.batches(descending, page)
+            return
+        matching = self.sessions(with_metadata_only=True) if self.filter.metadata else ()
+        ids = [session.id for session in matching]
+        yield history.read_page_of_keys(self.store, self.criteria, ids, page, descending)
+
+    def map_messages(
+        self,
+        batches: KeyBatches,
+        describe: Callable[[StoredSession], S],
+        convert: Callable[[S, Message], T],
+    ) -> Iterator[T]:
+        """Convert the messages of these keys, each with what `describe` makes of its session."""
+        described = self._with_sessions(batches, describe)
+        return paced_map(lambda pair: convert(*pair), described, lambda pair: size_of(pair[1]))
+
+    def feedback(self, ids: Collection[int], as_stored: bool = False) -> dict[int, Feedback]:
+        """Return these messages' feedback, by row id. `as_stored` also reads a hidden key."""
+        hidden = frozenset() if as_stored else self.hidden
+
+        def read(row: tuple[int, bytes]) -> tuple[int, Feedback | None]:
+            return row[0], read_feedback(split_metadata(row[1], hidden).published)
+
+        found = paced_map(read, read_metadata(self.store, ids), lambda row: len(row[1]))
+        return {row_id: feedback for row_id, feedback in found if feedback}
+
+    def _with_sessions(
+        self, batches: KeyBatches, describe: Callable[[StoredSession], S]
+    ) -> Iterator[tuple[S, Message]]:
+        roles = {role.encode() for role in self.filter.roles}
+        described: dict[int, S] = {}
+        for batch in batches:
+            if len(described) > _CACHED_SESSIONS:
+                described.clear()
+            if missing := {key.session_id for key in batch} - described.keys():
+                described |= {session.id: describe(session) for session in self.sessions(missing)}
+            for message in load_messages(self.store, [key.id for key in batch]):
+                # The row may have changed since it was selected.
+                if message.session_id in described and (not roles or message.role in roles):
+                    yield described[message.session_id], message
+
+    def _keys_of(self, group: Sequence[StoredSession], find_feedback: bool) -> KeyBatches:
+        refinement, ids = self._refinement, [session.id for session in group]
+        keys = history.read_keys(self.store, ids, self.criteria, find_feedback or bool(refinement))
+        return refinement.keep(self, _sorted(keys, BY_SESSION_AND_TIME)) if refinement else keys
+
+
+def _sorted(batches: Iterable[Sequence[MessageKey]], order: tuple[str, ...]) -> KeyBatches:
+    with closing(SortedMessageKeys(order)) as keys:
+        for batch in batches:
+            keys.add(batch)
+        yield from keys.batches()
+
+
+def _metadata_matches(stored: bytes | None, matches: Sequence[MetadataMatch]) -> bool:
+    """Compare stored values, hidden keys included. Unreadable metadata matches nothing."""
+    if not matches:
+        return True
+    values = {} if stored is None or stored in history.EMPTY_METADATA else json_value(stored)
+    if values == []:
+        values = {}
+    if not isinstance(values, dict):
+        return False
+    found = (m.default if values.get(m.key) in (None, "") else values[m.key] for m in matches)
+    return all(isinstance(v, str) and v in m.values for v, m in zip(found, matches, strict=True))

@@ -1,0 +1,72 @@
+"""The one way in to history. Each method keeps to its actor's scope, and writes the audit log."""
+
+from collections.abc import Mapping
+
+from app.errors import NotFound
+from app.services.history import conversations, filters, transcript, usage
+from app.services.history.actor import Actor
+from app.services.history.external_cache import ExternalCache
+from app.services.history.selection import Refinement, Selection
+from app.settings import Settings
+from db.connection.database import Database
+from db.drupal.users import user_names
+from db.flowdrop.filters import HistoryFilter
+from db.flowdrop.history import workflow_exists
+from db.flowdrop.records import Position, StoredSession
+from db.site import Snapshot
+from db.tools.diagnostics import tables_that_may_hold_text
+from schemas.flowdrop.query import parse_uuid
+
+
+class History:
+    def __init__(
+        self, actor: Actor, site: Snapshot, settings: Settings, writer: Database | None
+    ) -> None:
+        self.actor = actor
+        self.external_cache = ExternalCache.of(settings, site.config)
+        self._reader = site.store
+        # Rows are selected where they will be deleted: the reader may be a replica that lags.
+        self._store = site.store.on(writer) if writer else site.store
+        self._hidden = settings.hidden_metadata_keys
+
+    def parse(self, typed: Mapping[str, str | None]) -> HistoryFilter:
+        """Read filters as people type them, by name. Raises FilterError."""
+        return filters.parse_filters(self._reader, self.actor, typed)
+
+    def choices(self, declared: filters.Filter) -> list[str]:
+        """Return the values that a form offers for a filter."""
+        return list(declared.choices(self._reader, self.actor)) if declared.choices else []
+
+    def has_workflow(self, name: str) -> bool:
+        return workflow_exists(self._reader, name)
+
+    def user_name(self, uid: int | None) -> str | None:
+        return user_names(self._reader, [uid]).get(uid)
+
+    def tables_that_may_hold_text(self) -> list[str]:
+        return tables_that_may_hold_text(self._reader)
+
+    def select(self, wanted: HistoryFilter, refinement: Refinement | None = None) -> Selection:
+        """Return the matching messages, to export, count or delete."""
+        return Selection(self._store, self.actor, wanted, self._hidden, refinement)
+
+    def session(self, uuid: str) -> StoredSession:
+        """Return one session, or refuse it as the poll would."""
+        self.actor.authorize_session(uuid)
+        for session in self.select(HistoryFilter(session_uuid=parse_uuid(uuid) or "")).sessions():
+            return session
+        raise NotFound("No session has this id.")
+
+    def conversations(
+        self, wanted: HistoryFilter, after: Position | None
+    ) -> conversations.ConversationList:
+        return conversations.list_conversations(self.select(wanted), after)
+
+    def transcript(self, uuid: str) -> transcript.Transcript:
+        session = self.session(uuid)
+        viewed = HistoryFilter(owner=session.owner, session_uuid=session.uuid)
+        return transcript.Transcript(self.select(viewed), session)
+
+    def usage(self, wanted: HistoryFilter) -> usage.Usage:
+        """Raises FilterError."""
+        return usage.count_usage(self.select(wanted))

@@ -1,0 +1,82 @@
+"""Reads one session for a person, a part at a time."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from app.errors import NotFound
+from app.services.fairness import paced_map
+from app.services.history.selection import Selection
+from db.flowdrop.messages import load_messages
+from db.flowdrop.packing import size_of
+from db.flowdrop.records import StoredSession
+from db.flowdrop.transcript import count_messages, locate_message, read_message_ids
+from db.layout.fields import Message
+from schemas.flowdrop.message import MessageSchema, message_values
+from schemas.flowdrop.query import parse_uuid
+
+T = TypeVar("T")
+
+PART_SIZE = 100
+
+_SCHEMA = MessageSchema()
+# Rendering content costs up to this many times as much, byte for byte, as decoding JSON.
+_RENDER_COST = 32
+_NO_SUCH_MESSAGE = "This conversation has no such message. It may have been deleted."
+
+
+class Part(NamedTuple):
+    """A place in a transcript. Parts are numbered from 1."""
+
+    number: int
+    last_number: int
+    total_messages: int
+
+
+class Transcript:
+    def __init__(self, selection: Selection, session: StoredSession) -> None:
+        self.session = session
+        self._selection = selection
+        self._store = selection.store
+
+    def part(self, number: int) -> Part:
+        total = count_messages(self._store, self.session.id)
+        last = max(1, math.ceil(total / PART_SIZE))
+        if number > last:
+            raise NotFound(f"This conversation ends on page {last}.")
+        return Part(number, last, total)
+
+    def part_with(self, message_uuid: str) -> Part:
+        return self.part(self._locate(message_uuid)[1] // PART_SIZE + 1)
+
+    def read(self, part: Part, render: Callable[[dict[str, Any], int], T]) -> list[T]:
+        """Return what `render` makes of each row, as the poll publishes it, and of its time."""
+        positions = range((part.number - 1) * PART_SIZE, part.number * PART_SIZE)
+        ids = read_message_ids(self._store, self.session.id, positions)
+        self._audit(len(ids))
+        context = self.session.uuid, self._selection.actor.zone, self._selection.hidden
+
+        def convert(message: Message) -> T:
+            return render(_SCHEMA.dump(message_values(message, *context)), message.timestamp)
+
+        def cost(message: Message) -> int:
+            return size_of(message) + _RENDER_COST * len(message.content or b"")
+
+        return list(paced_map(convert, load_messages(self._store, ids), cost))
+
+    def content(self, message_uuid: str) -> bytes:
+        """Return the whole text of one message."""
+        for message in load_messages(self._store, [self._locate(message_uuid)[0]]):
+            self._audit(1)
+            return message.content or b""
+        raise NotFound(_NO_SUCH_MESSAGE)
+
+    def _locate(self, message_uuid: str) -> tuple[int, int]:
+        uuid = parse_uuid(message_uuid)
+        if found := locate_message(self._store, self.session.id, uuid) if uuid else None:
+            return found
+        raise NotFound(_NO_SUCH_MESSAGE)
+
+    def _audit(self, rows: int) -> None:
+        if not self._selection.actor.owns(self.session.owner):
+            self._selection.audit.info("viewed", rows=rows)

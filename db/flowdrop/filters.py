@@ -1,0 +1,121 @@
+"""Declares each condition on history once, with its SQL and its entry in the audit log."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
+
+from sqlalchemy import ColumnElement, false, func, or_, true
+
+from db.flowdrop.search import contains_words
+from db.layout.tables import ZERO, TableFields, in_ids
+
+
+class SessionScope(NamedTuple):
+    """The sessions that someone may reach."""
+
+    # None is every owner.
+    owners: frozenset[int] | None
+    # The poll refuses a session without a workflow, so only the operator reaches one.
+    needs_workflow: bool = True
+
+    def covers(self, owner: int | None) -> bool:
+        return self.owners is None or owner in self.owners
+
+    def conditions(self, session: TableFields) -> Iterator[ColumnElement[bool]]:
+        if self.owners is not None:
+            yield in_ids(session["uid"], self.owners)
+        if self.needs_workflow:
+            yield func.length(session["workflow_id"]) > ZERO
+
+
+EVERY_SESSION = SessionScope(owners=None, needs_workflow=False)
+
+
+class MetadataMatch(NamedTuple):
+    """Requires one of `values` under a key of the session's metadata."""
+
+    key: str
+    values: frozenset[str]
+    # What a session counts as if it lacks the key.
+    default: str | None = None
+
+
+class Condition(NamedTuple):
+    table: Literal["session", "message"]
+    # Takes that table and the filter's value.
+    sql: Callable[[TableFields, Any], ColumnElement[bool]]
+    # The audit log's entries for a value. By default, it is logged under the field's name.
+    logged: Callable[[Any], Mapping[str, object]] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistoryFilter:
+    """Which messages to select. Every field that is set must match."""
+
+    workflow: Annotated[
+        str | None, Condition("session", lambda s, name: s.raw("workflow_id") == name.encode())
+    ] = None
+    owner: Annotated[int | None, Condition("session", lambda s, uid: s["uid"] == uid)] = None
+    session_uuid: Annotated[str | None, Condition("session", lambda s, u: s["uuid"] == u)] = None
+    # The server cannot parse damaged JSON safely, so `Selection` compares these in Python.
+    metadata: Annotated[
+        tuple[MetadataMatch, ...],
+        Condition("session", lambda *_: true(), lambda ms: {m.key: sorted(m.values) for m in ms}),
+    ] = ()
+    matches_nothing: Annotated[bool, Condition("session", lambda *_: false())] = False
+
+    roles: Annotated[
+        tuple[str, ...],
+        Condition("message", lambda m, roles: or_(*(m.raw("role") == r.encode() for r in roles))),
+    ] = ()
+    message_uuid: Annotated[str | None, Condition("message", lambda m, u: m["uuid"] == u)] = None
+    # Inclusive epoch seconds. A message without a time never matches.
+    first_second: Annotated[int | None, Condition("message", lambda m, t: m["timestamp"] >= t)] = (
+        None
+    )
+    last_second: Annotated[int | None, Condition("message", lambda m, t: m["timestamp"] <= t)] = (
+        None
+    )
+    # Words or phrases. They are message text, so the log only counts them.
+    words: Annotated[
+        tuple[str, ...],
+        Condition(
+            "message",
+            lambda m, words: contains_words(m["content"], words),
+            lambda words: {"search_words": len(words)},
+        ),
+    ] = ()
+
+    def conditions(self, kind: str, table: TableFields) -> list[ColumnElement[bool]]:
+        return [each.sql(table, value) for _, each, value in self._given() if each.table == kind]
+
+    def logged(self) -> dict[str, object]:
+        entries: dict[str, object] = {}
+        for name, condition, value in self._given():
+            entries |= condition.logged(value) if condition.logged else {name: value}
+        return entries
+
+    def _given(self) -> Iterator[tuple[str, Condition, Any]]:
+        for field in fields(self):
+            if (value := getattr(self, field.name)) != field.default:
+                yield field.name, _CONDITIONS[field.name], value
+
+
+# A field without a condition fails here, at import.
+_CONDITIONS: Mapping[str, Condition] = {
+    name: hint.__metadata__[0]
+    for name, hint in get_type_hints(HistoryFilter, include_extras=True).items()
+}
+
+
+class Criteria(NamedTuple):
+    """A filter within a scope. Every query across sessions takes both."""
+
+    scope: SessionScope
+    filter: HistoryFilter
+
+    def on_session(self, session: TableFields) -> list[ColumnElement[bool]]:
+        return [*self.scope.conditions(session), *self.filter.conditions("session", session)]
+
+    def on_message(self, message: TableFields) -> list[ColumnElement[bool]]:
+        return self.filter.conditions("message", message)

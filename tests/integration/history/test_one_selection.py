@@ -1,0 +1,123 @@
+"""Every way in to history takes the same filters, access rule and audit log."""
+
+import html
+import json
+import re
+from urllib.parse import urlencode
+
+import pytest
+
+from app.auth.authenticator import Authenticator
+from app.services.history.filters import FILTERS
+from tests.support.client import bearer
+from tests.support.drupal import ALICE, BOB, message, session_uuid
+from tests.support.flowise import PATH
+
+PAGES = "/flowdrop-history"
+PERIOD = {"from": "2026-03-01", "to": "2026-03-03"}
+NOON = 1772452800  # 2 March 2026, in UTC.
+# For each filter: a value that matches only the reply of session 8, or only that of session 7,
+# and its entry in the audit log.
+SAMPLES = {
+    "search": ("needle", 8, {"search_words": 1}),
+    "workflow": ("summariser", 8, {"workflow": "summariser"}),
+    "user": ("bob", 8, {"owner": BOB}),
+    "role": ("Assistant", 8, {"roles": ["assistant"]}),
+    "from": ("2026-03-02T12:30Z", 8, {"first_second": NOON + 1800}),
+    "to": ("2026-03-02T12:30Z", 7, {"last_second": NOON + 1800}),
+    "session": (session_uuid(8).upper(), 8, {"session_uuid": session_uuid(8)}),
+}
+
+
+@pytest.fixture
+def two_sessions(site):
+    site.sql("DELETE FROM flowdrop_session")
+    site.add_session(7, ALICE)
+    site.add_session(8, BOB, workflow_id="summariser")
+    site.add_message(7, 1, role="user", timestamp=NOON)
+    site.add_message(8, 1, content="A needle", timestamp=NOON + 3600)
+
+
+def audited(log):
+    return [line["filters"] for line in map(json.loads, log.splitlines()) if "filters" in line]
+
+
+@pytest.mark.usefixtures("two_sessions")
+@pytest.mark.parametrize("declared", FILTERS, ids=lambda declared: declared.name)
+def test_a_filter_works_everywhere(client, invoke, capsys, declared):
+    value, number, logged = SAMPLES[declared.name]
+    query = urlencode({declared.parameter: value})
+
+    def get(path):
+        return client.request(PAGES + path, "rita").text
+
+    def sessions(lines):
+        return [json.loads(line)["sessionId"] for line in lines.splitlines()]
+
+    assert sessions(get(f"/download?{query}")) == [session_uuid(number)]
+    assert audited(capsys.readouterr().err) == [logged]
+
+    done = invoke("export", f"--{declared.name}={value}")
+    assert sessions(done.stdout) == [session_uuid(number)]
+    assert audited(done.stderr.splitlines()[0]) == [logged]
+
+    listed = get(f"/?{query}")
+    assert re.findall(r"/sessions/([\w-]+)", listed) == [session_uuid(number)]
+    assert re.search(rf'name="{declared.parameter}"(>.*?)? value="{value}"', listed, re.S)
+
+    usage = get(f"/usage?{urlencode(PERIOD | {declared.parameter: value})}")
+    assert ("does not apply" if declared.name == "search" else "Conversations</dt><dd>1<") in usage
+
+
+@pytest.mark.usefixtures("two_sessions")
+def test_usages_links_keep_a_time_of_day(client):
+    usage = client.request(f"{PAGES}/usage?from=2026-03-02T12:30&to=2026-03-02", "rita").text
+    links = set(re.findall(rf'href="({PAGES}/\?[^"]*)"', usage))
+    assert len(links) == 2
+    for link in links:
+        listed = client.request(html.unescape(link), "rita").text
+        assert re.findall(r"/sessions/([\w-]+)", listed) == [session_uuid(8)]
+
+
+@pytest.fixture
+def paths(site):
+    uuid = site.add_messages([message(1, 99)])[0]
+    transcript = f"{PAGES}/sessions/{session_uuid(1)}"
+    return [
+        transcript,
+        f"{transcript}?message={uuid}",
+        f"{transcript}/messages/{uuid}",
+        f"{PAGES}/?q=row",
+        f"{PAGES}/usage",
+        f"{PAGES}/download?session={session_uuid(1)}",
+        PATH,
+        "/api/v1/stats/support_bot",
+    ]
+
+
+def test_a_request_authenticates_once(client, paths, monkeypatch):
+    authenticate, seen = Authenticator.authenticate, []
+    monkeypatch.setattr(
+        Authenticator, "authenticate", lambda *given: seen.append(1) or authenticate(*given)
+    )
+    assert {client.request(path, bearer("alice")).status_code for path in paths} == {200}
+    assert len(seen) == len(paths)
+
+
+@pytest.mark.server
+@pytest.mark.parametrize("columns", ["session_id", "session_id, sequence_number"])
+def test_every_route_survives_a_dropped_index(site, make_client, paths, columns):
+    table = "flowdrop_session_message"
+    site.sql(f"DROP INDEX {table}__853805a0e0 ON {table}")
+    for method, path in [*(("GET", path) for path in paths), ("DELETE", PATH)]:
+        site.sql(f"CREATE INDEX dropped ON {table} ({columns})")
+        client = make_client()
+        assert client.status(1) == 200
+        site.sql(f"DROP INDEX dropped ON {table}")
+        assert client.request(path, bearer("alice"), method).status_code == 200, path
+
+
+def test_a_download_refuses_a_parameter_that_it_would_ignore(client):
+    response = client.request(f"{PAGES}/download?usr=bob", "rita")
+    assert (response.status_code, "“usr” is not one of" in response.text) == (400, True)
+    assert client.request(f"{PAGES}/download?session=", "rita").status_code == 404
