@@ -38,6 +38,8 @@ def pytest_report_header():
 
 
 def pytest_runtest_setup(item):
+    if item.path.parent.name == "unit" and {"loaded_site", "own_server"} & {*item.fixturenames}:
+        pytest.fail("a unit test must need no database")
     if item.get_closest_marker("server") and not (GIVEN_URL or find_server()):
         pytest.skip(NO_SERVER)
 

@@ -5,8 +5,10 @@ import pytest
 from app.api.flowdrop.views import ROUTE_GROUPS
 from app.cli import main
 from app.errors import ApiError
+from app.services.history.filters import FILTERS
 from app.settings.environment import describe_settings
 from db.layout.fields import FIELDS
+from tests.support.client import Client
 from tests.support.processes import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -28,8 +30,12 @@ def test_every_command_and_field_is_documented():
     assert [name for name in names if name not in page("settings")] == []
 
 
-def test_every_route_is_documented(make_client):
-    client = make_client(history_pages=True)
+def test_every_filter_is_documented():
+    assert [each.name for each in FILTERS if f"`--{each.name}`" not in page("history")] == []
+
+
+def test_every_route_is_documented():
+    client = Client(database_url="mysql://unused@127.0.0.1/unused", history_pages=True)
     manual = "".join(path.read_text() for path in PAGES)
     for rule in client.app.url_map.iter_rules():
         path = re.sub(r"<(\w+)>", r"{\1}", rule.rule)
