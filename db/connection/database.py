@@ -120,6 +120,11 @@ class Database:
             return
         # READ COMMITTED takes no gap locks, but cannot write to a log of statements.
         log = connection.exec_driver_sql("SELECT @@log_bin, @@binlog_format").one()
-        level = "REPEATABLE READ" if tuple(log) == (1, "STATEMENT") else "READ COMMITTED"
+        level = "READ COMMITTED"
+        if tuple(log) == (1, "STATEMENT"):
+            level = "REPEATABLE READ"
+            # We lock what we rely on. With this on, each of Drupal's saves would restart our work.
+            if connection.exec_driver_sql("SHOW VARIABLES LIKE 'innodb_snapshot_isolation'").all():
+                connection.exec_driver_sql("SET SESSION innodb_snapshot_isolation = OFF")
         connection.exec_driver_sql(f"SET TRANSACTION ISOLATION LEVEL {level}")
         connection.exec_driver_sql("START TRANSACTION")

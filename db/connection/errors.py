@@ -17,8 +17,8 @@ _TOO_MANY_CONNECTIONS = {1040, 1203, 1226}
 _LOGIN_REFUSED = {1044, ACCESS_DENIED, NO_SUCH_DATABASE, 1130, 1698, 2059, 3159}
 _NOT_GRANTED = {1142, 1143, 1227}
 _SCHEMA_CHANGED = {1054, NO_SUCH_TABLE, 1176}
-# A lock wait timeout, a deadlock, and MySQL's answer to NOWAIT.
-_LOCKED = {1205, 1213, 3572}
+# A row changed since MariaDB's snapshot, a lock wait timeout, a deadlock, and MySQL's NOWAIT.
+_LOCKED = {1020, 1205, 1213, 3572}
 _PACKET_TOO_LARGE = {1153, 2020}
 # Syntax, an unknown variable, mixed collations, and a binary log that cannot take the statement.
 _UNSUPPORTED = {_SYNTAX, 1193, 1267, 1665}
