@@ -65,6 +65,13 @@ class TooManyListeners(ApiError):
     default_text = "This user has too many streams and long polls open. Close some."
 
 
+class ClientGone(ApiError):
+    """Only the log sees this status, which is nginx's for the same case."""
+
+    status, code = 499, "CLIENT_GONE"
+    default_text = "The connection was closed before the answer, so nothing was done."
+
+
 class InternalError(ApiError):
     status, code = 500, "INTERNAL_ERROR"
     default_text = "Internal error. The log has details under this response's X-Request-ID."

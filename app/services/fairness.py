@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
-from app.errors import Busy
+from app.errors import Busy, ClientGone
 from db.connection.semaphore import FairSemaphore
 
 T = TypeVar("T")
@@ -16,6 +16,7 @@ R = TypeVar("R")
 _SLICE_ITEMS = 100
 _SLICE_BYTES = 256 * 1024
 _MAX_PAUSE_SECONDS = 0.02
+_CHECK_CLIENT_SECONDS = 0.25
 
 _heavy_work = FairSemaphore(1)
 
@@ -38,8 +39,11 @@ class FairQueue:
         self._requests: Counter[Hashable] = Counter()
 
     @contextmanager
-    def turn(self, client: Hashable) -> Iterator[None]:
-        """Wait for the client's turn. Raises Busy if the wait or the line is too long."""
+    def turn(self, client: Hashable, is_gone: Callable[[], bool] | None = None) -> Iterator[None]:
+        """Wait for the client's turn. Raises Busy if the wait or the line is too long.
+
+        Raises ClientGone if `is_gone` becomes true during the wait.
+        """
         if self._requests[client] >= self._max_requests:
             raise Busy(self._busy_text)
         self._requests[client] += 1
@@ -47,10 +51,24 @@ class FairQueue:
         with ExitStack() as held:
             held.callback(self._leave, client)
             for semaphore in (line, self._total):
-                if not semaphore.acquire(self._wait):
-                    raise Busy(self._busy_text)
+                self._acquire(semaphore, is_gone)
                 held.callback(semaphore.release)
             yield
+
+    def _acquire(self, semaphore: FairSemaphore, is_gone: Callable[[], bool] | None) -> None:
+        if is_gone is None:
+            acquired = semaphore.acquire(self._wait)
+        elif not (acquired := semaphore.acquire(0)):
+            deadline = time.monotonic() + self._wait
+            acquired = semaphore.acquire(
+                _CHECK_CLIENT_SECONDS, lambda: time.monotonic() < deadline and not is_gone()
+            )
+            if is_gone():
+                if acquired:
+                    semaphore.release()
+                raise ClientGone
+        if not acquired:
+            raise Busy(self._busy_text)
 
     def _leave(self, client: Hashable) -> None:
         self._requests[client] -= 1

@@ -62,8 +62,11 @@ def read_activity(store: Store, session_ids: Collection[int]) -> dict[int, Activ
 
 
 class MessageDeleter:
-    def __init__(self, store: Store) -> None:
+    """`check_cancelled` may raise, and so roll a transaction back."""
+
+    def __init__(self, store: Store, check_cancelled: Callable[[], None]) -> None:
         self._store = store
+        self._check_cancelled = check_cancelled
         self._messages = EntityStorage(store, store.layout.message)
 
     def delete_messages(self, ids: Sequence[int], session_ids: Collection[int]) -> int:
@@ -73,7 +76,7 @@ class MessageDeleter:
             _require_idle(self._store.rows(statement))
 
         def work(transaction: YieldingTransaction) -> int:
-            deleted = self._messages.delete(transaction, ids)
+            deleted = self._delete_messages(transaction, ids)
             # Only now, so that a writer waits for the commit alone. A shared lock keeps a turn from
             # starting, and needs no grant beyond SELECT.
             for statement in states:
@@ -87,6 +90,12 @@ class MessageDeleter:
         """Call this after the commit: Drupal may have cached a row again before it."""
         self._purge(self._messages, ids)
 
+    def _delete_messages(self, transaction: YieldingTransaction, ids: Sequence[int]) -> int:
+        self._check_cancelled()
+        deleted = self._messages.delete(transaction, ids)
+        self._check_cancelled()
+        return deleted
+
     def _purge(self, storage: EntityStorage, ids: Sequence[int]) -> None:
         for chunk in chunks(ids):
             retry_on_lock(self._store.database, partial(storage.purge_entity_cache, ids=chunk))
@@ -99,8 +108,8 @@ class MessageDeleter:
 
 
 class SessionDeleter(MessageDeleter):
-    def __init__(self, store: Store) -> None:
-        super().__init__(store)
+    def __init__(self, store: Store, check_cancelled: Callable[[], None]) -> None:
+        super().__init__(store, check_cancelled)
         self._sessions = EntityStorage(store, store.layout.session)
 
     def delete_parts(

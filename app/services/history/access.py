@@ -11,7 +11,7 @@ from typing import NamedTuple
 from app.auth.authorizer import Authorizer, client_of
 from app.auth.credential import Credential
 from app.auth.permissions import Caller, find_zone
-from app.errors import DeleteDisabled
+from app.errors import ClientGone, DeleteDisabled
 from app.observability.logs import log
 from app.services.fairness import FairQueue
 from app.services.history.actor import Actor
@@ -32,6 +32,12 @@ _VIEW_WAIT_SECONDS = 30
 class HistoryRequest(NamedTuple):
     credential: Credential
     id: str
+    # Whether the client has closed its connection.
+    is_gone: Callable[[], bool]
+
+    def check_cancelled(self) -> None:
+        if self.is_gone():
+            raise ClientGone
 
 
 class HistoryAccess:
@@ -79,7 +85,7 @@ class HistoryAccess:
     ) -> Iterator[History]:
         credential = request.credential
         _, caller = authorize(credential)
-        with queue.turn(client_of(caller, credential)):
+        with queue.turn(client_of(caller, credential), request.is_gone):
             # Again, since the wait may have been long.
             store, caller = authorize(credential)
             actor = Actor(
@@ -89,6 +95,7 @@ class HistoryAccess:
                 caller.administers,
                 log.bind(request_id=request.id, uid=caller.uid),
                 partial(self._authorizer.authorize_session, credential),
+                request.check_cancelled,
             )
             snapshot = Snapshot(store.on(self._reader), self._site.current().config)
             yield History(actor, snapshot, self._settings, writer)
@@ -106,5 +113,6 @@ def operators_history(
         administers=True,
         audit=log.bind(command=command, operator=operator),
         authorize_session=lambda _: None,
+        check_cancelled=lambda: None,
     )
     return History(actor, snapshot, settings, writer)

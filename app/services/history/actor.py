@@ -19,6 +19,8 @@ class Actor(NamedTuple):
     audit: Audit
     # Takes a session's UUID, and raises the error with which the poll would refuse it.
     authorize_session: Callable[[str], object]
+    # Raises once they no longer want the result. A delete calls it wherever it can still stop.
+    check_cancelled: Callable[[], None]
 
     @property
     def is_operator(self) -> bool:

@@ -29,7 +29,7 @@ def delete_messages(selection: Selection) -> int:
     if not selection.actor.administers:
         _require_whole(selection, session_ids, sessions.keys())
     try:
-        deleter = MessageDeleter(selection.store)
+        deleter = MessageDeleter(selection.store, selection.actor.check_cancelled)
         deleted = deleter.delete_messages(ids, session_ids)
     except SessionRunning as running:
         raise Conflict(f"Session {running.uuid} is running. Wait for its turn to end.") from None

@@ -46,7 +46,7 @@ class SessionRemoval:
             self.receipt.messages += sum(each.messages for each in activity.values())
 
     def remove(self, on_sessions: Callable[[int], object]) -> None:
-        deleter = SessionDeleter(self._selection.store)
+        deleter = SessionDeleter(self._selection.store, self._selection.actor.check_cancelled)
         for group, activity in self._groups(on_sessions):
             stopped: set[int] = set()
             for parts in _batches(self._parts(group, activity)):

@@ -2,7 +2,6 @@
 
 import json
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from sqlalchemy import text
@@ -13,7 +12,6 @@ from db.connection.url import parse_url
 from db.drupal.entities import EntityStorage
 from tests.support.drupal import Drupal
 from tests.support.mysqld import private_server
-from tests.support.processes import free_port
 
 SAVE = "UPDATE cachetags SET invalidations = invalidations + 1"
 

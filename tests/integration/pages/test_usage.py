@@ -36,7 +36,7 @@ def test_usage_agrees_with_a_model(site, client, monkeypatch, zone, owner):
         for step in range(700)
     ]
     site.add_messages(rows)
-    actor = Actor(SessionScope(owner and frozenset([owner])), zone, BOB, False, log, print)
+    actor = Actor(SessionScope(owner and frozenset([owner])), zone, BOB, False, log, print, print)
     history = History(actor, client.snapshot, client.settings, None)
     usage = history.usage(history.parse({"from": str(FIRST), "to": str(LAST)}))
 

@@ -1,0 +1,68 @@
+"""History requests whose client or database goes away, under real gunicorn."""
+
+import socket
+from contextlib import closing
+
+import pytest
+
+from tests.support.client import bearer
+from tests.support.drupal import message, session_uuid
+from tests.support.flowise import PATH, stored
+from tests.support.processes import eventually
+
+
+def send(port, path, method="GET", key="boss"):
+    """Sends an HTTP/1.0 request, and returns its socket without reading."""
+    connection = socket.socket()
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    connection.settimeout(60)
+    connection.connect(("127.0.0.1", port))
+    head = f"{method} {path} HTTP/1.0\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {key}\r\n\r\n"
+    connection.sendall(head.encode())
+    return closing(connection)
+
+
+def statuses(sidecar, method):
+    return sorted(
+        event["status"]
+        for event in sidecar.events
+        if event.get("method") == method and event["route"].startswith(("flowise", "history"))
+    )
+
+
+@pytest.mark.server
+@pytest.mark.parametrize("kind", ["nginx"])
+@pytest.mark.parametrize("behind_proxy", [False, True])
+def test_a_delete_whose_client_gave_up_removes_nothing(site, serve, start_proxy, behind_proxy):
+    sidecar = serve()
+    port = start_proxy(sidecar).port if behind_proxy else sidecar.port
+    first, bobs = (f"{PATH}?sessionId={session_uuid(number)}" for number in (1, 4))
+    waiting = (
+        "SELECT COUNT(*) FROM information_schema.processlist WHERE state LIKE 'Waiting for t%'"
+    )
+    with site.engine.connect() as drupal:
+        drupal.exec_driver_sql("LOCK TABLES cachetags WRITE")
+        with send(port, first, "DELETE") as stays:
+            eventually(lambda: site.value(waiting))
+            # The first waits in its user's queue, and the second for the one writing connection.
+            with send(port, bobs, "DELETE"), send(port, bobs, "DELETE", "bob"):
+                assert sidecar.fetch(PATH, bearer("rita")).status == 200
+            eventually(lambda: statuses(sidecar, "DELETE") == [499])
+            site.add_message(4, 5)
+            before = stored(site)
+            drupal.exec_driver_sql("UNLOCK TABLES")
+            assert stays.recv(12).endswith(b"200")
+    eventually(lambda: len(statuses(sidecar, "DELETE")) == 3)
+    assert (statuses(sidecar, "DELETE"), len(before - stored(site))) == ([200, 499, 499], 3)
+
+
+def test_an_export_whose_client_gave_up_never_starts(site, serve):
+    site.add_messages([message(2, number, content="x" * 200_000) for number in range(20)])
+    sidecar = serve()
+    with send(sidecar.port, PATH), send(sidecar.port, PATH):
+        eventually(lambda: statuses(sidecar, "GET") == [200, 200])
+        with send(sidecar.port, PATH), send(sidecar.port, "/flowdrop-history/download"):
+            pass
+        eventually(lambda: statuses(sidecar, "GET") == [200, 200, 499, 499])
+    assert sidecar.fetch(PATH, bearer("boss")).status == 200
+    eventually(lambda: sidecar.log.count('"exported"') == 3)
