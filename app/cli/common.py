@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from app.cli.signals import interruptible
 from app.factory import open_site
 from app.settings import Settings, SettingsError, load_settings
 from db.connection.errors import DatabaseError
@@ -44,10 +44,8 @@ def settings_from_environment() -> Settings:
 def connected_site(settings: Settings) -> Iterator[Site]:
     """Open the site for a command, and turn a database error into a message."""
     site = open_site(settings, timeout=_COMMAND_TIMEOUT_SECONDS)
-    # SIGTERM then unwinds as Ctrl-C does, so that files are removed and the audit line is written.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with closing(site.database):
+        with closing(site.database), interruptible():
             yield site
     except DatabaseError as error:
         raise click.ClickException(f"{error}\nRun `flowdrop-sidecar doctor`.") from None
@@ -55,8 +53,6 @@ def connected_site(settings: Settings) -> Iterator[Site]:
         raise click.ClickException(
             "A message is above the database's max_allowed_packet."
         ) from None
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 def absolute_path(*parts: str) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from app.cli.common import Command, connected_site, settings_from_environment
+from app.cli.signals import interruptible
 from app.errors import DeleteDisabled
 from app.factory import open_writer
 from app.services.history.access import operators_history
@@ -50,8 +51,13 @@ def open_history(command: str, to_delete: bool = False) -> Iterator[History]:
     writer = open_writer(settings) if to_delete else None
     if to_delete and writer is None:
         raise click.ClickException(DeleteDisabled.default_text)
-    with connected_site(settings) as site, closing(writer) if writer else nullcontext():
-        yield operators_history(site, settings, command, _operator(), writer)
+    with (
+        connected_site(settings) as site,
+        closing(writer) if writer else nullcontext(),
+        # A delete stops only where no commit can go unrecorded.
+        interruptible(deferred=to_delete) as check_cancelled,
+    ):
+        yield operators_history(site, settings, command, _operator(), writer, check_cancelled)
 
 
 def select(history: History, options: Mapping[str, str | None]) -> Selection:
@@ -73,7 +79,14 @@ def progress(selection: Selection) -> Iterator[Callable[[int], object]]:
         file=sys.stderr,
         hidden=not sys.stderr.isatty(),
     ) as bar:
-        yield bar.update
+
+        def advance(sessions: int) -> None:
+            bar.update(sessions)
+            if not bar.hidden:  # A log line then replaces the bar instead of following it.
+                click.echo("\r", nl=False, err=True)
+
+        advance(0)
+        yield advance
 
 
 def _operator() -> str:

@@ -25,17 +25,6 @@ _ASK_AGAIN_SECONDS = 0.005
 _MAX_PAUSE_SECONDS = 1.0
 
 
-class StartOver(DatabaseError):
-    """Raised by the work itself, when a row has changed between reading and locking it."""
-
-    def __init__(self) -> None:
-        super().__init__("the rows kept changing")
-
-    @property
-    def locked(self) -> bool:
-        return True
-
-
 class YieldingTransaction:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -46,6 +35,10 @@ class YieldingTransaction:
         if not self.is_sqlite and dialect.is_mariadb:  # MySQL's least is a second.
             connection.exec_driver_sql("SET SESSION innodb_lock_wait_timeout = 0")
         connection.exec_driver_sql("SAVEPOINT alive")
+
+    def stop_waiting(self) -> None:
+        """From now on, roll back at the first lock that is refused."""
+        self._held = _HOLD_SECONDS
 
     def read(self, statement: Executable) -> Sequence[Any]:
         return list(self._run(statement))

@@ -1,17 +1,21 @@
 """Deletes messages and sessions beside a live site."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 
-from db.connection.locking import StartOver, YieldingTransaction, retry_on_lock
+from db.connection.locking import YieldingTransaction, retry_on_lock
 from db.drupal.entities import EntityStorage, chunks
+from db.flowdrop.records import StoredSession
+from db.flowdrop.retention import Activity, select_activity, to_activity
 from db.layout.store import Store
 from db.layout.tables import AnySelect, TableFields, in_ids
 
 RUNNING = b"running"
+# A transaction of up to this many messages is rolled back too quickly to delay Drupal.
+SHORT_TRANSACTION_ROWS = 1000
 
 
 class SessionRunning(Exception):
@@ -20,45 +24,47 @@ class SessionRunning(Exception):
         self.uuid = uuid
 
 
+class SessionsChanged(Exception):
+    """Nothing was deleted. `statuses` has the sessions that changed, by row id."""
+
+    def __init__(self, statuses: Mapping[int, bytes | None]) -> None:
+        super().__init__()
+        self.statuses = statuses
+
+
 class SessionState(NamedTuple):
+    """The fields of `StoredSession` that decide whether to delete it."""
+
     id: int
     uuid: str
     status: bytes | None
     owner: int | None
+    workflow: bytes | None
     changed: int | None
 
 
-class Activity(NamedTuple):
-    messages: int = 0
-    newest_time: int | None = None
-    highest_id: int = 0
+class SelectedSession(NamedTuple):
+    """A session as it was when it was selected."""
+
+    session: StoredSession
+    activity: Activity
+
+    @property
+    def state(self) -> SessionState:
+        return SessionState._make(getattr(self.session, name) for name in SessionState._fields)
 
 
-class SessionPart(NamedTuple):
-    """Some of a session's messages. With the last part, the session's own row goes too."""
+class Batch(NamedTuple):
+    """What one transaction deletes."""
 
-    session_id: int
-    message_ids: list[int]
-    is_last: bool
+    sessions: Sequence[SelectedSession]
+    message_ids: Sequence[int]
+    # False if these are only some messages of one session, whose own row then stays.
+    is_whole: bool = True
 
-
-class Removed(NamedTuple):
-    message_ids: list[int]
-    session_ids: list[int]
-    # The sessions that stay, because they are running or have changed.
-    kept: list[SessionState]
-
-
-def read_activity(store: Store, session_ids: Collection[int]) -> dict[int, Activity]:
-    """Return the activity of those sessions that have messages."""
-    message = TableFields(store.layout.message, "m")
-    session = message["session_id"]
-    statement = select(
-        session, func.count(), func.max(message["timestamp"]), func.max(message["id"])
-    )
-    statement = statement.where(in_ids(session, session_ids)).group_by(session)
-    rows = store.rows(message.using(store.layout.session_index, statement))
-    return {session_id: Activity(*values) for session_id, *values in rows}
+    @property
+    def is_large(self) -> bool:
+        return len(self.message_ids) > SHORT_TRANSACTION_ROWS
 
 
 class MessageDeleter:
@@ -71,24 +77,34 @@ class MessageDeleter:
 
     def delete_messages(self, ids: Sequence[int], session_ids: Collection[int]) -> int:
         """Delete all of the messages or none. Raises SessionRunning."""
-        states = [self._select_states(chunk) for chunk in chunks(sorted(session_ids))]
-        for statement in states:
-            _require_idle(self._store.rows(statement))
+        for chunk in chunks(sorted(session_ids)):
+            _require_idle(self._store.rows(self._select_states(chunk)))
+        return self._delete_if(ids, session_ids, _require_idle)
 
-        def work(transaction: YieldingTransaction) -> int:
-            deleted = self._delete_messages(transaction, ids)
-            # Only now, so that a writer waits for the commit alone. A shared lock keeps a turn from
-            # starting, and needs no grant beyond SELECT.
-            for statement in states:
-                _require_idle(transaction.lock(statement, shared=True))
-            self._messages.invalidate_list_tag(transaction)
-            return deleted
-
-        return retry_on_lock(self._store.database, work)
+    def delete_orphans(self, ids: Sequence[int], session_ids: Collection[int]) -> int:
+        """Delete the messages, unless one of their sessions exists. Raises SessionsChanged."""
+        return self._delete_if(ids, session_ids, _require_absent)
 
     def purge_entity_cache(self, ids: Sequence[int]) -> None:
         """Call this after the commit: Drupal may have cached a row again before it."""
         self._purge(self._messages, ids)
+
+    def _delete_if(
+        self,
+        ids: Sequence[int],
+        session_ids: Collection[int],
+        require: Callable[[Sequence[Any]], None],
+    ) -> int:
+        def work(transaction: YieldingTransaction) -> int:
+            deleted = self._delete_messages(transaction, ids)
+            # Only now, so that a writer waits for the commit alone. A shared lock keeps a turn from
+            # starting, and needs no grant beyond SELECT.
+            for chunk in chunks(sorted(session_ids)):
+                require(transaction.lock(self._select_states(chunk), shared=True))
+            self._messages.invalidate_list_tag(transaction)
+            return deleted
+
+        return retry_on_lock(self._store.database, work)
 
     def _delete_messages(self, transaction: YieldingTransaction, ids: Sequence[int]) -> int:
         self._check_cancelled()
@@ -100,11 +116,11 @@ class MessageDeleter:
         for chunk in chunks(ids):
             retry_on_lock(self._store.database, partial(storage.purge_entity_cache, ids=chunk))
 
-    def _select_states(self, session_ids: Collection[int]) -> AnySelect:
+    def _select_states(self, session_ids: Iterable[int]) -> AnySelect:
         session = TableFields(self._store.layout.session, "s")
-        columns = session["uuid"], session.raw("status"), session["uid"], session["changed"]
-        statement = select(session["id"], *columns).where(in_ids(session["id"], session_ids))
-        return session.using("PRIMARY", statement)
+        columns = session.raw("status"), session["uid"], session.raw("workflow_id")
+        statement = select(session["id"], session["uuid"], *columns, session["changed"])
+        return session.using("PRIMARY", statement.where(in_ids(session["id"], session_ids)))
 
 
 class SessionDeleter(MessageDeleter):
@@ -112,57 +128,75 @@ class SessionDeleter(MessageDeleter):
         super().__init__(store, check_cancelled)
         self._sessions = EntityStorage(store, store.layout.session)
 
-    def delete_parts(
-        self, parts: Sequence[SessionPart], is_wanted: Callable[[SessionState], bool]
-    ) -> Removed:
-        """In one transaction, delete the parts of those sessions that are idle and still wanted.
+    def delete_batch(self, batch: Batch) -> tuple[int, list[int]]:
+        """Delete all of the batch or none. Raises SessionsChanged. Follow with `finish_batch`.
 
-        A session that has gained a message keeps that message and its own row.
+        Returns how many messages went, and the ids of the sessions that did.
         """
+        selected = {each.session.id: each for each in batch.sessions}
+        above_id = 0 if batch.is_whole else batch.sessions[0].activity.highest_id
+        states = self._select_states(selected)
+        activity = select_activity(self._store.layout, selected, above_id)
+        # Read with a lock, this also meets a message that is not committed yet.
+        others = self._select_sessions_with_messages(selected, above_id)
 
-        statement = self._select_states([part.session_id for part in parts])
+        def require_unchanged(rows: Sequence[Any], grown: Iterable[int]) -> None:
+            now = {row[0]: SessionState._make(row) for row in rows}
+            changed = {n for n, state in now.items() if state != selected[n].state}.union(grown)
+            if changed:
+                raise SessionsChanged({n: now[n].status if n in now else None for n in changed})
 
-        def to_keep(rows: Sequence[Any]) -> set[int]:
-            states = map(SessionState._make, rows)
-            return {state.id for state in states if state.status == RUNNING or not is_wanted(state)}
+        def require_no_others(transaction: YieldingTransaction, rows: Sequence[Any]) -> None:
+            require_unchanged(rows, (row[0] for row in transaction.lock(others, shared=True)))
 
-        def work(transaction: YieldingTransaction) -> Removed:
-            kept = to_keep(transaction.read(statement))
-            wanted = [part for part in parts if part.session_id not in kept]
-            message_ids = sorted(row_id for part in wanted for row_id in part.message_ids)
-            self._messages.delete(transaction, message_ids)
-
+        def work(transaction: YieldingTransaction) -> tuple[int, list[int]]:
+            found = to_activity(transaction.read(activity))
+            grown = (n for n in found if found[n].exceeds(selected[n].activity))
+            require_unchanged(transaction.read(states), grown)
+            deleted = self._delete_messages(transaction, sorted(batch.message_ids))
+            if batch.is_large:
+                # Its rollback takes long, and must not begin while we hold the session's lock.
+                require_no_others(transaction, transaction.read(states))
+                transaction.stop_waiting()
             # Locked only now, so that a writer on one of these sessions seldom meets us.
-            states = {row[0]: SessionState(*row) for row in transaction.lock(statement)}
-            if to_keep(list(states.values())) != kept:
-                raise StartOver
-            finished = {part.session_id for part in wanted if part.is_last} & states.keys()
-            kept |= self._with_messages(transaction, finished)
-            session_ids = sorted(finished - kept)
+            locked = transaction.lock(states)
+            require_no_others(transaction, locked)
+            session_ids = sorted(row[0] for row in locked) if batch.is_whole else []
             self._sessions.delete(transaction, session_ids)
-            for storage, ids in ((self._messages, message_ids), (self._sessions, session_ids)):
-                if ids:
-                    storage.invalidate_list_tag(transaction)
-            return Removed(message_ids, session_ids, [states[n] for n in sorted(kept)])
+            if not batch.is_large:
+                self._invalidate_list_tags(batch, transaction)
+            return deleted, session_ids
 
         return retry_on_lock(self._store.database, work)
 
-    def purge_removed(self, removed: Removed) -> None:
-        """As `purge_entity_cache`, for both kinds of row."""
-        self._purge(self._messages, removed.message_ids)
-        self._purge(self._sessions, removed.session_ids)
+    def finish_batch(self, batch: Batch) -> None:
+        """Bring Drupal's cache up to date after the commit."""
+        # Every save in Drupal locks these tags, so a long transaction must never hold one.
+        if batch.is_large:
+            retry_on_lock(self._store.database, partial(self._invalidate_list_tags, batch))
+        self._purge(self._messages, batch.message_ids)
+        if batch.is_whole:
+            self._purge(self._sessions, [each.session.id for each in batch.sessions])
 
-    def _with_messages(
-        self, transaction: YieldingTransaction, session_ids: Collection[int]
-    ) -> set[int]:
-        """A locking read, which also meets a message that is not committed yet."""
+    def _invalidate_list_tags(self, batch: Batch, transaction: YieldingTransaction) -> None:
+        if batch.message_ids:
+            self._messages.invalidate_list_tag(transaction)
+        if batch.is_whole:
+            self._sessions.invalidate_list_tag(transaction)
+
+    def _select_sessions_with_messages(self, ids: Iterable[int], above_id: int) -> AnySelect:
         message = TableFields(self._store.layout.message, "m")
-        statement = select(message["session_id"]).where(in_ids(message["session_id"], session_ids))
-        statement = message.using(self._store.layout.session_index, statement)
-        return {row[0] for row in transaction.lock(statement, shared=True)}
+        session = message["session_id"]
+        statement = select(session).where(in_ids(session, ids), message["id"] > above_id)
+        return message.using(self._store.layout.session_index, statement)
 
 
 def _require_idle(rows: Sequence[Any]) -> None:
     for state in map(SessionState._make, rows):
         if state.status == RUNNING:
             raise SessionRunning(state.uuid)
+
+
+def _require_absent(rows: Sequence[Any]) -> None:
+    if rows:
+        raise SessionsChanged({state.id: state.status for state in map(SessionState._make, rows)})

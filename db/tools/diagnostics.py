@@ -1,4 +1,4 @@
-"""Queries for `doctor` and `compare`. Serving needs none of them."""
+"""Queries for `doctor`, `compare` and receipts. Serving needs none of them."""
 
 import re
 from collections.abc import Iterator
@@ -13,6 +13,17 @@ from db.layout.fields import Message
 from db.layout.resolve import Layout
 from db.layout.store import Store
 from db.layout.tables import TableFields
+from db.tools.grants import GrantStatus, RequiredGrant, check
+
+# Where FlowDrop can repeat a message's text.
+_TEXT_TABLES = (
+    "flowdrop_pipeline",
+    "flowdrop_job",
+    "flowdrop_interrupt",
+    "flowdrop_workflow_snapshot",
+    "memory_record",
+    "state_checkpoint",
+)
 
 
 def server_version(database: Database) -> str:
@@ -48,10 +59,20 @@ def recent_sessions(store: Store, uid: int, own: bool, count: int) -> list[str]:
 
 def tables_that_may_hold_text(store: Store) -> list[str]:
     """Return FlowDrop's other tables, and the copies that a Drupal schema update leaves."""
-    layout = store.layout
-    pattern = rf"({layout.prefix})?old_[0-9a-f]{{6}}({layout.prefix})?flowdrop_.*"
-    pattern += rf"|{layout.prefix}flowdrop_.*(pipeline|job|interrupt|memory).*"
-    return sorted(name for name in table_names(store.database) if re.fullmatch(pattern, name))
+    prefix, database = store.layout.prefix, store.database
+    others = "flowdrop_.*(pipeline|job|interrupt|memory|checkpoint|snapshot)|" + "|".join(
+        _TEXT_TABLES
+    )
+    pattern = rf"{prefix}({others}).*|({prefix})?old_[0-9a-f]{{6}}({prefix})?(flowdrop_|{others}).*"
+    visible = {name for name in table_names(database) if re.fullmatch(pattern, name)}
+    # Without a grant on a table, the server does not say whether it exists.
+    usual = (RequiredGrant("SELECT", prefix + name) for name in _TEXT_TABLES)
+    return sorted(visible | {g.table for g in usual if check(database, g) is GrantStatus.DENIED})
+
+
+def is_galera(database: Database) -> bool:
+    wsrep_on = text("SHOW GLOBAL VARIABLES LIKE 'wsrep_on'")
+    return not database.is_sqlite and any(value == "ON" for _, value in database.rows(wsrep_on))
 
 
 def index_ddl(layout: Layout) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from app.auth.permissions import AccessLevel, caller_for
 from app.observability.findings import Finding, ok, warn
-from app.services.history.external_cache import CACHE_MODULES, REBUILD_CACHE
+from app.services.history.external_cache import CACHE_MODULES, remedy
 from app.settings import Settings
 from db.drupal.accounts import Account
 from db.drupal.config import SiteConfig
@@ -55,7 +55,8 @@ def check_site_file(settings: Settings, config: SiteConfig) -> Iterator[Finding]
         yield warn(
             f"Drupal may keep its entity cache, sessions or state in {', '.join(sorted(modules))}.",
             "If it does, list them under `external` in the site file. `init` finds out.",
-            f"With the entity cache there, run `{REBUILD_CACHE}` after each delete.",
+            "With the entity cache there, run these after each delete:",
+            *remedy(config),
         )
     if modules := config.modules & _ACCESS_MODULES | set(site.access_hooks):
         yield warn(
@@ -65,7 +66,8 @@ def check_site_file(settings: Settings, config: SiteConfig) -> Iterator[Finding]
     if "entity_cache" in site.external:
         yield warn(
             "Drupal's entity cache is outside the database, where a delete cannot reach.",
-            f"Run `{REBUILD_CACHE}` after each delete.",
+            "Run these after each delete:",
+            *remedy(config),
         )
     if "state" in site.external:
         yield warn(

@@ -107,6 +107,8 @@ def _site_findings(
         yield from kind.diagnose(snapshot)
     if writer := open_writer(settings):
         yield from _writer_findings(writer, snapshot.store)
+    else:  # The nightly prune may have a write URL of its own.
+        yield from storage.check_cluster(database)
     if drupal_client:
         yield from check_public_url(settings, site, drupal_client)
 
@@ -116,6 +118,7 @@ def _writer_findings(writer: Database, store: Store) -> Iterator[Finding]:
         with closing(writer):
             yield from storage.check_grants(writer, write_grants(store), "writing")
             yield from storage.check_session_grants(writer, store)
+            yield from storage.check_cluster(writer)
     except DatabaseError as error:
         yield fail(f"Deleting would fail: {error}", "Check FLOWDROP_WRITE_DATABASE_URL.")
 

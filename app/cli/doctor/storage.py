@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from app.factory import BULK_CONNECTIONS
 from app.observability.findings import Finding, fail, ok, warn
+from app.services.history.service import GALERA_WARNING
 from db.connection.database import Database
 from db.layout.fields import FIELDS, MESSAGE_COLUMNS
 from db.layout.resolve import PIPELINE_TABLE, Layout
@@ -58,6 +59,11 @@ def check_session_grants(writer: Database, store: Store) -> Iterator[Finding]:
         yield warn(
             "`prune` and `erase` need further grants:", *grants.grant_statements(writer, denied)
         )
+
+
+def check_cluster(database: Database) -> Iterator[Finding]:
+    if diagnostics.is_galera(database):
+        yield warn(*GALERA_WARNING)
 
 
 def check_optional_grants(snapshot: Snapshot) -> Iterator[Finding]:

@@ -102,7 +102,12 @@ class HistoryAccess:
 
 
 def operators_history(
-    site: Site, settings: Settings, command: str, operator: str, writer: Database | None = None
+    site: Site,
+    settings: Settings,
+    command: str,
+    operator: str,
+    writer: Database | None,
+    check_cancelled: Callable[[], None],
 ) -> History:
     """Open every session for the operator, who holds the database's password."""
     snapshot = site.current()
@@ -113,6 +118,6 @@ def operators_history(
         administers=True,
         audit=log.bind(command=command, operator=operator),
         authorize_session=lambda _: None,
-        check_cancelled=lambda: None,
+        check_cancelled=check_cancelled,
     )
     return History(actor, snapshot, settings, writer)

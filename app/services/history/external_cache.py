@@ -9,6 +9,10 @@ from db.drupal.config import SiteConfig
 REBUILD_CACHE = "drush cache:rebuild"
 CACHE_MODULES = frozenset({"redis", "memcache", "memcache_storage"})
 
+# A rebuild only marks their entries stale, which leaves the text in them.
+_PURGE_REDIS = "redis-cli --scan --pattern '*:entity:values:flowdrop_*' | xargs -r redis-cli unlink"
+_PURGE_MEMCACHED = "systemctl restart memcached"
+
 
 class ExternalCache(NamedTuple):
     # What to run after a delete. It is empty where the cache is in the database.
@@ -20,11 +24,19 @@ class ExternalCache(NamedTuple):
         is_external = "entity_cache" in site.external or (
             site.format is None and bool(config.modules & CACHE_MODULES)
         )
-        return cls((REBUILD_CACHE,) * is_external)
+        return cls(remedy(config) if is_external else ())
 
     def warn(self, audit: Audit) -> None:
         if self.commands:
-            warn_of_cache(audit, "the entity cache is outside the database")
+            reason = "the entity cache is outside the database"
+            warn_of_cache(audit.bind(then_run=self.commands[1:]), reason)
+
+
+def remedy(config: SiteConfig) -> tuple[str, ...]:
+    """Return the commands that remove deleted text from an external cache."""
+    modules = config.modules & CACHE_MODULES
+    has_redis, has_memcached = "redis" in modules or not modules, bool(modules - {"redis"})
+    return REBUILD_CACHE, *[_PURGE_REDIS] * has_redis, *[_PURGE_MEMCACHED] * has_memcached
 
 
 def warn_of_cache(audit: Audit, reason: str) -> None:

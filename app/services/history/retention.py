@@ -1,122 +1,233 @@
 """Removes whole sessions: old ones, or one person's.
 
-Each transaction holds about 1,000 rows. A session's messages go oldest first, and its own row with
-the last of them. So whatever an interrupted run leaves is selected again by the next.
+A session goes in one transaction, or stays whole if it has changed since it was selected. Only one
+above MAX_ROWS takes several. Its messages then go oldest first, and its own row with the last of
+them, so that the next run selects whatever an interrupted one has left.
 """
 
+import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import chain, groupby
-from operator import attrgetter
+from functools import cached_property
+from itertools import chain, islice
+from typing import TypedDict
 
+from app.services.history.deletion import MAX_ROWS
+from app.services.history.external_cache import warn_of_cache
 from app.services.history.selection import Selection
+from db.connection.errors import DatabaseError
 from db.flowdrop.delete import (
     RUNNING,
-    Activity,
+    SHORT_TRANSACTION_ROWS,
+    Batch,
+    SelectedSession,
     SessionDeleter,
-    SessionPart,
-    SessionState,
-    read_activity,
+    SessionsChanged,
 )
+from db.flowdrop.filters import EVERY_SESSION, Criteria, HistoryFilter
 from db.flowdrop.records import StoredSession
+from db.flowdrop.retention import Activity, read_activity, read_message_ids, read_orphans
 from db.flowdrop.sorted_keys import BY_SESSION_AND_TIME
 
-BATCH_ROWS = 1000
+# How long a running session must have been silent to count as crashed.
+SILENT_SECONDS = 3600
+PARTLY_REMOVED = "partly removed"
+
+
+class SessionIds(TypedDict):
+    id: int
+    uuid: str
 
 
 @dataclass
 class Receipt:
-    sessions: int = 0
+    removed: list[SessionIds] = field(default_factory=list)
+    # Those of them whose paused run stays in Drupal.
+    awaiting_input: list[SessionIds] = field(default_factory=list)
     messages: int = 0
-    # Why each session stays, by its UUID: "running", or "active" if it changed meanwhile.
+    # Messages whose session was gone already. They are not among `messages`.
+    orphans: int = 0
+    # Why each session stays, by its UUID: "running", "active" or PARTLY_REMOVED.
     skipped: dict[str, str] = field(default_factory=dict)
+    complete: bool = False
 
 
 class SessionRemoval:
-    def __init__(self, selection: Selection, before: int | None = None) -> None:
-        """With `before`, only sessions whose last activity is earlier than that second go."""
+    """With `before`, only sessions whose last activity is earlier than that second go."""
+
+    def __init__(self, selection: Selection, before: int | None, include_running: bool) -> None:
         self._selection = selection
+        self._store = selection.store
         self._before = before
+        self._crashed_before = int(time.time()) - SILENT_SECONDS if include_running else None
+        self.audit = selection.audit.bind(before_second=before, include_running=include_running)
         self.receipt = Receipt()
 
     def count(self, on_sessions: Callable[[int], object]) -> None:
         """Fill in the receipt as `remove` would, but remove nothing."""
-        for _, activity in self._groups(on_sessions):
-            self.receipt.sessions += len(activity)
-            self.receipt.messages += sum(each.messages for each in activity.values())
+        for selected in chain.from_iterable(self._groups(on_sessions)):
+            self._record(selected.session)
+            self.receipt.messages += selected.activity.messages
+        self.receipt.orphans = sum(map(len, self._orphans()))
+        self.receipt.complete = True
 
     def remove(self, on_sessions: Callable[[int], object]) -> None:
-        deleter = SessionDeleter(self._selection.store, self._selection.actor.check_cancelled)
-        for group, activity in self._groups(on_sessions):
-            stopped: set[int] = set()
-            for parts in _batches(self._parts(group, activity)):
-                parts = [part for part in parts if part.session_id not in stopped]
-                removed = deleter.delete_parts(parts, self._is_still_wanted)
-                self.receipt.sessions += len(removed.session_ids)
-                self.receipt.messages += len(removed.message_ids)
-                for state in removed.kept:
-                    stopped.add(state.id)
-                    self.receipt.skipped[state.uuid] = (
-                        "running" if state.status == RUNNING else "active"
-                    )
-                deleter.purge_removed(removed)
+        """Remove the sessions. However it ends, the receipt and the log say what went."""
+        receipt = self.receipt
+        try:
+            for sessions in chain.from_iterable(map(_batches, self._groups(on_sessions))):
+                if sessions[0].activity.messages > MAX_ROWS:
+                    self._remove_in_parts(sessions[0])
+                else:
+                    self._remove_whole(sessions)
+            for orphans in self._orphans():
+                self._remove_orphans(orphans)
+            receipt.complete = True
+        finally:
+            self.audit.info(
+                "deleted",
+                rows=receipt.messages,
+                sessions=len(receipt.removed),
+                complete=receipt.complete,
+                orphans=receipt.orphans,
+            )
 
-    def _groups(
-        self, on_sessions: Callable[[int], object]
-    ) -> Iterator[tuple[list[StoredSession], dict[int, Activity]]]:
-        """Yield the sessions to remove, with the activity of each."""
+    @cached_property
+    def _deleter(self) -> SessionDeleter:
+        return SessionDeleter(self._store, self._selection.actor.check_cancelled)
+
+    def _groups(self, on_sessions: Callable[[int], object]) -> Iterator[list[SelectedSession]]:
+        """Yield the sessions to remove, and put the running ones in the receipt."""
         for group in self._selection.session_groups():
-            candidates = [session for session in group if self._is_old(session.changed)]
-            found = read_activity(self._selection.store, [session.id for session in candidates])
-            selected = {}
+            self._selection.actor.check_cancelled()
+            candidates = [s for s in group if s.changed is None or self._is_due(s.changed)]
+            found = read_activity(self._store, [session.id for session in candidates])
+            selected = []
             for session in candidates:
                 activity = found.get(session.id, Activity())
-                is_dated = session.changed is not None or activity.newest_time is not None
-                if not self._is_old(activity.newest_time) or not (is_dated or self._before is None):
+                times = [t for t in (session.changed, activity.newest_time) if t is not None]
+                last = max(times, default=None)
+                if not self._is_due(last):
                     continue
-                if session.status == RUNNING:
+                if session.status == RUNNING and not _is_before(last, self._crashed_before):
                     self.receipt.skipped[session.uuid] = "running"
                 else:
-                    selected[session.id] = activity
-            if selected:
-                yield [session for session in candidates if session.id in selected], selected
+                    selected.append(SelectedSession(session, activity))
+            yield selected
             on_sessions(len(group))
 
-    def _parts(
-        self, group: Sequence[StoredSession], activity: dict[int, Activity]
-    ) -> Iterator[SessionPart]:
-        """Leave out any message that is newer than the decision to remove its session."""
-        keys = chain.from_iterable(self._selection.ordered_keys(group, BY_SESSION_AND_TIME))
-        known = (
-            k for k in keys if k.id <= activity[k.session_id].highest_id and self._is_old(k.time)
+    def _is_due(self, last_activity: int | None) -> bool:
+        return self._before is None or _is_before(last_activity, self._before)
+
+    def _orphans(self) -> Iterator[dict[int, int | None]]:
+        """A message without a session has no workflow or owner, so no filter can match it."""
+        is_unfiltered = self._selection.criteria == Criteria(EVERY_SESSION, HistoryFilter())
+        if is_unfiltered and self._before is not None:
+            yield from read_orphans(self._store, self._before)
+
+    def _remove_whole(self, sessions: list[SelectedSession]) -> None:
+        while sessions:
+            ids = read_message_ids(self._store, [each.session.id for each in sessions])
+            if self._commit(Batch(sessions, ids)):
+                return
+            sessions = [each for each in sessions if each.session.uuid not in self.receipt.skipped]
+
+    def _remove_in_parts(self, selected: SelectedSession) -> None:
+        keys = self._selection.ordered_keys([selected.session], BY_SESSION_AND_TIME)
+        ids = (key.id for key in chain.from_iterable(keys))
+        part = list(islice(ids, SHORT_TRANSACTION_ROWS))
+        while following := list(islice(ids, SHORT_TRANSACTION_ROWS)):
+            if not self._commit(Batch([selected], part, is_whole=False)):
+                return
+            part = following
+        self._commit(Batch([selected], part))
+
+    def _commit(self, batch: Batch) -> bool:
+        """Run one transaction and record it. Return False if a session had changed."""
+        sessions = {each.session.id: each.session for each in batch.sessions}
+        named = list(map(_ids, sessions.values()))
+        try:
+            with self._logging_failure(selected=len(batch.message_ids), sessions=named):
+                rows, removed_ids = self._deleter.delete_batch(batch)
+        except SessionsChanged as changed:
+            for session_id, status in changed.statuses.items():
+                reason = "running" if status == RUNNING else "active"
+                self.receipt.skipped.setdefault(sessions[session_id].uuid, reason)
+            return False
+        self.receipt.messages += rows
+        for session in sessions.values():
+            self.receipt.skipped.pop(session.uuid, None)
+            if session.id in removed_ids:
+                self._record(session)
+            elif not batch.is_whole:
+                self.receipt.skipped[session.uuid] = PARTLY_REMOVED
+        removed = [each for each in named if each["id"] in removed_ids]
+        partly = {} if batch.is_whole else {"partly_removed": named}
+        self._after_commit(
+            lambda: self._deleter.finish_batch(batch), rows=rows, sessions=removed, **partly
         )
-        empty = set(activity)
-        for session_id, own_keys in groupby(known, attrgetter("session_id")):
-            empty.discard(session_id)
-            ids: list[int] = []
-            for key in own_keys:
-                if len(ids) == BATCH_ROWS:
-                    yield SessionPart(session_id, ids, is_last=False)
-                    ids = []
-                ids.append(key.id)
-            yield SessionPart(session_id, ids, is_last=True)
-        yield from (SessionPart(session_id, [], is_last=True) for session_id in sorted(empty))
+        return True
 
-    def _is_old(self, second: int | None) -> bool:
-        return self._before is None or second is None or second < self._before
+    def _remove_orphans(self, orphans: dict[int, int | None]) -> None:
+        ids, session_ids = sorted(orphans), sorted({n for n in orphans.values() if n is not None})
+        if not ids:
+            return
+        try:
+            with self._logging_failure(selected=len(ids)):
+                rows = self._deleter.delete_orphans(ids, session_ids)
+        except SessionsChanged as found:  # As during an import that writes messages first.
+            self._remove_orphans({m: s for m, s in orphans.items() if s not in found.statuses})
+            return
+        self.receipt.orphans += rows
+        self._after_commit(
+            lambda: self._deleter.purge_entity_cache(ids), orphans=rows, session_ids=session_ids
+        )
 
-    def _is_still_wanted(self, state: SessionState) -> bool:
-        return self._is_old(state.changed) and self._selection.filter.owner in (None, state.owner)
+    def _record(self, session: StoredSession) -> None:
+        self.receipt.removed.append(_ids(session))
+        if session.status == b"awaiting_input":
+            self.receipt.awaiting_input.append(_ids(session))
+
+    @contextmanager
+    def _logging_failure(self, **selected: object) -> Iterator[None]:
+        try:
+            yield
+        except DatabaseError:
+            # If only the commit's reply was lost, the rows are gone, and this is their one record.
+            self.audit.warning("delete_failed", **selected)
+            raise
+
+    def _after_commit(self, clear_cache: Callable[[], None], **removed: object) -> None:
+        """Log first, so that a kill loses least. Clear the cache even if the log is closed."""
+        try:
+            self.audit.info("removed", **removed)
+        finally:
+            try:
+                clear_cache()
+            except DatabaseError as error:
+                warn_of_cache(self.audit, str(error))
+                raise
 
 
-def _batches(parts: Iterator[SessionPart]) -> Iterator[list[SessionPart]]:
-    batch: list[SessionPart] = []
+def _batches(sessions: Sequence[SelectedSession]) -> Iterator[list[SelectedSession]]:
+    """Group sessions into short transactions. A session too large for one is alone."""
+    batch: list[SelectedSession] = []
     rows = 0
-    for part in parts:
-        if batch and rows + len(part.message_ids) > BATCH_ROWS:
+    for selected in sessions:
+        if batch and rows + selected.activity.messages > SHORT_TRANSACTION_ROWS:
             yield batch
             batch, rows = [], 0
-        batch.append(part)
-        rows += len(part.message_ids)
+        batch.append(selected)
+        rows += selected.activity.messages
     if batch:
         yield batch
+
+
+def _is_before(second: int | None, limit: int | None) -> bool:
+    """An unknown time is before nothing, so that no session goes on a guess."""
+    return second is not None and limit is not None and second < limit
+
+
+def _ids(session: StoredSession) -> SessionIds:
+    return {"id": session.id, "uuid": session.uuid}

@@ -14,8 +14,14 @@ from db.flowdrop.filters import HistoryFilter
 from db.flowdrop.history import workflow_exists
 from db.flowdrop.records import Position, StoredSession
 from db.site import Snapshot
-from db.tools.diagnostics import tables_that_may_hold_text
+from db.tools.diagnostics import is_galera, tables_that_may_hold_text
 from schemas.flowdrop.query import parse_uuid
+
+# The danger, and its remedy.
+GALERA_WARNING = (
+    "This is a Galera cluster, where a delete on another node can make Drupal's commit fail.",
+    "FLOWDROP_WRITE_DATABASE_URL must name the node that Drupal writes to.",
+)
 
 
 class History:
@@ -45,6 +51,9 @@ class History:
 
     def tables_that_may_hold_text(self) -> list[str]:
         return tables_that_may_hold_text(self._reader)
+
+    def is_on_galera(self) -> bool:
+        return is_galera(self._store.database)
 
     def select(self, wanted: HistoryFilter, refinement: Refinement | None = None) -> Selection:
         """Return the matching messages, to export, count or delete."""

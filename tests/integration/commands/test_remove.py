@@ -2,6 +2,7 @@
 
 import json
 import random
+import signal
 import subprocess
 import threading
 import time
@@ -10,7 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sqlalchemy.exc import OperationalError
 
+from db.connection.locking import YieldingTransaction
+from db.drupal.entities import EntityStorage
 from db.flowdrop.delete import SessionDeleter
 from tests.support.drupal import ALICE, BOB, message, session_uuid
 from tests.support.flowise import stored
@@ -43,6 +47,26 @@ def empty(site):
         site.sql(f"DELETE FROM {table}")
 
 
+def small_limits(monkeypatch, short=2, whole=4):
+    """A few rows then make a large transaction, and a few more a session that takes several."""
+    for module in ("app.services.history.retention", "db.flowdrop.delete"):
+        monkeypatch.setattr(f"{module}.SHORT_TRANSACTION_ROWS", short)
+    monkeypatch.setattr("app.services.history.retention.MAX_ROWS", whole)
+
+
+def ids(*numbers):
+    return [{"id": number, "uuid": session_uuid(number)} for number in numbers]
+
+
+def skipped(number, reason):
+    return [{"sessionId": session_uuid(number), "reason": reason}]
+
+
+def logged(log, event):
+    lines = (json.loads(line) for line in log.splitlines() if line.startswith("{"))
+    return [line for line in lines if line["event"] == event]
+
+
 ages = st.sampled_from([None, 1, 29.9, 30.1, 400])
 sessions = st.fixed_dictionaries(
     {
@@ -60,7 +84,7 @@ sessions = st.fixed_dictionaries(
 def test_export_the_dry_run_and_the_delete_agree_with_a_model(
     site, invoke, remove, monkeypatch, given_sessions, scope
 ):
-    monkeypatch.setattr("app.services.history.retention.BATCH_ROWS", 3)
+    small_limits(monkeypatch)
     monkeypatch.setattr("db.flowdrop.history.SESSIONS_AT_ONCE", 3)
     empty(site)
     rows, in_scope, selected = {}, [], []
@@ -92,6 +116,7 @@ def test_export_the_dry_run_and_the_delete_agree_with_a_model(
     assert len(stored(site)) == sum(map(len, rows.values()))
     assert remove(*command, "--yes", status=status) == dry | {"dryRun": False}
     assert (dry["sessions"], dry["messages"]) == (len(going), sum(len(rows[n]) for n in going))
+    assert dry["removed"] == ids(*going)
     assert [each["sessionId"] for each in dry["skipped"]] == list(map(session_uuid, running))
     assert stored(site) == {uuid for n in rows if n not in going for uuid in rows[n]}
     assert stored(site, "flowdrop_session") == {session_uuid(n) for n in rows if n not in going}
@@ -128,6 +153,7 @@ def test_the_session_goes_as_drupal_would_remove_it(site, run, site_file):
         ("erase --user=alice --user=bob --yes", "twice"),
         ("prune --older-than=0 --yes", "not in the range"),
         ("prune --older-than=1 --workflow= --yes", "is empty"),
+        *((f"prune --older-than={age} --yes", "such as 90") for age in ("3m", "1y", "1.5", "-2")),
     ],
 )
 def test_bad_input_removes_nothing(site, run, arguments, cause):
@@ -140,24 +166,293 @@ def test_removing_needs_the_writing_url(run):
     assert (status, "FLOWDROP_WRITE_DATABASE_URL" in said) == (1, True)
 
 
-@pytest.mark.parametrize(
-    ("command", "status"), [("erase --user=bob", 3), ("prune --older-than=1", 0)]
-)
-def test_a_session_that_becomes_active_keeps_its_new_rows(
-    site, remove, monkeypatch, command, status
+@pytest.mark.parametrize("typed", ["14", "14d", " 14 Days", "2w", "2 weeks"])
+def test_an_age_as_people_type_it(site, remove, typed):
+    empty(site)
+    site.add_session(1, changed=ago(13.9))
+    site.add_session(2, changed=ago(14.1))
+    assert remove("prune", "--older-than", typed)["removed"] == ids(2)
+
+
+@pytest.fixture
+def bobs_sessions(site):
+    """Two old sessions, of 40 messages and of one."""
+    empty(site)
+    for number, count in ((1, 40), (2, 1)):
+        site.add_session(number, BOB, changed=ago(90))
+        site.add_messages([message(number, n, timestamp=ago(90) + n) for n in range(count)])
+
+
+@pytest.fixture
+def meanwhile(monkeypatch):
+    """`meanwhile(cls, name, action)` runs the action just before a call of that method."""
+
+    def meanwhile(owner, name, action, call=1):
+        method, calls = getattr(owner, name), []
+
+        def hooked(*arguments):
+            calls.append(arguments)
+            if len(calls) == call:
+                action()
+            return method(*arguments)
+
+        monkeypatch.setattr(owner, name, hooked)
+
+    return meanwhile
+
+
+def count(site, session):
+    return site.value(f"SELECT COUNT(*) FROM flowdrop_session_message WHERE session_id = {session}")
+
+
+PRUNE, ERASE = "prune --older-than=30 --workflow=support_bot", "erase --user=bob"
+NEW_MESSAGE = (
+    "INSERT INTO flowdrop_session_message (id, uuid, session_id, timestamp)"
+    " VALUES ({}, 'new', 1, {})"
+).format
+SET = "UPDATE flowdrop_session SET {} WHERE id = 1".format
+CHANGES = {
+    "gains a message": (PRUNE, NEW_MESSAGE(10**6, ago(0)), "active"),
+    "gains a message with a low id": (PRUNE, NEW_MESSAGE(1, ago(0)), "active"),
+    "gains a message with no time": (ERASE, NEW_MESSAGE(10**6, "NULL"), "active"),
+    "is saved": (PRUNE, SET(f"changed = {ago(0)}"), "active"),
+    "gets another owner": (ERASE, SET(f"uid = {ALICE}"), "active"),
+    "gets another workflow": (PRUNE, SET("workflow_id = 'summariser'"), "active"),
+    "starts running": (PRUNE, SET("status = 'running'"), "running"),
+    "starts running, and may be crashed": (
+        f"{ERASE} --include-running",
+        SET("status = 'running'"),
+        "running",
+    ),
+}
+MOMENTS = [
+    pytest.param((SessionDeleter, "delete_batch"), id="before the transaction"),
+    pytest.param((EntityStorage, "delete"), id="during it", marks=pytest.mark.server),
+]
+
+
+@pytest.mark.usefixtures("bobs_sessions")
+@pytest.mark.parametrize("short", [1000, 10], ids=["short", "large"])
+@pytest.mark.parametrize("moment", MOMENTS)
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_session_that_changes_meanwhile_stays_whole(
+    site, remove, meanwhile, monkeypatch, change, moment, short
 ):
-    site.sql("DELETE FROM flowdrop_session WHERE id <> 4")
-    delete_parts, added = SessionDeleter.delete_parts, []
+    small_limits(monkeypatch, short, whole=40)
+    site.sql("UPDATE flowdrop_session_message SET id = id + 1000")
+    command, statement, reason = CHANGES[change]
+    meanwhile(*moment, lambda: site.sql(statement))
+    receipt = remove(*command.split(), "--yes", status=3 * command.startswith("erase"))
+    assert (receipt["skipped"], receipt["removed"]) == (skipped(1, reason), ids(2))
+    assert (receipt["messages"], count(site, 1)) == (1, 40 + change.startswith("gains"))
+    assert stored(site, "flowdrop_session") == {session_uuid(1)}
 
-    def write_then_delete(*arguments):
-        added.append(site.add_message(4, 5, timestamp=ago(0)))
-        return delete_parts(*arguments)
 
-    monkeypatch.setattr(SessionDeleter, "delete_parts", write_then_delete)
-    receipt = remove(*command.split(), "--yes", status=status)
-    assert receipt["skipped"] == [{"sessionId": session_uuid(4), "reason": "active"}]
-    assert set(added) <= stored(site)
-    assert stored(site, "flowdrop_session") == {session_uuid(4)}
+@pytest.mark.usefixtures("bobs_sessions")
+def test_a_session_whose_message_is_dated_anew_stays_whole(site, remove, meanwhile):
+    edit = f"UPDATE flowdrop_session_message SET timestamp = {ago(0)} WHERE sequence_number = 7"
+    meanwhile(SessionDeleter, "delete_batch", lambda: site.sql(edit))
+    assert (remove(*PRUNE.split(), "--yes")["removed"], count(site, 1)) == (ids(2), 40)
+
+
+@pytest.mark.server
+def test_a_session_of_6000_that_is_resumed_midway_stays_whole(site, remove, meanwhile):
+    empty(site)
+    site.add_session(1, BOB, changed=ago(90))
+    site.add_messages([message(1, number) for number in range(6000)])
+    meanwhile(EntityStorage, "purge_entity_cache", lambda: site.add_message(1, 6000), call=5)
+    receipt = remove(*PRUNE.split(), "--yes")
+    assert (receipt["skipped"], receipt["messages"]) == (skipped(1, "active"), 0)
+    assert count(site, 1) == 6001
+
+
+@pytest.mark.usefixtures("bobs_sessions")
+def test_a_huge_session_that_is_resumed_is_called_partly_removed(
+    site, invoke, remove, meanwhile, monkeypatch
+):
+    small_limits(monkeypatch, short=15, whole=39)
+    meanwhile(SessionDeleter, "delete_batch", lambda: site.add_message(1, 40), call=2)
+    done = invoke(*ERASE.split(), "--yes", "--json")
+    receipt = json.loads(done.stdout)
+    assert (done.exit_code, receipt["skipped"]) == (3, skipped(1, "partly removed"))
+    assert (receipt["messages"], receipt["removed"], count(site, 1)) == (16, ids(2), 26)
+    assert logged(done.stderr, "removed")[0]["partly_removed"] == ids(1)
+    assert remove(*ERASE.split(), "--yes")["removed"] == ids(1)
+
+
+@pytest.mark.usefixtures("bobs_sessions")
+def test_a_large_transaction_clears_the_cache_too(site, remove, meanwhile, monkeypatch):
+    small_limits(monkeypatch, short=10, whole=40)
+    site.sql("DELETE FROM flowdrop_session WHERE id = 2")
+    site.sql("DELETE FROM cachetags")
+    site.sql("DELETE FROM cache_entity")
+    row_id = site.value("SELECT MIN(id) FROM flowdrop_session_message")
+    cids = (f"values:flowdrop_session_message:{row_id}", "values:flowdrop_session:1")
+    copies = [{"cid": cid, "checksum": "0"} for cid in cids]
+    meanwhile(SessionDeleter, "finish_batch", lambda: site.insert("cache_entity", *copies))
+    assert remove(*ERASE.split(), "--yes")["messages"] == 40
+    tags = dict(site.sql("SELECT tag, invalidations FROM cachetags"))
+    assert tags["flowdrop_session_list"] == tags["flowdrop_session_message_list"] == 1
+    assert (len(tags), site.sql("SELECT cid FROM cache_entity")) == (43, [])
+
+
+def test_include_running_takes_sessions_that_are_silent_for_an_hour(site, remove, run):
+    empty(site)
+    minutes = 1 / 24 / 60
+    times = [
+        (330, 330),
+        (61 * minutes, None),
+        (59 * minutes, 330),
+        (330, 59 * minutes),
+        (None,) * 2,
+    ]
+    for number, (changed, newest) in enumerate(times, 1):
+        site.add_session(number, BOB, status="running", changed=ago(changed))
+        site.add_message(number, 1, timestamp=ago(newest))
+    assert remove(*ERASE.split(), "--yes", status=3)["removed"] == []
+    assert "--include-running" in run(*ERASE.split())[1]
+    assert remove(*PRUNE.split(), "--include-running")["removed"] == ids(1)
+    receipt = remove(*ERASE.split(), "--include-running", "--yes", status=3)
+    assert (receipt["removed"], len(receipt["skipped"])) == (ids(1, 2), 3)
+    assert stored(site, "flowdrop_session") == set(map(session_uuid, (3, 4, 5)))
+
+
+def test_prune_removes_old_messages_whose_session_is_gone(site, remove, run, monkeypatch):
+    monkeypatch.setattr("db.flowdrop.retention._SESSION_IDS_AT_ONCE", 2)
+    monkeypatch.setattr("db.flowdrop.retention.KEYS_AT_ONCE", 1)
+    empty(site)
+    site.add_session(3, changed=ago(0))
+    old = [message(session, 1, timestamp=ago(31)) for session in (0, 2, 2, 7, 9, None, None)]
+    kept = [message(session, 1, timestamp=ago(age)) for session in (2, None) for age in (29, None)]
+    kept.append(message(3, 1, timestamp=ago(31)))
+    site.add_messages(old + kept)
+    assert remove(*PRUNE.split(), "--yes")["orphanedMessages"] == 0
+    assert "Would remove 7 old messages whose session" in run("prune", "--older-than=30")[1]
+    receipt = remove("prune", "--older-than=30", "--yes")
+    assert (receipt["orphanedMessages"], receipt["messages"], receipt["sessions"]) == (7, 0, 0)
+    assert stored(site) == {row["uuid"] for row in kept}
+    assert site.value("SELECT COUNT(*) FROM cachetags WHERE tag LIKE '%message:%'") == 7
+
+
+def test_a_message_whose_session_arrives_late_is_no_orphan(site, remove, meanwhile):
+    empty(site)
+    uuids = site.add_messages([message(session, 1, timestamp=ago(31)) for session in (1, 2)])
+    meanwhile(SessionDeleter, "delete_orphans", lambda: site.add_session(1, changed=ago(0)))
+    assert remove("prune", "--older-than=30", "--yes")["orphanedMessages"] == 1
+    assert stored(site) == {uuids[0]}
+
+
+TEXT_TABLES = ["flowdrop_workflow_snapshot", "memory_record", "state_checkpoint"]
+
+
+def test_the_receipt_names_sessions_paused_runs_and_other_tables(site, remove, run):
+    tables = [*TEXT_TABLES, "old_1a2b3cmemory_record"]
+    for table in (*tables, "memory_game"):
+        site.sql(f"CREATE TABLE {table} (id INT)")
+    receipt = remove("erase", "--user=alice", status=3)
+    assert (receipt["removed"], receipt["awaitingInput"]) == (ids(1, 2, 3), ids(1))
+    assert receipt["mayRemainIn"] == sorted([*tables, "flowdrop_pipeline"])
+    said = run("erase", "--user=alice")[1]
+    assert f"paused runs stay in Drupal:\n  {session_uuid(1)}  id 1\nLeft" in said
+    assert f"{session_uuid(3)}  id 3" in said
+
+
+@pytest.mark.server
+def test_the_receipt_names_tables_that_the_account_cannot_see(site, remove):
+    readable = ("config", "key_value", "users_field_data", "flowdrop_session")
+    url = site.account(*(f"SELECT ON {name}" for name in (*readable, "flowdrop_session_message")))
+    assert set(TEXT_TABLES) < set(remove("erase", "--user=bob", database_url=url)["mayRemainIn"])
+
+
+@pytest.mark.parametrize(("module", "remedy"), [("redis", "redis-cli"), ("memcache", "memcached")])
+def test_the_remedy_fits_the_cache(site, remove, run, module, remedy):
+    site.enable_modules(module)
+    rebuild, purge = remove("erase", "--user=bob")["run"]
+    assert (rebuild, remedy in purge) == ("drush cache:rebuild", True)
+    assert purge in run("doctor")[1]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGHUP, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_leaves_a_record_of_what_went(site, site_settings, remove, stop):
+    empty(site)
+    for number in range(1, 13):
+        site.add_session(number, BOB)
+    site.add_messages([message(n, row) for n in range(1, 13) for row in range(501)])
+    arguments = [COMMAND, *ERASE.split(), "--yes", "--json"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(arguments, env=environment(**site_settings), **pipes) as process:
+        log = process.stderr.readline()
+        process.send_signal(stop)
+        log += process.stderr.read()
+        printed = process.stdout.read()
+    recorded = [each for line in logged(log, "removed") for each in line["sessions"]]
+    left = stored(site, "flowdrop_session")
+    gone = ids(*(number for number in range(1, 13) if session_uuid(number) not in left))
+    assert 0 < len(gone) < 12
+    assert len(stored(site)) == 501 * len(left)
+    if stop == signal.SIGKILL:
+        assert recorded in (gone, gone[:-1])
+    else:
+        receipt = json.loads(printed)
+        assert recorded == receipt["removed"] == gone
+        assert (process.returncode, receipt["complete"]) == (1, False)
+        assert logged(log, "deleted")[0]["rows"] == 501 * len(gone)
+    assert remove(*ERASE.split(), "--yes")["sessions"] == len(left)
+
+
+@pytest.mark.server
+@pytest.mark.parametrize("seed", range(6))
+def test_beside_a_writer_each_session_is_whole_or_in_the_receipt(site, remove, monkeypatch, seed):
+    """The writer saves a message, as Drupal does, before randomly chosen statements of ours."""
+    chance = random.Random(seed)
+    small_limits(monkeypatch, short=12, whole=30)
+    empty(site)
+    rows = {}
+    for number in range(1, 25):
+        site.add_session(number, changed=ago(90))
+        messages = [message(number, n) for n in range(chance.choice([0, 1, 3, 5, 20, 30]))]
+        rows[number] = set(site.add_messages(messages))
+    run_statement, resumed = YieldingTransaction._run, set()
+
+    def write(drupal, number):
+        uuid = session_uuid(chance.getrandbits(36))
+        touch = chance.choice(["", "", f"changed = {ago(0)}", "status = 'running'"])
+        drupal.exec_driver_sql("BEGIN")
+        try:
+            lock = f"SELECT id FROM flowdrop_session WHERE id = {number} FOR UPDATE NOWAIT"
+            exists = drupal.exec_driver_sql(lock).all()
+        except OperationalError:  # A real writer would wait, and then find it gone.
+            exists = False
+        if exists:
+            drupal.exec_driver_sql(
+                "INSERT INTO flowdrop_session_message (uuid, session_id, timestamp)"
+                f" VALUES ('{uuid}', {number}, {ago(0)})"
+            )
+            if touch:
+                drupal.exec_driver_sql(f"UPDATE flowdrop_session SET {touch} WHERE id = {number}")
+            rows[number].add(uuid)
+            resumed.add(number)
+        drupal.exec_driver_sql("COMMIT")
+
+    with site.engine.connect() as drupal:
+
+        def write_then_run(*arguments):
+            if chance.random() < 0.07:  # To one of the sessions that are next in line.
+                idle = site.sql("SELECT id FROM flowdrop_session ORDER BY id")
+                write(drupal, chance.choice([n for (n,) in idle if n not in resumed][:2] or [1]))
+            return run_statement(*arguments)
+
+        monkeypatch.setattr(YieldingTransaction, "_run", write_then_run)
+        receipt = remove("prune", "--older-than=30", "--yes")
+
+    gone = sorted(rows.keys() - resumed)
+    assert 0 < len(gone) < len(rows)
+    assert (receipt["removed"], receipt["messages"]) == (
+        ids(*gone),
+        sum(len(rows[n]) for n in gone),
+    )
+    assert stored(site) == set().union(*(rows[number] for number in resumed))
+    assert stored(site, "flowdrop_session") == set(map(session_uuid, resumed))
 
 
 @pytest.mark.server

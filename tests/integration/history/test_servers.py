@@ -1,7 +1,9 @@
 """Deleting on servers with special settings."""
 
 import json
+import subprocess
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from sqlalchemy import text
@@ -12,8 +14,9 @@ from db.connection.url import parse_url
 from db.drupal.entities import EntityStorage
 from tests.support.drupal import Drupal
 from tests.support.mysqld import private_server
+from tests.support.processes import Process, free_port
 
-SAVE = "UPDATE cachetags SET invalidations = invalidations + 1"
+SAVE = "UPDATE cachetags SET invalidations = invalidations + 1 WHERE tag = 'flowdrop_session_list'"
 
 
 @pytest.fixture(scope="module")
@@ -51,3 +54,41 @@ def test_error_1020_is_tried_again(snapshot_site):
     with closing(Database(parse_url(snapshot_site.url), writable=True)) as database:
         retry_on_lock(database, work)
     assert len(attempts) == 2
+
+
+def test_doctor_and_the_commands_warn_on_galera(program, cleanup, run):
+    provider = Path("/usr/lib/galera/libgalera_smm.so")
+    if not provider.exists():
+        pytest.skip("Galera is not installed")
+    address = f"127.0.0.1:{free_port()}"
+    options = ["--wsrep-on", f"--wsrep-provider={provider}", "--wsrep-cluster-address=gcomm://"]
+    options += f"--wsrep-node-address={address}", "--binlog-format=ROW"
+    options.append(f"--wsrep-provider-options=gmcast.listen_addr=tcp://{address};gcache.size=8M")
+    server = cleanup.enter_context(private_server(program("mariadbd"), *options))
+    url = cleanup.enter_context(closing(Drupal(server.url))).url
+    for command in ("doctor", "erase --user=bob", "prune --older-than=1 --yes"):
+        for write_url in (url, "")[: 1 if "--yes" in command else 2]:
+            status, said = run(*command.split(), database_url=url, write_database_url=write_url)
+            assert (status, said.count("Galera")) == (0, 1)
+        assert "Galera" not in run(*command.split())[1]
+
+
+def test_the_remedy_for_redis_removes_the_text(program, invoke, site_file, cleanup, tmp_path):
+    port = free_port()
+    command = [program("redis-server"), "--port", str(port), "--bind", "127.0.0.1", "--save", ""]
+    cleanup.enter_context(Process(command, port, tmp_path / "redis.log", cwd=tmp_path))
+
+    def shell(line):
+        line = line.replace("redis-cli", f"redis-cli -p {port}")
+        return subprocess.check_output(line, shell=True, text=True).split()
+
+    # The redis module's keys are its prefix, the bin and the cache id.
+    kinds = ("flowdrop_session", "flowdrop_session_message", "node")
+    keys = [f"drupal.redis.11.2.3..5f1e:entity:values:{kind}:4" for kind in kinds]
+    for key in keys:
+        shell(f"redis-cli hset {key} data text")
+    external = site_file(external=["entity_cache"])
+    remedy = json.loads(invoke("erase", "--user=bob", "--json", site_file=external).stdout)["run"]
+    for _ in range(2):
+        shell(remedy[1])
+        assert shell("redis-cli --scan") == keys[2:]
