@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import engine
 from playwright.sync_api import sync_playwright
 
 from app.cli import main
@@ -26,6 +27,8 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+# Each try reloads tables, so the default of five minutes would be spent in full.
+engine.MAX_SHRINKING_SECONDS = 10
 
 GIVEN_URL = os.environ.get("FLOWDROP_TEST_DATABASE_URL")
 NO_SERVER = "no MariaDB or MySQL: install one, or set FLOWDROP_TEST_DATABASE_URL"
