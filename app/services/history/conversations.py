@@ -37,8 +37,13 @@ class ConversationList(NamedTuple):
 
 def list_conversations(selection: Selection, after: Position | None) -> ConversationList:
     listed = _find(selection, after)
+    sessions = [each.session for each in listed.conversations]
+    others = [session.uuid for session in sessions if not selection.actor.owns(session.owner)]
+    audit = selection.audit.bind(rows=len(sessions), listed=others)
     if selection.filter.words:
-        selection.audit.info("searched", rows=len(listed.conversations))
+        audit.info("searched")
+    elif others:
+        audit.info("viewed")
     return listed
 
 

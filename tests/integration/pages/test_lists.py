@@ -155,6 +155,30 @@ def test_searches_downloads_and_views_of_others_are_audited(get, capsys):
     assert [(e["uid"], e["rows"]) for e in events(capsys, "viewed")] == [(RITA, 4)]
 
 
+def test_a_list_of_other_peoples_conversations_is_audited(get, capsys):
+    get("/", "bob")
+    assert events(capsys, "viewed") == []
+    get("/?user=bob")
+    (line,) = events(capsys, "viewed")
+    assert (line["uid"], line["rows"], line["listed"]) == (RITA, 1, [session_uuid(4)])
+
+
+def test_a_whole_message_is_plain_text_and_audited(site, client, capsys):
+    uuid = site.add_message(4, 5, content="<b>Bold</b>")
+    response = client.request(
+        f"/flowdrop-history/sessions/{session_uuid(4)}/messages/{uuid}", "rita"
+    )
+    assert (response.text, response.content_type) == ("<b>Bold</b>", "text/plain; charset=utf-8")
+    assert response.headers["X-Content-Type-Options"] == "nosniff"
+    (line,) = events(capsys, "viewed")
+    assert (line["uid"], line["rows"]) == (RITA, 1)
+    assert line["filters"] == {"owner": BOB, "session_uuid": session_uuid(4)}
+
+
+def test_a_page_does_not_reveal_who_has_an_email_address(get):
+    assert "is no user&#39;s name. For" in get("/?user=bob@example.invalid", status=400)
+
+
 @pytest.mark.parametrize(
     ("path", "cause"),
     [
