@@ -1,18 +1,24 @@
 """The `export` command."""
 
 import json
-import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import Counter
 from pathlib import Path
-from typing import IO
 
 import click
 
+from app.cli.destination import destination, is_standard_output
 from app.cli.history import every_filter_option, json_option, open_history, progress, select
+from app.cli.output import print_receipt, warn, write_all
 from app.services.history.audit import audited_export
-from app.services.history.export import FORMATS, exported_rows
+from app.services.history.export import EXCEL_CELL_LENGTH, EXCEL_ROWS, FORMATS, export_chunks
+
+# Names that promise a format which we do not write.
+_OTHER_SUFFIXES = (
+    *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers", ".tsv"),
+    *(".pdf", ".doc", ".docx", ".odt", ".rtf", ".md", ".htm", ".html", ".xml", ".yaml", ".yml"),
+    *(".parquet", ".avro", ".orc", ".arrow", ".feather", ".sql", ".sqlite", ".sqlite3", ".db"),
+    *(".zip", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".tar", ".gpg"),
+)
 
 
 @click.command()
@@ -24,55 +30,57 @@ from app.services.history.export import FORMATS, exported_rows
     help="[default: jsonl, or csv for a .csv file]",
 )
 @click.option(
-    "--output", type=click.Path(dir_okay=False, path_type=Path), help="[default: standard output]"
+    "--output",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    help="[default: standard output]",
 )
 @json_option
 def export(
     format_name: str | None, output: Path | None, as_json: bool, **typed: str | None
 ) -> None:
     """Write messages of every role, session by session."""
-    is_csv = output is not None and output.suffix.lower() == ".csv"
-    chosen = FORMATS[format_name or ("csv" if is_csv else "jsonl")]
     output = None if output == Path("-") else output
-    messages, sessions, last_session = 0, 0, None
+    format_name = format_name or _format_for(output)
     with open_history("export") as history:
         selection = select(history, typed)
-        encode = chosen.encoder(history.actor.zone, selection.hidden)
-        with _destination(output) as file, progress(selection) as advance:
-            file.write(chosen.header)
-            for row in audited_export(exported_rows(selection, advance), selection.audit):
-                file.write(encode(row))
-                messages += 1
-                sessions += row.session.id != last_session
-                last_session = row.session.id
-    receipt = {"command": "export", "sessions": sessions, "messages": messages}
-    summary = f"Exported {messages:,} messages of {sessions:,} sessions."
-    click.echo(json.dumps(receipt) if as_json else summary, err=output is None)
+        with (
+            audited_export(selection.audit) as counts,
+            destination(output) as file,
+            progress(selection) as advance,
+        ):
+            for chunk in export_chunks(selection, FORMATS[format_name], counts, advance):
+                write_all(file, chunk)
+    if format_name == "csv":
+        _warn_of_excels_limits(counts)
+    sessions, messages = counts["sessions"], counts["rows"]
+    receipt = (
+        json.dumps({"command": "export", "sessions": sessions, "messages": messages})
+        if as_json
+        else f"Exported {messages:,} messages of {sessions:,} sessions."
+    )
+    if is_standard_output(output):
+        click.echo(receipt, err=True)
+    else:
+        print_receipt(receipt)
 
 
-@contextmanager
-def _destination(path: Path | None) -> Iterator[IO[bytes]]:
-    """A file gets its name only once it is complete, and only its owner can read it."""
-    try:
-        if path is None:
-            yield sys.stdout.buffer
-            sys.stdout.buffer.flush()
-        elif path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
-            with path.open("wb") as file:
-                yield file
-        else:
-            target = path.resolve()
-            with tempfile.TemporaryDirectory(
-                ".partial", f".{target.name}.", target.parent
-            ) as folder:
-                partial = Path(folder, "incomplete")
-                partial.touch(0o600)
-                with partial.open("wb") as file:
-                    yield file
-                partial.replace(target)
-    except BrokenPipeError:
-        raise  # click ends quietly, as `head` expects.
-    except OSError as error:
-        raise click.ClickException(
-            f"Cannot write {path or 'the output'}: {error.strerror}."
-        ) from None
+def _format_for(output: Path | None) -> str:
+    suffix = output.suffix.lower() if output else ""
+    if suffix in _OTHER_SUFFIXES:
+        raise click.UsageError(
+            f"--output ends in {suffix}, but the formats are {' and '.join(FORMATS)}."
+            " Name a .jsonl file, or a .csv file for a spreadsheet."
+        )
+    if suffix == ".json":
+        warn("This file gets JSON Lines (jsonl): one object a line, and no array around them.")
+    return "csv" if suffix == ".csv" else "jsonl"
+
+
+def _warn_of_excels_limits(counts: Counter[str]) -> None:
+    if counts["long_cells"]:
+        warn(
+            f"Excel shows at most {EXCEL_CELL_LENGTH:,} characters of a cell."
+            f" Longer cells in this export: {counts['long_cells']:,}. The file has them whole."
+        )
+    if counts["rows"] > EXCEL_ROWS:
+        warn(f"Excel shows only the first {EXCEL_ROWS:,} messages. The file has them all.")

@@ -62,7 +62,7 @@ def open_history(command: str, to_delete: bool = False) -> Iterator[History]:
 
 def select(history: History, options: Mapping[str, str | None]) -> Selection:
     """Select by the filter options, as click passes them."""
-    typed = {name.replace("_", "-"): text for name, text in options.items()}
+    typed = {name.replace("_", "-"): text and _as_meant(text) for name, text in options.items()}
     try:
         return history.select(history.parse(typed))
     except FilterError as error:
@@ -87,6 +87,14 @@ def progress(selection: Selection) -> Iterator[Callable[[int], object]]:
 
         advance(0)
         yield advance
+
+
+def _as_meant(argument: str) -> str:
+    """Read an argument as UTF-8 if it is valid as that, whatever the locale claims."""
+    try:
+        return os.fsencode(argument).decode()
+    except UnicodeError:
+        return argument
 
 
 def _operator() -> str:

@@ -5,16 +5,17 @@ import sys
 import traceback
 from datetime import UTC, datetime
 
-import orjson
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
+
+from schemas.common.lines import json_line
 
 # Where the WSGI environment keeps the id that ties a request's lines together.
 REQUEST_ID = "flowdrop.request_id"
 
 
 def _render(_logger: object, level: str, event: EventDict) -> str:
-    return orjson.dumps({"time": datetime.now(UTC), "level": level, **event}).decode()
+    return json_line({"time": datetime.now(UTC), "level": level, **event})[:-1].decode()
 
 
 class _StandardError:

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from datetime import datetime, timedelta
 from functools import partial, wraps
 from importlib.resources import files
-from itertools import chain
 from typing import Any
 
 from flask import Blueprint, Response, request
@@ -18,8 +17,7 @@ from app.pages import query
 from app.pages.render import HEADERS, PREFIX, render
 from app.pages.transcript import in_runs, to_entry
 from app.services.history.access import HistoryAccess, HistoryRequest
-from app.services.history.audit import audited_export
-from app.services.history.export import FORMATS, export_lines, in_chunks
+from app.services.history.export import FORMATS, download_chunks
 from app.services.history.filters import FILTERS, FilterError
 from app.services.history.service import History
 from app.services.retry import retry_after_schema_change
@@ -72,8 +70,7 @@ class HistoryViews:
             except FilterError as error:
                 return _with_filters("conversations.html", history, error)
             chosen = FORMATS[name]
-            lines = audited_export(export_lines(selection, chosen), selection.audit)
-            response = download(in_chunks(chain([chosen.header], lines)), chosen.content_type, held)
+            response = download(download_chunks(selection, chosen), chosen.content_type, held)
         response.headers.update(HEADERS)
         response.headers["Content-Disposition"] = f'attachment; filename="conversations.{name}"'
         return response

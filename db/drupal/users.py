@@ -1,11 +1,12 @@
-"""Drupal's user names."""
+"""Drupal's user names and email addresses."""
 
 from collections.abc import Collection
 
 from sqlalchemy import select
 
+from db.connection.errors import DatabaseError
 from db.layout.store import Store
-from db.layout.tables import ONE, ZERO, core_table, in_ids
+from db.layout.tables import ONE, ZERO, core_table, in_ids, named_table
 
 
 def user_names(store: Store, uids: Collection[int | None]) -> dict[int | None, str]:
@@ -21,3 +22,18 @@ def users_named(store: Store, name: str) -> dict[int, str]:
     wanted = user.c.name.collate("NOCASE") if store.database.is_sqlite else user.c.name
     conditions = wanted == name, user.c.default_langcode == ONE, user.c.uid > ZERO
     return dict(store.rows(select(user.c.uid, user.c.name).where(*conditions)))
+
+
+def users_with_mail(store: Store, mail: str) -> dict[int, str] | None:
+    """Return the users with such an address, or None if the account may not read addresses.
+
+    The least grants leave that column out, and nothing else needs it.
+    """
+    user = named_table(store.layout.prefix + "users_field_data", ("uid", "mail"))
+    wanted = user.c.mail.collate("NOCASE") if store.database.is_sqlite else user.c.mail
+    try:
+        return dict(store.rows(select(user.c.uid, user.c.mail).where(wanted == mail)))
+    except DatabaseError as error:
+        if error.not_granted:
+            return None
+        raise

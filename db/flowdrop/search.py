@@ -52,7 +52,8 @@ def _ascii_like(element: _AsciiLike, compiler: SQLCompiler, **options: Any) -> s
     as_bytes = f"CONVERT(CAST({content} AS BINARY) USING latin1) COLLATE latin1_general_ci"
     simple = f"{as_bytes} LIKE {pattern} ESCAPE '!'"
     is_ascii = f"LENGTH({content}) = CHAR_LENGTH({content})"
-    return f"IF({is_ascii}, {simple}, {_like(element, compiler, **options)})"
+    # The cast also gives NULL for content above max_allowed_packet.
+    return f"COALESCE(IF({is_ascii}, {simple}, NULL), {_like(element, compiler, **options)})"
 
 
 def contains_words(content: ColumnElement[Any], words: Iterable[str]) -> ColumnElement[bool]:

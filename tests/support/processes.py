@@ -67,6 +67,18 @@ def environment(**settings):
     return inherited | {f"FLOWDROP_{k.upper()}": str(v) for k, v in settings.items()}
 
 
+def start_command(arguments, settings):
+    """Starts the command with its output piped. It heeds SIGHUP even if the tests run in nohup."""
+    return subprocess.Popen(
+        [COMMAND, *arguments],
+        env=environment(**settings),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    )
+
+
 class Reply(NamedTuple):
     status: int
     headers: object

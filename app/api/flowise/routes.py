@@ -9,7 +9,7 @@ import orjson
 from flask import Blueprint, Response, request
 from marshmallow import Schema
 
-from app.api.flowise.export import encode_rows, json_array
+from app.api.flowise.export import encode_array
 from app.api.flowise.feedback import count_stats
 from app.api.flowise.filters import parse_query, select
 from app.auth.authenticator import Authenticator
@@ -20,8 +20,6 @@ from app.http.history_request import history_request
 from app.http.streaming import download
 from app.services.history import deletion
 from app.services.history.access import HistoryAccess, HistoryRequest
-from app.services.history.audit import audited_export
-from app.services.history.export import in_chunks
 from app.services.history.selection import TooManyMessages
 from app.services.retry import retry_after_schema_change
 from schemas.flowise import message as schemas
@@ -90,8 +88,7 @@ def _list(access: HistoryAccess, asked: HistoryRequest, query: dict[str, Any]) -
         query.pop("feedbackType", None)
     with ExitStack() as held:
         selection = select(held.enter_context(access.exporting(asked)), query)
-        rows = audited_export(encode_rows(selection, query), selection.audit)
-        return download(in_chunks(json_array(rows)), "application/json", held)
+        return download(encode_array(selection, query), "application/json", held)
 
 
 @retry_after_schema_change

@@ -1,22 +1,24 @@
 """The audit trail: who exported, searched, viewed or deleted what, and how many rows."""
 
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from structlog.typing import FilteringBoundLogger
-
-T = TypeVar("T")
 
 Audit = FilteringBoundLogger
 
 
-def audited_export(rows: Iterable[T], audit: Audit) -> Iterator[T]:
-    """Yield the rows, and log how many went out, also if the export breaks off."""
-    count, complete = 0, False
+@contextmanager
+def audited_export(audit: Audit) -> Iterator[Counter[str]]:
+    """Yield a counter for `rows` and more, and log it at the end.
+
+    The export is complete only if the block ends normally, so the block must include the writing.
+    """
+    counts: Counter[str] = Counter()
+    complete = False
     try:
-        for row in rows:
-            count += 1
-            yield row
+        yield counts
         complete = True
     finally:
-        audit.info("exported", rows=count, complete=complete)
+        audit.info("exported", **{"rows": 0, "complete": complete, **counts})

@@ -3,13 +3,15 @@
 import codecs
 import csv
 import io
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from datetime import tzinfo
+from itertools import chain
 from typing import Any, NamedTuple
 
 import orjson
 
 from app.services.fairness import paced_map
+from app.services.history.audit import audited_export
 from app.services.history.selection import Selection
 from db.drupal.users import user_names
 from db.flowdrop.messages import load_messages
@@ -17,8 +19,16 @@ from db.flowdrop.packing import size_of
 from db.flowdrop.records import StoredSession
 from db.flowdrop.sorted_keys import BY_SESSION_AND_NUMBER
 from db.layout.fields import Message
+from schemas.common.lines import json_line
 from schemas.common.stored import text
 from schemas.flowdrop.message import ExportedMessageSchema, message_values
+
+EXCEL_CELL_LENGTH = 32_767
+# Besides the header.
+EXCEL_ROWS = 1_048_575
+# These end an export that broke off. Each is left unclosed, so that a parser fails on it.
+_BROKEN_JSON = b'{"error": "This export broke off here, and is incomplete."\n'
+_BROKEN_CSV = b'"ERROR: This export broke off here, and is incomplete.\r\n'
 
 _SCHEMA = ExportedMessageSchema()
 _CHUNK_BYTES = 64 * 1024
@@ -34,68 +44,100 @@ _CSV_COLUMNS = (
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-class ExportedRow(NamedTuple):
+class ExportFormat(NamedTuple):
+    content_type: str
+    header: bytes
+    # Takes a row, and the export's counts.
+    encode: Callable[[dict[str, Any], Counter[str]], bytes]
+    error_line: bytes
+
+
+class _Row(NamedTuple):
     session: StoredSession
     owner_name: str | None
     message: Message
 
 
-class ExportFormat(NamedTuple):
-    content_type: str
-    header: bytes
-    encode: Callable[[dict[str, Any]], bytes]
+def export_chunks(
+    selection: Selection,
+    chosen: ExportFormat,
+    counts: Counter[str],
+    on_sessions: Callable[[int], object] = int,
+) -> Iterator[bytes]:
+    """Yield the export, and count its `rows`, `sessions` and `long_cells`.
 
-    def encoder(self, zone: tzinfo, hidden: frozenset[str]) -> Callable[[ExportedRow], bytes]:
-        def encode(row: ExportedRow) -> bytes:
-            values = message_values(row.message, row.session.uuid, zone, hidden)
-            values["workflow"], values["sessionName"] = (
-                text(row.session.workflow),
-                text(row.session.name),
-            )
-            values["owner"] = {"uid": row.session.owner, "name": row.owner_name}
-            return self.encode(_SCHEMA.dump(values))
+    `on_sessions` is told of each group of sessions that is done.
+    """
+    actor, last_session = selection.actor, None
 
-        return encode
+    def encode(row: _Row) -> bytes:
+        nonlocal last_session
+        session = row.session
+        counts["rows"] += 1
+        if session is not last_session:
+            counts["sessions"] += 1
+            last_session = session
+        values = message_values(row.message, session.uuid, actor.zone, selection.hidden)
+        values["workflow"], values["sessionName"] = text(session.workflow), text(session.name)
+        values["owner"] = {"uid": session.owner, "name": row.owner_name}
+        return chosen.encode(_SCHEMA.dump(values), counts)
+
+    rows = _rows(selection, on_sessions)
+    # A command shares its process with no one, so it need not pause.
+    lines = map(encode, rows) if actor.is_operator else paced_map(encode, rows, _size)
+    return in_chunks(chain([chosen.header], lines), chosen.error_line)
 
 
-def export_lines(selection: Selection, chosen: ExportFormat) -> Iterator[bytes]:
-    """Yield each message's line, in short stretches that let other requests run."""
-    encode = chosen.encoder(selection.actor.zone, selection.hidden)
-    return paced_map(encode, exported_rows(selection), lambda row: size_of(row.message))
+def download_chunks(selection: Selection, chosen: ExportFormat) -> Generator[bytes, None, None]:
+    """Yield the export, and log it once the last chunk has been taken."""
+    with audited_export(selection.audit) as counts:
+        yield from export_chunks(selection, chosen, counts)
 
 
-def exported_rows(
-    selection: Selection, on_sessions: Callable[[int], object] = int
-) -> Iterator[ExportedRow]:
-    """Yield the selected messages in order. `on_sessions` is told of each group that is done."""
+def in_chunks(parts: Iterable[bytes], error_line: bytes = _BROKEN_JSON) -> Iterator[bytes]:
+    """Join small parts into chunks that are worth a write.
+
+    If the parts fail after a chunk has gone out, `error_line` follows. Neither a redirected output
+    nor a response over HTTP/1.0 has another way to show that it is incomplete.
+    """
+    chunk, has_begun = bytearray(), False
+    try:
+        for part in parts:
+            chunk += part
+            if len(chunk) >= _CHUNK_BYTES:
+                yield bytes(chunk)
+                chunk, has_begun = bytearray(), True
+    except (Exception, KeyboardInterrupt):
+        if has_begun:
+            yield bytes(chunk) + error_line
+        raise
+    yield bytes(chunk)
+
+
+def _rows(selection: Selection, on_sessions: Callable[[int], object]) -> Iterator[_Row]:
     for group in selection.session_groups():
         sessions = {session.id: session for session in group}
         names = user_names(selection.store, {session.owner for session in group})
         for batch in selection.ordered_keys(group, BY_SESSION_AND_NUMBER):
             for message in load_messages(selection.store, [key.id for key in batch]):
                 if session := sessions.get(message.session_id):
-                    yield ExportedRow(session, names.get(session.owner), message)
+                    yield _Row(session, names.get(session.owner), message)
         on_sessions(len(group))
 
 
-def in_chunks(parts: Iterable[bytes]) -> Generator[bytes, None, None]:
-    """Join small parts into chunks that are worth a write."""
-    chunk = bytearray()
-    for part in parts:
-        chunk += part
-        if len(chunk) >= _CHUNK_BYTES:
-            yield bytes(chunk)
-            chunk.clear()
-    yield bytes(chunk)
+def _size(row: _Row) -> int:
+    return size_of(row.message)
 
 
-def _json_line(row: dict[str, Any]) -> bytes:
-    return orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE)
-
-
-def _csv_row(row: dict[str, Any]) -> bytes:
+def _csv_row(row: dict[str, Any], counts: Counter[str]) -> bytes:
     row |= {"ownerUid": row["owner"]["uid"], "ownerName": row["owner"]["name"]}
-    return _csv_line([_cell(row.get(name)) for name in _CSV_COLUMNS])
+    cells = ["" if value is None else _cell(value) for value in map(row.get, _CSV_COLUMNS)]
+    line = _csv_line(cells)
+    if len(line) > EXCEL_CELL_LENGTH:
+        # Excel counts UTF-16 units, of which an emoji has two.
+        lengths = (len(cell.encode("utf-16-le")) // 2 for cell in cells)
+        counts["long_cells"] += sum(length > EXCEL_CELL_LENGTH for length in lengths)
+    return line
 
 
 def _csv_line(cells: Sequence[str]) -> bytes:
@@ -105,15 +147,15 @@ def _csv_line(cells: Sequence[str]) -> bytes:
 
 
 def _cell(value: object) -> str:
-    cell = (
-        value if isinstance(value, str) else "" if value is None else orjson.dumps(value).decode()
-    )
+    cell = value if isinstance(value, str) else orjson.dumps(value).decode()
     return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell
 
 
 FORMATS = {
-    "jsonl": ExportFormat("application/jsonl; charset=utf-8", b"", _json_line),
+    "jsonl": ExportFormat(
+        "application/jsonl; charset=utf-8", b"", lambda row, _: json_line(row), _BROKEN_JSON
+    ),
     "csv": ExportFormat(
-        "text/csv; charset=utf-8", codecs.BOM_UTF8 + _csv_line(_CSV_COLUMNS), _csv_row
+        "text/csv; charset=utf-8", codecs.BOM_UTF8 + _csv_line(_CSV_COLUMNS), _csv_row, _BROKEN_CSV
     ),
 }

@@ -116,7 +116,7 @@ FILTERS = (
         "owner",
         find_user,
         metavar="USER",
-        help="The sessions' owner, by uid or name.",
+        help="The sessions' owner, by uid, name or email address.",
         label="Person",
         placeholder="Name or user ID",
         is_offered=lambda actor: actor.scope.owners is None,
@@ -135,7 +135,7 @@ FILTERS = (
         "first_second",
         lambda _, actor, text: parse_bound(text, actor.zone, is_end=False),
         metavar="DATE",
-        help="Such as 2026-03-04, in the site's time zone.",
+        help="Such as 2026-03-04 or '2026-03-04 9:30', in the site's time zone.",
         label="From",
         input_type="date",
     ),
@@ -182,7 +182,7 @@ def _clean(text: str) -> str:
     if len(text) > MAX_LENGTH:
         raise ValueError(f"is longer than {MAX_LENGTH} characters.")
     if re.search("[\0\ud800-\udfff]", text):
-        raise ValueError("is not valid text.")
+        raise ValueError("is not valid text. Type it in UTF-8.")
     if not text.strip():
         raise ValueError("is empty. Give a value, or leave it out.")
     return unicodedata.normalize("NFC", text.strip())

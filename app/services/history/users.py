@@ -3,7 +3,7 @@
 import re
 
 from app.services.history.actor import Actor
-from db.drupal.users import user_names, users_named
+from db.drupal.users import user_names, users_named, users_with_mail
 from db.flowdrop.filters import Criteria, HistoryFilter
 from db.flowdrop.history import count_sessions
 from db.layout.store import Store
@@ -11,32 +11,53 @@ from db.layout.store import Store
 # Owns no session.
 NOBODY = -1
 
+_NO_SUCH_MAIL = "is no user's name or email address. For a deleted user, give the uid."
+_MAIL_UNREADABLE = (
+    "is no user's name, and this database account may not read email addresses."
+    " Give the name or the uid, which Drupal's People page shows."
+)
+# A uid, bare or as the pages show an owner who has no name.
+_UID = re.compile(r"(?:deleted user )?([0-9]{1,18})|anonymous", re.IGNORECASE | re.ASCII)
+
 
 def find_user(store: Store, actor: Actor, text: str) -> int:
-    """Return the uid for a uid or a name. Raises ValueError.
+    """Return the uid for a uid, a name or, for the operator, an email address. Raises ValueError.
 
-    `uid:` or `name:` before the text settles which is meant.
+    `uid:`, `name:` or `mail:` before the text settles which is meant.
     """
-    kind, value = re.findall(r"(?s)^(?:(uid|name):)?(.*)", text)[0]
-    uid = int(value) if kind != "name" and re.fullmatch(r"[0-9]{1,18}", value) else None
+    kind, value = re.findall(r"(?s)^(?:(uid|name|mail):)?(.*)", text)[0]
+    digits = _UID.fullmatch(value) if kind in ("", "uid") else None
+    uid = int(digits[1] or 0) if digits else None
     if actor.scope.owners is not None:  # Such a caller must not learn which other names exist.
         own = user_names(store, actor.scope.owners).items()
         return next((n or 0 for n, name in own if n == uid or _same(name, value)), NOBODY)
-    named = _best_matches(users_named(store, value), value) if kind != "uid" else []
-    if len(named) > 1:
-        raise ValueError(f"is ambiguous: the users {named} have that name. Give a uid.")
-    if uid is not None and named and named != [uid]:
-        owned = Criteria(actor.scope, HistoryFilter(owner=uid))
-        if user_names(store, [uid]) or count_sessions(store, owned):
-            raise ValueError(
-                f"is ambiguous: it is one user's uid, and the name of user {named[0]}."
-                f" Write uid:{uid} or name:{value}."
-            )
-    elif uid is not None:
-        return uid
-    if not named:
-        raise ValueError("is no user's name. For a deleted user, give the uid.")
-    return named[0]
+
+    named = _best_matches(users_named(store, value), value) if kind in ("", "name") else []
+    meanings = {n: f"the name of user {n}" for n in named}
+    if uid is not None and (not named or _is_known(store, actor, uid)):
+        meanings.setdefault(uid, f"uid {uid}")
+    hint = "is no user's name. For a deleted user, give the uid."
+    if actor.is_operator and "@" in value and kind in ("", "mail"):
+        found = users_with_mail(store, value)
+        hint = _NO_SUCH_MAIL if found is not None else _MAIL_UNREADABLE
+        for n, mail in (found or {}).items():
+            if _same(mail, value):
+                meanings.setdefault(n, f"the email address of user {n}")
+    if len(meanings) > 1:
+        choices = [f"uid:{n}" for n in meanings if [n] != named] + [f"name:{value}"] * (
+            len(named) == 1
+        )
+        raise ValueError(
+            f"is ambiguous: it is {' and '.join(meanings.values())}. Write {' or '.join(choices)}."
+        )
+    if not meanings:
+        raise ValueError(hint)
+    return next(iter(meanings))
+
+
+def _is_known(store: Store, actor: Actor, uid: int) -> bool:
+    owned = Criteria(actor.scope, HistoryFilter(owner=uid))
+    return bool(user_names(store, [uid]) or count_sessions(store, owned))
 
 
 def _best_matches(found: dict[int, str], typed: str) -> list[int]:

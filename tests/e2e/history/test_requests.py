@@ -1,5 +1,8 @@
 """History requests whose client or database goes away, under real gunicorn."""
 
+import csv
+import io
+import json
 import socket
 from contextlib import closing
 
@@ -66,3 +69,28 @@ def test_an_export_whose_client_gave_up_never_starts(site, serve):
         eventually(lambda: statuses(sidecar, "GET") == [200, 200, 499, 499])
     assert sidecar.fetch(PATH, bearer("boss")).status == 200
     eventually(lambda: sidecar.log.count('"exported"') == 3)
+
+
+@pytest.mark.parametrize(
+    ("path", "parse"),
+    [
+        ("/flowdrop-history/download", lambda text: list(map(json.loads, text.splitlines()))),
+        (
+            "/flowdrop-history/download?format=csv",
+            lambda text: list(csv.reader(io.StringIO(text), strict=True)),
+        ),
+        (PATH, json.loads),
+    ],
+    ids=["jsonl", "csv", "flowise"],
+)
+def test_a_download_whose_database_dies_ends_in_an_error(own_server, own_site, serve, path, parse):
+    own_site.add_messages([message(2, number, content="x" * 5000) for number in range(1000)])
+    sidecar = serve(database_url=own_site.url)
+    with send(sidecar.port, path) as connection, connection.makefile("rb") as response:
+        assert response.readline().split()[1] == b"200"
+        own_server.kill()
+        body = response.read().decode().partition("\r\n\r\n")[2]
+    assert "broke off here, and is incomplete" in body.splitlines()[-1]
+    with pytest.raises((ValueError, csv.Error)):
+        parse(body)
+    assert '"complete":false' in sidecar.log

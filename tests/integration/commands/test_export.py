@@ -2,12 +2,18 @@ import codecs
 import csv
 import io
 import json
+import os
+import resource
+import signal
+import subprocess
+from pathlib import Path
 
 import pytest
 
 from db.connection.errors import DatabaseError
 from db.flowdrop.messages import load_messages
 from tests.support.drupal import BOB, RITA, message, session_uuid
+from tests.support.processes import COMMAND, environment, eventually, start_command
 
 
 @pytest.fixture
@@ -36,7 +42,9 @@ def test_sessions_come_whole_and_in_order(export):
     assert (len(rows), rows) == (137, sorted(rows))
 
 
-@pytest.mark.parametrize("typed", ["3", " BOB ", "uid:3", "name:bob", "003"])
+@pytest.mark.parametrize(
+    "typed", ["3", " BOB ", "uid:3", "name:bob", "003", "Bob@Example.invalid", "Deleted user 3"]
+)
 def test_a_user_as_people_type_it(export, typed):
     assert len(export("--user", typed)) == 4
 
@@ -56,6 +64,14 @@ def test_a_deleted_users_uid_and_an_ambiguous_one(site, export, run):
         (["--user=nobody"], "no user's name"),
         (["--user=bób"], "no user's name"),
         (["--user="], "is empty"),
+        (["--user=bob@example.com"], "no user's name or email address"),
+        (["--user=bób@example.invalid"], "no user's name or email address"),
+        (["--user=b\udcf6b"], "Type it in UTF-8"),
+        (["--role=asistant"], "not one of user, assistant"),
+        (["--session=4"], "not a UUID"),
+        ([f"--session={session_uuid(9)}"], "no session's UUID"),
+        (["--from=2026-01-21 13:30 pm"], "Write 2026-03-04"),
+        (["--from=2026-01-21 9"], "Write 2026-03-04"),
         (["--user=2", "--user=3"], "twice"),
         (["--workflow=suport_bot"], "no workflow's machine name"),
         (["--from=03/04/2026"], "ambiguous"),
@@ -76,6 +92,42 @@ def test_a_date_is_a_whole_day_in_the_sites_zone(site, export, day):
     for number, second in enumerate((start - 1, start, end - 1, end, None)):
         site.add_message(2, number, timestamp=second)
     assert contents(export("--from", day, "--to", day)) == ["Row 1", "Row 2"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "hour"),
+    [
+        *((f"2026-01-21{time}", 14.5) for time in (" 9:30", "T9:30", ",  9:30:00", " 9:30 AM")),
+        *((f"2026/1/21 {time}", 26.5) for time in ("21:30", "9:30pm", "9:30\u202fp.m.")),
+        ("2026-01-21 12am", 5),
+        ("2026-01-21 12 pm", 17),
+        ("2026-01-21 9:30 UTC", 9.5),
+        ("2026-01-21 9:30+01:00", 8.5),
+    ],
+)
+def test_a_time_as_people_type_it(invoke, typed, hour):
+    midnight_utc = 1768953600
+    logged = json.loads(invoke("export", "--from", typed).stderr.splitlines()[0])
+    assert logged["filters"] == {"first_second": midnight_utc + hour * 3600}
+
+
+def test_an_address_that_is_another_users_name(site, export, run):
+    site.sql(f"UPDATE users_field_data SET name = 'bob@example.invalid' WHERE uid = {RITA}")
+    status, said = run("export", "--user=bob@example.invalid")
+    assert (status, "Write uid:3 or name:bob@example.invalid" in said) == (2, True)
+    assert len(export("--user=mail:bob@example.invalid")) == 4
+    assert {row["owner"]["uid"] for row in export("--user=Anonymous")} == {0}
+
+
+@pytest.mark.server
+def test_an_account_that_may_not_read_addresses(site, export, run):
+    whole = ("config", "key_value", "flowdrop_session", "flowdrop_session_message")
+    names = "SELECT (uid, name, default_langcode) ON users_field_data"
+    url = site.account(names, *(f"SELECT ON {table}" for table in whole))
+    status, said = run("export", "--user=bob@example.invalid", database_url=url)
+    assert (status, "may not read email addresses. Give the name" in said) == (2, True)
+    site.sql(f"UPDATE users_field_data SET name = 'b@example.com' WHERE uid = {BOB}")
+    assert len(export("--user=b@example.com", database_url=url)) == 4
 
 
 TEXTS = ["Köln 東京に AI", "100% a_b C:\\tmp!", "📦 box", "🚚 van", "red big car", "big red car"]
@@ -134,3 +186,102 @@ def test_the_audit_line_has_no_search_words(invoke):
     assert (record["event"], record["rows"]) == ("exported", 1)
     assert record["filters"] == {"owner": 2, "search_words": 2}
     assert record["operator"]
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.XLS", "a.pdf", "a.csv.gz", "a.parquet"])
+def test_a_name_that_promises_another_format_is_refused(run, tmp_path, name):
+    status, said = run("export", "--output", tmp_path / name)
+    assert (status, "jsonl and csv" in said, list(tmp_path.iterdir())) == (2, True, [])
+
+
+def test_no_reader_splits_a_line(site, invoke):
+    content = "a\u2028b\u2029c\x85d\x0b\x0c\x1c\r\n\\\u2028é"
+    site.add_session(7, RITA, name=content)
+    site.add_message(7, 1, content=content, metadata={content: 1})
+    (line,) = invoke("export", "--user=rita").stdout_bytes.decode().splitlines()
+    assert json.loads(line)["content"] == json.loads(line)["sessionName"] == content
+
+
+def test_what_excel_would_cut_gets_a_warning(site, invoke, monkeypatch):
+    site.add_session(7, RITA)
+    site.add_message(7, 1, content="é" * 32_767)
+    assert "Warning" not in invoke("export", "--user=rita", "--format=csv").stderr
+    site.add_messages([message(7, 2, content=text) for text in ("x" * 32_768, "📦" * 16_384)])
+    monkeypatch.setattr("app.cli.export.EXCEL_ROWS", 2)
+    done = invoke("export", "--user=rita", "--format=csv")
+    assert "32,767 characters of a cell. Longer cells in this export: 2." in done.stderr
+    assert "only the first 2 messages" in done.stderr
+    assert (done.exit_code, "x" * 32_768 in done.stdout) == (0, True)
+    assert "Warning" not in invoke("export", "--user=rita").stderr
+
+
+@pytest.mark.parametrize("pad", ["x", "é"])
+def test_search_finds_a_row_above_max_allowed_packet(own_site, export, cleanup, pad):
+    own_site.add_message(2, 1, content=pad * 2**21 + " Needle Koln")
+    before = own_site.value("SELECT @@global.max_allowed_packet")
+    cleanup.callback(own_site.sql, f"SET GLOBAL max_allowed_packet = {before}")
+    own_site.sql(f"SET GLOBAL max_allowed_packet = {2**20}")
+    for word in ("needle", "NEEDLE köln"):
+        assert len(export("--search", word, database_url=own_site.url)[0]["content"]) > 2**21
+
+
+@pytest.fixture
+def shell(site_settings, tmp_path):
+    """Runs a line in which `sidecar` is the command."""
+
+    def shell(line, **options):
+        script = f'sidecar() {{ {COMMAND} "$@"; }}; {line}'
+        options |= {"cwd": tmp_path, "capture_output": True, "env": environment(**site_settings)}
+        return subprocess.run(["bash", "-c", script], check=False, **options)
+
+    return shell
+
+
+@pytest.mark.parametrize("output", ["/dev/stdout >>", "/dev/fd/3 3>>", "archive >>"])
+def test_a_redirection_appends(shell, tmp_path, output):
+    (tmp_path / "archive").write_text('{"content": "Earlier"}\n')
+    assert shell(f"sidecar export --user bob --output {output} archive").returncode == 0
+    rows = map(json.loads, (tmp_path / "archive").read_text().splitlines())
+    assert contents(rows) == ["Earlier", *(f"Private to bob {n}" for n in range(1, 5))]
+
+
+@pytest.mark.parametrize("output", [">", "--output", "--output /dev/stdout >"])
+def test_a_disk_that_fills_during_the_last_row_is_a_failure(shell, invoke, tmp_path, output):
+    room = len(invoke("export").stdout_bytes) - 5
+    done = shell(
+        f"PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1 sidecar export {output} out",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+    )
+    assert (done.returncode, b'"complete":false' in done.stderr) == (1, True)
+    assert done.stderr.endswith(b"File too large.\n")
+    assert len(list(tmp_path.iterdir())) == (output != "--output")
+
+
+def test_a_name_that_the_terminal_cannot_show(site, shell):
+    site.sql(f"UPDATE users_field_data SET name = '李雷' WHERE uid = {BOB}")
+    done = shell("PYTHONIOENCODING=latin-1 sidecar erase --user 李雷")
+    assert (done.returncode, rb'user 3 ("\u674e\u96f7")' in done.stdout) == (0, True)
+    done = shell("LC_ALL=C PYTHONCOERCECLOCALE=0 PYTHONUTF8=0 sidecar export --user 李雷")
+    assert json.loads(done.stdout.splitlines()[0])["owner"]["name"] == "李雷"
+
+
+@pytest.mark.parametrize("stop", [signal.SIGHUP, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_leaves_no_text_behind(site, site_settings, tmp_path, stop):
+    site.add_messages([message(6, number, content="x" * 500) for number in range(8000)])
+    with start_command(["export", f"--output={tmp_path}/out"], site_settings) as process:
+        descriptors = Path(f"/proc/{process.pid}/fd")
+        eventually(
+            lambda: any(
+                tmp_path in each.readlink().parents and each.stat().st_size
+                for each in descriptors.iterdir()
+            )
+        )
+        process.send_signal(stop)
+        assert ('"complete":false' in process.stderr.read()) == (stop != signal.SIGKILL)
+    assert (process.returncode != 0, list(tmp_path.iterdir())) == (True, [])
+
+
+def test_a_file_system_without_unnamed_files(invoke, tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+    assert invoke("export", "--output", tmp_path / "out").exit_code == 0
+    assert [(p.name, p.stat().st_mode & 0o777) for p in tmp_path.iterdir()] == [("out", 0o600)]

@@ -18,7 +18,7 @@ from db.drupal.entities import EntityStorage
 from db.flowdrop.delete import SessionDeleter
 from tests.support.drupal import ALICE, BOB, message, session_uuid
 from tests.support.flowise import stored
-from tests.support.processes import COMMAND, environment, eventually
+from tests.support.processes import COMMAND, environment, eventually, start_command
 
 DAY = 86400
 
@@ -378,9 +378,7 @@ def test_a_signal_leaves_a_record_of_what_went(site, site_settings, remove, stop
     for number in range(1, 13):
         site.add_session(number, BOB)
     site.add_messages([message(n, row) for n in range(1, 13) for row in range(501)])
-    arguments = [COMMAND, *ERASE.split(), "--yes", "--json"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(arguments, env=environment(**site_settings), **pipes) as process:
+    with start_command([*ERASE.split(), "--yes", "--json"], site_settings) as process:
         log = process.stderr.readline()
         process.send_signal(stop)
         log += process.stderr.read()
