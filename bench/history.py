@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import tempfile
 import threading
 import time
 from collections import defaultdict
@@ -102,21 +103,40 @@ def _measure(site: Drupal, folder: Path, size: int) -> Iterator[tuple[str, str]]
     speed = receipt["messages"] / seconds
     yield "`prune`", f"{speed:,.0f} rows/s; a writer waits up to {max(waits):.2f} s"
 
+    site.add_session(8, ALICE)
+    site.sql(
+        f"""INSERT INTO flowdrop_session_message (uuid, session_id, content, timestamp, metadata)
+        SELECT UUID(), 8, REPEAT(MD5(seq), 9), 1, :plain FROM seq_1_to_{_DELETED_ROWS}""",
+        plain=METADATA,
+    )
+    with _writer(site, session=7) as waits:
+        receipt, seconds, _ = _command(settings, "prune", "--older-than=1", "--yes")
+    require(receipt["messages"] >= _DELETED_ROWS, "the long session stayed")
+    figures = f"{seconds:.1f} s; a writer waits up to {max(waits):.2f} s"
+    yield "`prune` of one session of 50,000", figures
+
 
 def _command(settings: dict[str, str], *arguments: str) -> tuple[dict[str, int], float, float]:
     """Returns the receipt, the seconds taken and the peak memory in MB."""
     started = time.perf_counter()
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(
-        [COMMAND, *arguments, "--json"], env=environment(**settings), **pipes
-    ) as process:
+    # A file, since the receipt of a prune would fill a pipe.
+    with (
+        tempfile.TemporaryFile() as receipt,
+        subprocess.Popen(
+            [COMMAND, *arguments, "--json"],
+            env=environment(**settings),
+            stdout=receipt,
+            stderr=subprocess.DEVNULL,
+        ) as process,
+    ):
         peak = 0.0
         while process.poll() is None:
             with suppress(OSError, IndexError):  # It has just ended.
                 peak = memory_mb(process.pid, "VmHWM")
             time.sleep(0.05)
         require(process.returncode == 0, f"{arguments[0]} failed")
-        return json.loads(process.stdout.read()), time.perf_counter() - started, peak
+        receipt.seek(0)
+        return json.load(receipt), time.perf_counter() - started, peak
 
 
 def _page_ms(sidecar: Sidecar, path: str) -> float:

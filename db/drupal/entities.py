@@ -1,9 +1,9 @@
 """Deletes entities as Drupal would: with their field rows, cached copies and cache tags."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from sqlalchemy import ColumnElement, TableClause, delete, func, select
+from sqlalchemy import ColumnElement, TableClause, delete, func, literal_column, select
 from sqlalchemy.dialects import mysql, sqlite
 
 from db.connection.errors import NO_SUCH_TABLE, DatabaseError
@@ -40,14 +40,24 @@ class EntityStorage:
 
     def delete(self, transaction: YieldingTransaction, ids: Sequence[int]) -> int:
         """Delete entities. Then call `invalidate_list_tag`, commit, and `purge_entity_cache`."""
+        deleted = self.delete_rows(transaction, ids)
+        for chunk in chunks(ids):
+            self.invalidate(transaction, chunk)
+        return deleted
+
+    def delete_rows(self, transaction: YieldingTransaction, ids: Sequence[int]) -> int:
+        """Delete entities and their field rows, but leave Drupal's cache as it is."""
         deleted = 0
         for chunk in chunks(ids):
             deleted += _delete(transaction, self._table, in_ids(self._table.c[self._id], chunk))
             for field in self._fields:
                 _delete(transaction, field, in_ids(field.c.entity_id, chunk))
-            self.purge_entity_cache(transaction, chunk)
-            self._invalidate_tags(transaction, [f"{self._type}:{row_id}" for row_id in chunk])
         return deleted
+
+    def invalidate(self, transaction: YieldingTransaction, ids: Sequence[int]) -> None:
+        """Drop the entities' cached copies, and outdate whatever was built from them."""
+        self.purge_entity_cache(transaction, ids)
+        self._invalidate_tags(transaction, [f"{self._type}:{row_id}" for row_id in ids])
 
     def invalidate_list_tag(self, transaction: YieldingTransaction) -> None:
         """Call this last, since every save in Drupal waits for this tag's lock."""
@@ -55,14 +65,14 @@ class EntityStorage:
 
     def purge_entity_cache(self, transaction: YieldingTransaction, ids: Sequence[int]) -> None:
         if self._cache is not None:
-            cached = [f"values:{self._type}:{row_id}" for row_id in ids]
-            _delete(transaction, self._cache, self._cache.c.cid.in_(cached))
+            cached = (f"values:{self._type}:{row_id}" for row_id in ids)
+            _delete(transaction, self._cache, _in_keys(self._cache.c.cid, cached))
 
     def _invalidate_tags(self, transaction: YieldingTransaction, tags: list[str]) -> None:
         counters = self._tags
         if counters is None:
             return
-        transaction.lock(_count(counters, counters.c.tag.in_(tags)))
+        transaction.lock(_count(counters, _in_keys(counters.c.tag, tags)))
         raised = {"invalidations": counters.c.invalidations + ONE}
         transaction.change(
             sqlite.insert(counters).on_conflict_do_update(["tag"], set_=raised)
@@ -93,6 +103,12 @@ def field_tables(store: Store, table: TableLayout) -> list[str]:
 
 def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
     return (items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK))
+
+
+def _in_keys(column: ColumnElement[str], keys: Iterable[str]) -> ColumnElement[bool]:
+    """As `in_ids`, for cache keys. These hold only our own table names and numbers."""
+    listed = ",".join(f"'{key}'" for key in keys)
+    return column.op("IN", is_comparison=True)(literal_column(f"({listed})"))
 
 
 def _delete(

@@ -55,7 +55,11 @@ class SelectedSession(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """What one transaction deletes."""
+    """What one transaction deletes.
+
+    Every save in Drupal writes to its cache tables, so a large batch leaves its messages' entries
+    there to short transactions of their own.
+    """
 
     sessions: Sequence[SelectedSession]
     message_ids: Sequence[int]
@@ -64,7 +68,8 @@ class Batch(NamedTuple):
 
     @property
     def is_large(self) -> bool:
-        return len(self.message_ids) > SHORT_TRANSACTION_ROWS
+        """Only a batch of one session can be large."""
+        return len(self.sessions) == 1 and len(self.message_ids) > SHORT_TRANSACTION_ROWS
 
 
 class MessageDeleter:
@@ -87,7 +92,7 @@ class MessageDeleter:
 
     def purge_entity_cache(self, ids: Sequence[int]) -> None:
         """Call this after the commit: Drupal may have cached a row again before it."""
-        self._purge(self._messages, ids)
+        self._in_short_transactions(self._messages.purge_entity_cache, ids)
 
     def _delete_if(
         self,
@@ -96,7 +101,9 @@ class MessageDeleter:
         require: Callable[[Sequence[Any]], None],
     ) -> int:
         def work(transaction: YieldingTransaction) -> int:
-            deleted = self._delete_messages(transaction, ids)
+            self._check_cancelled()
+            deleted = self._messages.delete(transaction, ids)
+            self._check_cancelled()
             # Only now, so that a writer waits for the commit alone. A shared lock keeps a turn from
             # starting, and needs no grant beyond SELECT.
             for chunk in chunks(sorted(session_ids)):
@@ -106,15 +113,9 @@ class MessageDeleter:
 
         return retry_on_lock(self._store.database, work)
 
-    def _delete_messages(self, transaction: YieldingTransaction, ids: Sequence[int]) -> int:
-        self._check_cancelled()
-        deleted = self._messages.delete(transaction, ids)
-        self._check_cancelled()
-        return deleted
-
-    def _purge(self, storage: EntityStorage, ids: Sequence[int]) -> None:
+    def _in_short_transactions(self, work: Callable[..., None], ids: Sequence[int]) -> None:
         for chunk in chunks(ids):
-            retry_on_lock(self._store.database, partial(storage.purge_entity_cache, ids=chunk))
+            retry_on_lock(self._store.database, partial(work, ids=chunk))
 
     def _select_states(self, session_ids: Iterable[int]) -> AnySelect:
         session = TableFields(self._store.layout.session, "s")
@@ -137,8 +138,7 @@ class SessionDeleter(MessageDeleter):
         above_id = 0 if batch.is_whole else batch.sessions[0].activity.highest_id
         states = self._select_states(selected)
         activity = select_activity(self._store.layout, selected, above_id)
-        # Read with a lock, this also meets a message that is not committed yet.
-        others = self._select_sessions_with_messages(selected, above_id)
+        delete_messages = self._messages.delete_rows if batch.is_large else self._messages.delete
 
         def require_unchanged(rows: Sequence[Any], grown: Iterable[int]) -> None:
             now = {row[0]: SessionState._make(row) for row in rows}
@@ -146,37 +146,41 @@ class SessionDeleter(MessageDeleter):
             if changed:
                 raise SessionsChanged({n: now[n].status if n in now else None for n in changed})
 
-        def require_no_others(transaction: YieldingTransaction, rows: Sequence[Any]) -> None:
-            require_unchanged(rows, (row[0] for row in transaction.lock(others, shared=True)))
-
         def work(transaction: YieldingTransaction) -> tuple[int, list[int]]:
+            self._check_cancelled()
             found = to_activity(transaction.read(activity))
-            grown = (n for n in found if found[n].exceeds(selected[n].activity))
+            grown = {n for n in found if found[n].exceeds(selected[n].activity)}
             require_unchanged(transaction.read(states), grown)
-            deleted = self._delete_messages(transaction, sorted(batch.message_ids))
+            deleted = delete_messages(transaction, batch.message_ids)
+            self._check_cancelled()
+            checked_id = above_id
             if batch.is_large:
                 # Its rollback takes long, and must not begin while we hold the session's lock.
-                require_no_others(transaction, transaction.read(states))
+                grown = self._with_messages(transaction, selected, above_id)
+                require_unchanged(transaction.read(states), grown)
+                checked_id = batch.sessions[0].activity.highest_id
                 transaction.stop_waiting()
             # Locked only now, so that a writer on one of these sessions seldom meets us.
             locked = transaction.lock(states)
-            require_no_others(transaction, locked)
+            require_unchanged(locked, self._with_messages(transaction, selected, checked_id))
             session_ids = sorted(row[0] for row in locked) if batch.is_whole else []
             self._sessions.delete(transaction, session_ids)
             if not batch.is_large:
                 self._invalidate_list_tags(batch, transaction)
             return deleted, session_ids
 
+        if batch.is_large:  # Beforehand, since no later run could make up for a kill.
+            self._in_short_transactions(self._messages.invalidate, batch.message_ids)
         return retry_on_lock(self._store.database, work)
 
     def finish_batch(self, batch: Batch) -> None:
         """Bring Drupal's cache up to date after the commit."""
-        # Every save in Drupal locks these tags, so a long transaction must never hold one.
         if batch.is_large:
             retry_on_lock(self._store.database, partial(self._invalidate_list_tags, batch))
-        self._purge(self._messages, batch.message_ids)
+        self.purge_entity_cache(batch.message_ids)
         if batch.is_whole:
-            self._purge(self._sessions, [each.session.id for each in batch.sessions])
+            session_ids = [each.session.id for each in batch.sessions]
+            self._in_short_transactions(self._sessions.purge_entity_cache, session_ids)
 
     def _invalidate_list_tags(self, batch: Batch, transaction: YieldingTransaction) -> None:
         if batch.message_ids:
@@ -184,11 +188,17 @@ class SessionDeleter(MessageDeleter):
         if batch.is_whole:
             self._sessions.invalidate_list_tag(transaction)
 
-    def _select_sessions_with_messages(self, ids: Iterable[int], above_id: int) -> AnySelect:
+    def _with_messages(
+        self, transaction: YieldingTransaction, session_ids: Iterable[int], above_id: int
+    ) -> set[int]:
+        """Return the sessions with a message above that row id, even one not yet committed."""
         message = TableFields(self._store.layout.message, "m")
         session = message["session_id"]
-        statement = select(session).where(in_ids(session, ids), message["id"] > above_id)
-        return message.using(self._store.layout.session_index, statement)
+        statement = select(session).where(in_ids(session, session_ids))
+        if above_id:
+            statement = statement.where(message["id"] > above_id)
+        statement = message.using(self._store.layout.session_index, statement)
+        return {row[0] for row in transaction.lock(statement, shared=True)}
 
 
 def _require_idle(rows: Sequence[Any]) -> None:

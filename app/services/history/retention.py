@@ -129,7 +129,7 @@ class SessionRemoval:
     def _remove_whole(self, sessions: list[SelectedSession]) -> None:
         while sessions:
             ids = read_message_ids(self._store, [each.session.id for each in sessions])
-            if self._commit(Batch(sessions, ids)):
+            if self._commit(Batch(sessions, sorted(ids))):
                 return
             sessions = [each for each in sessions if each.session.uuid not in self.receipt.skipped]
 

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from sqlalchemy.exc import OperationalError
 
 from db.connection.locking import YieldingTransaction
+from db.drupal import entities
 from db.drupal.entities import EntityStorage
 from db.flowdrop.delete import SessionDeleter
 from tests.support.drupal import ALICE, BOB, message, session_uuid
@@ -227,7 +228,7 @@ CHANGES = {
 }
 MOMENTS = [
     pytest.param((SessionDeleter, "delete_batch"), id="before the transaction"),
-    pytest.param((EntityStorage, "delete"), id="during it", marks=pytest.mark.server),
+    pytest.param((EntityStorage, "delete_rows"), id="during it", marks=pytest.mark.server),
 ]
 
 
@@ -260,7 +261,8 @@ def test_a_session_of_6000_that_is_resumed_midway_stays_whole(site, remove, mean
     empty(site)
     site.add_session(1, BOB, changed=ago(90))
     site.add_messages([message(1, number) for number in range(6000)])
-    meanwhile(EntityStorage, "purge_entity_cache", lambda: site.add_message(1, 6000), call=5)
+    # Twelve statements clear the cache, and twelve more delete the messages.
+    meanwhile(entities, "_delete", lambda: site.add_message(1, 6000), call=18)
     receipt = remove(*PRUNE.split(), "--yes")
     assert (receipt["skipped"], receipt["messages"]) == (skipped(1, "active"), 0)
     assert count(site, 1) == 6001

@@ -12,7 +12,7 @@ from db.connection.database import Database
 from db.connection.locking import retry_on_lock
 from db.connection.url import parse_url
 from db.drupal.entities import EntityStorage
-from tests.support.drupal import Drupal
+from tests.support.drupal import BOB, Drupal, message
 from tests.support.mysqld import private_server
 from tests.support.processes import Process, free_port
 
@@ -31,14 +31,23 @@ def snapshot_site(program):
 
 
 def test_a_site_that_never_stops_saving_does_not_stop_a_delete(snapshot_site, invoke, monkeypatch):
-    delete = EntityStorage.delete
-    monkeypatch.setattr(
-        EntityStorage, "delete", lambda *given: snapshot_site.sql(SAVE) or delete(*given)
-    )
+    """Drupal saves in the middle of our transaction, and must not have to wait for it."""
+    site, delete_rows = snapshot_site, EntityStorage.delete_rows
+    site.sql("SET SESSION innodb_lock_wait_timeout = 0")
+    site.add_session(7, BOB)  # Too large to share a transaction with Bob's other session.
+    site.add_messages([message(7, number) for number in range(1500)])
+
+    def delete_beside_a_save(storage, transaction, ids):
+        deleted = delete_rows(storage, transaction, ids)
+        if len(ids) > 1:  # Messages, and not yet the session.
+            site.sql(SAVE)
+        return deleted
+
+    monkeypatch.setattr(EntityStorage, "delete_rows", delete_beside_a_save)
     monkeypatch.setattr("db.connection.locking.GIVE_UP_SECONDS", 0)
     urls = dict.fromkeys(("database_url", "write_database_url"), snapshot_site.url)
     done = invoke("erase", "--user=bob", "--yes", "--json", **urls)
-    assert (done.exit_code, json.loads(done.stdout)["messages"]) == (0, 4)
+    assert (done.exit_code, json.loads(done.stdout)["messages"]) == (0, 1504)
 
 
 def test_error_1020_is_tried_again(snapshot_site):
