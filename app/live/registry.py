@@ -51,7 +51,7 @@ class ListenerRegistry:
         elif connection := environ.get("gunicorn.socket"):
             listener.end_with(connection)
 
-    def turn(self, listener: Listener) -> AbstractContextManager[None]:
+    def turn(self, listener: Listener) -> AbstractContextManager[bool]:
         """Wait until a listener that was woken may read."""
         return self._reads.turn(listener.client)
 

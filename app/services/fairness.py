@@ -39,10 +39,10 @@ class FairQueue:
         self._requests: Counter[Hashable] = Counter()
 
     @contextmanager
-    def turn(self, client: Hashable, is_gone: Callable[[], bool] | None = None) -> Iterator[None]:
-        """Wait for the client's turn. Raises Busy if the wait or the line is too long.
+    def turn(self, client: Hashable, is_gone: Callable[[], bool] | None = None) -> Iterator[bool]:
+        """Wait for the client's turn, and yield whether there was a wait.
 
-        Raises ClientGone if `is_gone` becomes true during the wait.
+        Raises Busy if the wait or the line is too long, and ClientGone if `is_gone` turns true.
         """
         if self._requests[client] >= self._max_requests:
             raise Busy(self._busy_text)
@@ -50,15 +50,18 @@ class FairQueue:
         line = self._lines.setdefault(client, FairSemaphore(self._per_client))
         with ExitStack() as held:
             held.callback(self._leave, client)
+            waited = False
             for semaphore in (line, self._total):
-                self._acquire(semaphore, is_gone)
+                if not semaphore.try_acquire():
+                    waited = True
+                    self._wait_for(semaphore, is_gone)
                 held.callback(semaphore.release)
-            yield
+            yield waited
 
-    def _acquire(self, semaphore: FairSemaphore, is_gone: Callable[[], bool] | None) -> None:
+    def _wait_for(self, semaphore: FairSemaphore, is_gone: Callable[[], bool] | None) -> None:
         if is_gone is None:
             acquired = semaphore.acquire(self._wait)
-        elif not (acquired := semaphore.acquire(0)):
+        else:
             deadline = time.monotonic() + self._wait
             acquired = semaphore.acquire(
                 _CHECK_CLIENT_SECONDS, lambda: time.monotonic() < deadline and not is_gone()

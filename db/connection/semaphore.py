@@ -37,6 +37,13 @@ class FairSemaphore:
             raise
         return True
 
+    def try_acquire(self) -> bool:
+        """Take a permit if one is free."""
+        with self._mutex:
+            is_free = self._permits > 0
+            self._permits -= is_free
+            return is_free
+
     def release(self) -> None:
         with self._mutex:
             if self._waiters:

@@ -191,6 +191,10 @@ class Drupal:
     def statements(self):
         return int(self.sql("SHOW GLOBAL STATUS LIKE 'Questions'")[0][1])
 
+    def waits_for_a_table(self):
+        waiting = "db = DATABASE() AND state LIKE 'Waiting for table%'"
+        return self.value(f"SELECT COUNT(*) FROM information_schema.processlist WHERE {waiting}")
+
     def block(self, uid):
         self.sql("UPDATE users_field_data SET status = 0 WHERE uid = :uid", uid=uid)
 

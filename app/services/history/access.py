@@ -18,6 +18,7 @@ from app.services.history.actor import Actor
 from app.services.history.service import History
 from app.settings import Settings
 from db.connection.database import Database
+from db.flowdrop.changes import last_row_id
 from db.flowdrop.filters import EVERY_SESSION
 from db.layout.store import Store
 from db.site import Site, Snapshot
@@ -84,8 +85,10 @@ class HistoryAccess:
         writer: Database | None = None,
     ) -> Iterator[History]:
         credential = request.credential
-        _, caller = authorize(credential)
-        with queue.turn(client_of(caller, credential), request.is_gone):
+        store, caller = authorize(credential)
+        # Apache never tells us that a client has gone, so a late delete must take nothing newer.
+        last_id = last_row_id(store) if writer else None
+        with queue.turn(client_of(caller, credential), request.is_gone) as waited:
             # Again, since the wait may have been long.
             store, caller = authorize(credential)
             actor = Actor(
@@ -96,6 +99,7 @@ class HistoryAccess:
                 log.bind(request_id=request.id, uid=caller.uid),
                 partial(self._authorizer.authorize_session, credential),
                 request.check_cancelled,
+                last_id if waited else None,
             )
             snapshot = Snapshot(store.on(self._reader), self._site.current().config)
             yield History(actor, snapshot, self._settings, writer)

@@ -21,6 +21,8 @@ class Actor(NamedTuple):
     authorize_session: Callable[[str], object]
     # Raises once they no longer want the result. A delete calls it wherever it can still stop.
     check_cancelled: Callable[[], None]
+    # If their delete had to queue: the newest message's row id when they asked for it.
+    last_message_id: int | None = None
 
     @property
     def is_operator(self) -> bool:

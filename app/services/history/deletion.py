@@ -1,16 +1,17 @@
 """Deletes selected messages in one transaction, and logs it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import closing
 
 from app.errors import AccessDenied, Conflict
 from app.services.history.external_cache import warn_of_cache
-from app.services.history.selection import Selection
+from app.services.history.selection import KeyBatches, Selection
 from db.connection.errors import DatabaseError
 from db.drupal.entities import chunks
 from db.flowdrop.delete import MessageDeleter, SessionRunning
 from db.flowdrop.filters import HistoryFilter
 from db.flowdrop.history import read_keys
+from db.flowdrop.records import MessageKey
 
 MAX_ROWS = 50_000
 
@@ -21,7 +22,7 @@ def delete_messages(selection: Selection) -> int:
     """Delete the selection, and return how many. Raises TooManyMessages above MAX_ROWS."""
     audit = selection.audit
     with closing(selection.sorted_keys(MAX_ROWS)) as keys:
-        sessions = {key.id: key.session_id for batch in keys.batches() for key in batch}
+        sessions = {key.id: key.session_id for key in _asked_for(selection, keys.batches())}
     ids, session_ids = sorted(sessions), sorted(set(sessions.values()))
     if not ids:
         audit.info("deleted", rows=0)
@@ -49,9 +50,15 @@ def _require_whole(selection: Selection, session_ids: list[int], selected: Colle
     """Refuse to delete only part of a conversation."""
     conversation = selection.criteria._replace(filter=_CONVERSATION)
     for group in chunks(session_ids):
-        for batch in read_keys(selection.store, group, conversation):
-            if any(key.id not in selected for key in batch):
-                raise AccessDenied(
-                    "Only an administrator may remove part of a conversation."
-                    " Select whole sessions, such as by sessionId."
-                )
+        keys = _asked_for(selection, read_keys(selection.store, group, conversation))
+        if any(key.id not in selected for key in keys):
+            raise AccessDenied(
+                "Only an administrator may remove part of a conversation."
+                " Select whole sessions, such as by sessionId."
+            )
+
+
+def _asked_for(selection: Selection, batches: KeyBatches) -> Iterator[MessageKey]:
+    """Leave out the messages that were written while the request was in a queue."""
+    last_id = selection.actor.last_message_id
+    return (key for batch in batches for key in batch if last_id is None or key.id <= last_id)

@@ -40,13 +40,10 @@ def test_a_delete_whose_client_gave_up_removes_nothing(site, serve, start_proxy,
     sidecar = serve()
     port = start_proxy(sidecar).port if behind_proxy else sidecar.port
     first, bobs = (f"{PATH}?sessionId={session_uuid(number)}" for number in (1, 4))
-    waiting = (
-        "SELECT COUNT(*) FROM information_schema.processlist WHERE state LIKE 'Waiting for t%'"
-    )
     with site.engine.connect() as drupal:
         drupal.exec_driver_sql("LOCK TABLES cachetags WRITE")
         with send(port, first, "DELETE") as stays:
-            eventually(lambda: site.value(waiting))
+            eventually(site.waits_for_a_table)
             # The first waits in its user's queue, and the second for the one writing connection.
             with send(port, bobs, "DELETE"), send(port, bobs, "DELETE", "bob"):
                 assert sidecar.fetch(PATH, bearer("rita")).status == 200

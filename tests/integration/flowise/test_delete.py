@@ -3,6 +3,7 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from urllib.parse import urlencode
 
 import pytest
@@ -10,12 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import func, select
 
+from app.services.fairness import FairQueue
 from db.connection.locking import YieldingTransaction
 from db.drupal.entities import EntityStorage
 from db.flowdrop.delete import MessageDeleter
 from tests.support.drupal import ALICE, BOB, RITA, Drupal, message, session_uuid
 from tests.support.flowise import PATH, Api, stored
 from tests.support.mysqld import find_server, private_server
+from tests.support.processes import eventually
 
 ENTITY = "flowdrop_session_message"
 FIRST = f"sessionId={session_uuid(1)}"
@@ -334,6 +337,23 @@ def test_a_turn_that_starts_meanwhile_is_seen(site, api, refused_lock):
         assert refused_lock.wait(30)
         drupal.exec_driver_sql("COMMIT")
         assert response.result().status_code == 409
+
+
+@pytest.mark.server
+def test_a_queued_delete_leaves_what_was_written_since(site, api, monkeypatch):
+    """This also holds behind Apache, which hides that a client has gone."""
+    queued, wait_for = threading.Event(), FairQueue._wait_for
+    monkeypatch.setattr(FairQueue, "_wait_for", lambda *given: queued.set() or wait_for(*given))
+    delete = partial(api.delete, caller="alice")
+    with site.engine.connect() as drupal, ThreadPoolExecutor() as pool:
+        drupal.exec_driver_sql("LOCK TABLES cachetags WRITE")
+        first = pool.submit(delete, f"sessionId={session_uuid(3)}")
+        eventually(site.waits_for_a_table)
+        second = pool.submit(delete, f"sessionId={session_uuid(1)}")
+        assert queued.wait(30)
+        late = site.add_message(1, 99)
+        drupal.exec_driver_sql("UNLOCK TABLES")
+        assert (first.result(), second.result(), late in stored(site)) == (80, 3, True)
 
 
 WRITES = {
