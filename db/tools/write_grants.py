@@ -3,7 +3,7 @@
 from db.drupal.entities import field_tables
 from db.layout.resolve import TableLayout
 from db.layout.store import Store
-from db.tools.grants import RequiredGrant
+from db.tools.grants import RequiredGrant, entity_delete_grants
 
 
 def write_grants(store: Store) -> list[RequiredGrant]:
@@ -19,14 +19,4 @@ def write_grants(store: Store) -> list[RequiredGrant]:
 
 def delete_grants(store: Store, table: TableLayout) -> list[RequiredGrant]:
     """Return the least grants for deleting the entities in this table."""
-    prefix = store.layout.prefix
-    required = [RequiredGrant("SELECT", table.name), RequiredGrant("DELETE", table.name)]
-    verbs = ("SELECT", "INSERT", "UPDATE")
-    required += (RequiredGrant(verb, prefix + "cachetags", optional=True) for verb in verbs)
-    keyed = {prefix + "cache_entity": "cid"} | dict.fromkeys(
-        field_tables(store, table), "entity_id"
-    )
-    for name, key in keyed.items():
-        required.append(RequiredGrant("SELECT", name, (key,), optional=True))
-        required.append(RequiredGrant("DELETE", name, optional=True))
-    return required
+    return entity_delete_grants(store.layout.prefix, table.name, field_tables(store, table))
