@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from sqlalchemy import ColumnElement, TableClause, delete, func, literal_column, select
+from sqlalchemy import ColumnElement, TableClause, and_, delete, func, literal_column, select
 from sqlalchemy.dialects import mysql, sqlite
 
 from db.connection.errors import NO_SUCH_TABLE, DatabaseError
@@ -38,20 +38,32 @@ class EntityStorage:
         if _exists(store, prefix + "cachetags", "tag"):
             self._tags = named_table(prefix + "cachetags", ["tag", "invalidations"])
 
-    def delete(self, transaction: YieldingTransaction, ids: Sequence[int]) -> int:
+    def delete(
+        self, transaction: YieldingTransaction, ids: Sequence[int], *only_if: ColumnElement[bool]
+    ) -> int:
         """Delete entities. Then call `invalidate_list_tag`, commit, and `purge_entity_cache`."""
-        deleted = self.delete_rows(transaction, ids)
+        deleted = self.delete_rows(transaction, ids, *only_if)
         for chunk in chunks(ids):
             self.invalidate(transaction, chunk)
         return deleted
 
-    def delete_rows(self, transaction: YieldingTransaction, ids: Sequence[int]) -> int:
-        """Delete entities and their field rows, but leave Drupal's cache as it is."""
-        deleted = 0
+    def delete_rows(
+        self, transaction: YieldingTransaction, ids: Sequence[int], *only_if: ColumnElement[bool]
+    ) -> int:
+        """Delete entities and their field rows, but leave Drupal's cache as it is.
+
+        An entity stays if, once it is locked, its row does not meet the conditions.
+        """
+        deleted, row_id = 0, self._table.c[self._id]
         for chunk in chunks(ids):
-            deleted += _delete(transaction, self._table, in_ids(self._table.c[self._id], chunk))
-            for field in self._fields:
-                _delete(transaction, field, in_ids(field.c.entity_id, chunk))
+            counted = _count(self._table, and_(in_ids(row_id, chunk), *only_if))
+            # Counting is far cheaper than reading the ids, and nearly always finds them all.
+            if transaction.lock(counted)[0][0] != len(chunk):
+                chunk = [row[0] for row in transaction.lock(counted.with_only_columns(row_id))]
+            if chunk:
+                deleted += transaction.change(delete(self._table).where(in_ids(row_id, chunk)))
+                for field in self._fields:
+                    _delete(transaction, field, in_ids(field.c.entity_id, chunk))
         return deleted
 
     def invalidate(self, transaction: YieldingTransaction, ids: Sequence[int]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, column, func, or_, select
 
 from db.connection.locking import YieldingTransaction, retry_on_lock
 from db.drupal.entities import EntityStorage, chunks
@@ -86,9 +86,13 @@ class MessageDeleter:
             _require_idle(self._store.rows(self._select_states(chunk)))
         return self._delete_if(ids, session_ids, _require_idle)
 
-    def delete_orphans(self, ids: Sequence[int], session_ids: Collection[int]) -> int:
+    def delete_orphans(self, ids: Sequence[int], session_ids: Collection[int], newest: int) -> int:
         """Delete the messages, unless one of their sessions exists. Raises SessionsChanged."""
-        return self._delete_if(ids, session_ids, _require_absent)
+        in_sessions, is_old = self._as_selected(session_ids, newest)
+        has_none = column(self._store.layout.message.columns["session_id"]).is_(None)
+        return self._delete_if(
+            ids, session_ids, _require_absent, or_(in_sessions, has_none), is_old
+        )
 
     def purge_entity_cache(self, ids: Sequence[int]) -> None:
         """Call this after the commit: Drupal may have cached a row again before it."""
@@ -99,10 +103,11 @@ class MessageDeleter:
         ids: Sequence[int],
         session_ids: Collection[int],
         require: Callable[[Sequence[Any]], None],
+        *only_if: ColumnElement[bool],
     ) -> int:
         def work(transaction: YieldingTransaction) -> int:
             self._check_cancelled()
-            deleted = self._messages.delete(transaction, ids)
+            deleted = self._messages.delete(transaction, ids, *only_if)
             self._check_cancelled()
             # Only now, so that a writer waits for the commit alone. A shared lock keeps a turn from
             # starting, and needs no grant beyond SELECT.
@@ -112,6 +117,14 @@ class MessageDeleter:
             return deleted
 
         return retry_on_lock(self._store.database, work)
+
+    def _as_selected(self, session_ids: Iterable[int], newest: int) -> list[ColumnElement[bool]]:
+        """Return the conditions that spare a message which has since been moved or dated anew."""
+        columns = self._store.layout.message.columns
+        return [
+            in_ids(column(columns["session_id"]), session_ids),
+            func.coalesce(column(columns["timestamp"]), newest) <= newest,
+        ]
 
     def _in_short_transactions(self, work: Callable[..., None], ids: Sequence[int]) -> None:
         for chunk in chunks(ids):
@@ -139,6 +152,8 @@ class SessionDeleter(MessageDeleter):
         states = self._select_states(selected)
         activity = select_activity(self._store.layout, selected, above_id)
         delete_messages = self._messages.delete_rows if batch.is_large else self._messages.delete
+        newest = max(each.activity.newest_time or 0 for each in batch.sessions)
+        as_selected = self._as_selected(selected, newest)
 
         def require_unchanged(rows: Sequence[Any], grown: Iterable[int]) -> None:
             now = {row[0]: SessionState._make(row) for row in rows}
@@ -151,7 +166,7 @@ class SessionDeleter(MessageDeleter):
             found = to_activity(transaction.read(activity))
             grown = {n for n in found if found[n].exceeds(selected[n].activity)}
             require_unchanged(transaction.read(states), grown)
-            deleted = delete_messages(transaction, batch.message_ids)
+            deleted = delete_messages(transaction, batch.message_ids, *as_selected)
             self._check_cancelled()
             checked_id = above_id
             if batch.is_large:

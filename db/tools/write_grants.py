@@ -1,9 +1,10 @@
 """The least privileges that deleting needs."""
 
+from db.connection.errors import DatabaseError
 from db.drupal.entities import field_tables
 from db.layout.resolve import TableLayout
 from db.layout.store import Store
-from db.tools.grants import RequiredGrant, entity_delete_grants
+from db.tools.grants import GrantStatus, RequiredGrant, check, entity_delete_grants
 
 
 def write_grants(store: Store) -> list[RequiredGrant]:
@@ -20,3 +21,11 @@ def write_grants(store: Store) -> list[RequiredGrant]:
 def delete_grants(store: Store, table: TableLayout) -> list[RequiredGrant]:
     """Return the least grants for deleting the entities in this table."""
     return entity_delete_grants(store.layout.prefix, table.name, field_tables(store, table))
+
+
+def require_delete_grants(store: Store) -> None:
+    """Raise DatabaseError now, rather than after a part of a large session has gone."""
+    for table in (store.layout.message, store.layout.session):
+        for grant in delete_grants(store, table):
+            if check(store.database, grant) is GrantStatus.DENIED:
+                raise DatabaseError(f"the writing account lacks {grant.privilege} on {grant.table}")

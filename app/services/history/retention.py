@@ -29,6 +29,7 @@ from db.flowdrop.filters import EVERY_SESSION, Criteria, HistoryFilter
 from db.flowdrop.records import StoredSession
 from db.flowdrop.retention import Activity, read_activity, read_message_ids, read_orphans
 from db.flowdrop.sorted_keys import BY_SESSION_AND_TIME
+from db.tools.write_grants import require_delete_grants
 
 # How long a running session must have been silent to count as crashed.
 SILENT_SECONDS = 3600
@@ -95,6 +96,7 @@ class SessionRemoval:
 
     @cached_property
     def _deleter(self) -> SessionDeleter:
+        require_delete_grants(self._store)
         return SessionDeleter(self._store, self._selection.actor.check_cancelled)
 
     def _groups(self, on_sessions: Callable[[int], object]) -> Iterator[list[SelectedSession]]:
@@ -175,7 +177,7 @@ class SessionRemoval:
             return
         try:
             with self._logging_failure(selected=len(ids)):
-                rows = self._deleter.delete_orphans(ids, session_ids)
+                rows = self._deleter.delete_orphans(ids, session_ids, (self._before or 0) - 1)
         except SessionsChanged as found:  # As during an import that writes messages first.
             self._remove_orphans({m: s for m, s in orphans.items() if s not in found.statuses})
             return

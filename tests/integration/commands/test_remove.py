@@ -212,10 +212,12 @@ NEW_MESSAGE = (
     " VALUES ({}, 'new', 1, {})"
 ).format
 SET = "UPDATE flowdrop_session SET {} WHERE id = 1".format
+EDIT = "UPDATE flowdrop_session_message SET {} WHERE session_id = 1 AND sequence_number = 7".format
 CHANGES = {
     "gains a message": (PRUNE, NEW_MESSAGE(10**6, ago(0)), "active"),
     "gains a message with a low id": (PRUNE, NEW_MESSAGE(1, ago(0)), "active"),
     "gains a message with no time": (ERASE, NEW_MESSAGE(10**6, "NULL"), "active"),
+    "has a message dated anew": (PRUNE, EDIT(f"timestamp = {ago(0)}"), "active"),
     "is saved": (PRUNE, SET(f"changed = {ago(0)}"), "active"),
     "gets another owner": (ERASE, SET(f"uid = {ALICE}"), "active"),
     "gets another workflow": (PRUNE, SET("workflow_id = 'summariser'"), "active"),
@@ -250,10 +252,22 @@ def test_a_session_that_changes_meanwhile_stays_whole(
 
 
 @pytest.mark.usefixtures("bobs_sessions")
-def test_a_session_whose_message_is_dated_anew_stays_whole(site, remove, meanwhile):
-    edit = f"UPDATE flowdrop_session_message SET timestamp = {ago(0)} WHERE sequence_number = 7"
-    meanwhile(SessionDeleter, "delete_batch", lambda: site.sql(edit))
-    assert (remove(*PRUNE.split(), "--yes")["removed"], count(site, 1)) == (ids(2), 40)
+@pytest.mark.parametrize("moment", MOMENTS)
+def test_a_message_that_moves_to_another_session_stays(site, remove, meanwhile, moment):
+    site.add_session(9, ALICE)
+    meanwhile(*moment, lambda: site.sql(EDIT("session_id = 9")))
+    receipt = remove(*ERASE.split(), "--yes")
+    assert (receipt["removed"], receipt["messages"], count(site, 9)) == (ids(1, 2), 40, 1)
+
+
+@pytest.mark.server
+def test_a_missing_grant_stops_it_before_a_large_session_loses_a_part(site, run, monkeypatch):
+    small_limits(monkeypatch)
+    writable = ("flowdrop_session_message", "cachetags", "cache_entity")
+    url = site.account("SELECT ON *", *(f"INSERT, UPDATE, DELETE ON {name}" for name in writable))
+    before = stored(site)
+    status, said = run("erase", "--user=alice", "--yes", write_database_url=url)
+    assert (status, "lacks DELETE on flowdrop_session\n" in said, stored(site)) == (1, True, before)
 
 
 @pytest.mark.server
@@ -261,8 +275,8 @@ def test_a_session_of_6000_that_is_resumed_midway_stays_whole(site, remove, mean
     empty(site)
     site.add_session(1, BOB, changed=ago(90))
     site.add_messages([message(1, number) for number in range(6000)])
-    # Twelve statements clear the cache, and twelve more delete the messages.
-    meanwhile(entities, "_delete", lambda: site.add_message(1, 6000), call=18)
+    # Twenty-four locks are for the cache and its tags, and twelve more for the messages.
+    meanwhile(entities, "_count", lambda: site.add_message(1, 6000), call=30)
     receipt = remove(*PRUNE.split(), "--yes")
     assert (receipt["skipped"], receipt["messages"]) == (skipped(1, "active"), 0)
     assert count(site, 1) == 6001
@@ -340,6 +354,19 @@ def test_a_message_whose_session_arrives_late_is_no_orphan(site, remove, meanwhi
     empty(site)
     uuids = site.add_messages([message(session, 1, timestamp=ago(31)) for session in (1, 2)])
     meanwhile(SessionDeleter, "delete_orphans", lambda: site.add_session(1, changed=ago(0)))
+    assert remove("prune", "--older-than=30", "--yes")["orphanedMessages"] == 1
+    assert stored(site) == {uuids[0]}
+
+
+@pytest.mark.parametrize(
+    "edit", ["session_id = 3", f"timestamp = {ago(0)}"], ids=["moved", "dated"]
+)
+def test_an_orphan_that_is_edited_meanwhile_stays(site, remove, meanwhile, edit):
+    empty(site)
+    site.add_session(3, changed=ago(0))
+    uuids = site.add_messages([message(7, number, timestamp=ago(31)) for number in (1, 2)])
+    update = f"UPDATE flowdrop_session_message SET {edit} WHERE sequence_number = 1"
+    meanwhile(SessionDeleter, "delete_orphans", lambda: site.sql(update))
     assert remove("prune", "--older-than=30", "--yes")["orphanedMessages"] == 1
     assert stored(site) == {uuids[0]}
 

@@ -37,8 +37,8 @@ def test_a_site_that_never_stops_saving_does_not_stop_a_delete(snapshot_site, in
     site.add_session(7, BOB)  # Too large to share a transaction with Bob's other session.
     site.add_messages([message(7, number) for number in range(1500)])
 
-    def delete_beside_a_save(storage, transaction, ids):
-        deleted = delete_rows(storage, transaction, ids)
+    def delete_beside_a_save(storage, transaction, ids, *only_if):
+        deleted = delete_rows(storage, transaction, ids, *only_if)
         if len(ids) > 1:  # Messages, and not yet the session.
             site.sql(SAVE)
         return deleted
