@@ -31,16 +31,17 @@ _OTHER_SUFFIXES = (
 )
 @click.option(
     "--output",
-    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    "name",
+    type=click.Path(dir_okay=False, readable=False),
     help="[default: standard output]",
 )
 @json_option
-def export(
-    format_name: str | None, output: Path | None, as_json: bool, **typed: str | None
-) -> None:
+def export(format_name: str | None, name: str | None, as_json: bool, **typed: str | None) -> None:
     """Write messages of every role, session by session."""
-    output = None if output == Path("-") else output
-    format_name = format_name or _format_for(output)
+    if name and name.endswith("/"):
+        raise click.UsageError("--output names a folder. Add the file's name.")
+    output = None if name in (None, "-") else Path(name or "")
+    format_name = _format_for(output, format_name)
     with open_history("export") as history:
         selection = select(history, typed)
         with (
@@ -64,16 +65,18 @@ def export(
         print_receipt(receipt)
 
 
-def _format_for(output: Path | None) -> str:
+def _format_for(output: Path | None, given: str | None) -> str:
     suffix = output.suffix.lower() if output else ""
-    if suffix in _OTHER_SUFFIXES:
+    if suffix in _OTHER_SUFFIXES and not given:
         raise click.UsageError(
             f"--output ends in {suffix}, but the formats are {' and '.join(FORMATS)}."
             " Name a .jsonl file, or a .csv file for a spreadsheet."
         )
-    if suffix == ".json":
+    if suffix in _OTHER_SUFFIXES:
+        warn(f"--output ends in {suffix}, but the file gets plain {given}, as --format says.")
+    elif suffix == ".json" and not given:
         warn("This file gets JSON Lines (jsonl): one object a line, and no array around them.")
-    return "csv" if suffix == ".csv" else "jsonl"
+    return given or ("csv" if suffix == ".csv" else "jsonl")
 
 
 def _warn_of_excels_limits(counts: Counter[str]) -> None:

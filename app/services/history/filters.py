@@ -64,8 +64,8 @@ def _words(_store: Store, _actor: Actor, query: str) -> tuple[str, ...]:
 
 
 def _workflow(store: Store, actor: Actor, name: str) -> str:
-    # A caller must not learn which names other people's sessions have.
-    if actor.is_operator and not workflow_exists(store, name):
+    # A caller must not learn which names the sessions that they may not view have.
+    if actor.scope.owners is None and not workflow_exists(store, name):
         raise ValueError("is no workflow's machine name.")
     return name
 

@@ -34,7 +34,7 @@ def find_user(store: Store, actor: Actor, text: str) -> int:
 
     named = _best_matches(users_named(store, value), value) if kind in ("", "name") else []
     meanings = {n: f"the name of user {n}" for n in named}
-    if uid is not None and (not named or _is_known(store, actor, uid)):
+    if uid is not None and (not named or (value.isdigit() and _is_known(store, actor, uid))):
         meanings.setdefault(uid, f"uid {uid}")
     hint = "is no user's name. For a deleted user, give the uid."
     if actor.is_operator and "@" in value and kind in ("", "mail"):

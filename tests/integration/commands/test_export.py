@@ -285,3 +285,15 @@ def test_a_file_system_without_unnamed_files(invoke, tmp_path, monkeypatch):
     monkeypatch.delattr(os, "O_TMPFILE", raising=False)
     assert invoke("export", "--output", tmp_path / "out").exit_code == 0
     assert [(p.name, p.stat().st_mode & 0o777) for p in tmp_path.iterdir()] == [("out", 0o600)]
+
+
+def test_an_account_named_as_a_page_shows_a_visitor_wins(site, export):
+    site.sql(f"UPDATE users_field_data SET name = 'anonymous' WHERE uid = {BOB}")
+    assert {row["owner"]["uid"] for row in export("--user=anonymous")} == {BOB}
+
+
+def test_a_misleading_name_with_a_format_is_warned_of_and_a_folder_refused(invoke, tmp_path):
+    done = invoke("export", "--format=csv", "--output", tmp_path / "a.xlsx")
+    assert (done.exit_code, "gets plain csv" in done.stderr) == (0, True)
+    assert invoke("export", f"--output={tmp_path}/new/").exit_code == 2
+    assert [path.name for path in tmp_path.iterdir()] == ["a.xlsx"]

@@ -217,3 +217,13 @@ def test_a_site_without_the_optional_columns(make_client):
     client = make_client(columns="session.name=none,session.changed=none,session.metadata=none")
     for query in ("", "?q=row"):
         assert client.request(f"/flowdrop-history/{query}").status_code == 200
+
+
+@pytest.mark.parametrize("path", ["/", "/download", "/usage"])
+def test_an_unknown_workflow_is_named_to_whoever_may_view_every_session(get, path):
+    assert "is no workflow" in get(f"{path}?workflow=suport_bot", status=400)
+    assert "is no workflow" not in get(f"{path}?workflow=suport_bot", "bob")
+
+
+def test_a_date_that_does_not_exist_stays_in_the_form(get):
+    assert '<input type="text" id="from"' in get("/?from=2026-02-30", status=400)
