@@ -3,8 +3,7 @@
 import click
 
 from app import __version__
-from app.cli import export, key, remove, serve
-from app.cli.compare import command as compare
+from app.cli import compare, export, key, remove, serve
 from app.cli.demo import command as demo
 from app.cli.doctor import command as doctor
 from app.cli.init import command as init

@@ -1,18 +1,16 @@
 """An HTTP client for the operator's own site, logged in as one of its users."""
 
-import json
 import re
 from collections.abc import Collection, Mapping
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
 import click
 
 from app.auth.authenticator import Authenticator
+from app.auth.confirm.client import HttpClient, NoReply, Reply
 from app.auth.cookie import cookie_name, expected_cookie_name
 from app.auth.credential import BASE_PATH, Credential
-from app.http.middleware import SIDECAR_HEADER
 from app.settings import Settings
 from db.site import Site
 
@@ -20,35 +18,11 @@ COOKIE_VARIABLE, TOKEN_VARIABLE = "FLOWDROP_CHECK_COOKIE", "FLOWDROP_CHECK_TOKEN
 # An origin that no site lists by name.
 FOREIGN_ORIGIN = "https://origin.invalid"
 _TIMEOUT_SECONDS = 30
-_CORS_HEADERS = tuple(
-    f"access-control-{name}" for name in ("allow-origin", "allow-credentials", "expose-headers")
-)
 
 
 class Secret(NamedTuple):
     value: str
     is_token: bool
-
-
-class Reply(NamedTuple):
-    status: int
-    body: Any
-    # By lower-case name.
-    headers: Mapping[str, str] = {}
-
-    @property
-    def from_sidecar(self) -> bool:
-        return SIDECAR_HEADER.lower() in self.headers
-
-    @property
-    def from_drupal(self) -> bool:
-        """Whether it has a header that Drupal puts on its responses, and a proxy's error lacks."""
-        return bool(self.headers.keys() & {"x-generator", "content-language"})
-
-    @property
-    def cors(self) -> dict[str, str]:
-        """The headers that decide whether a script on another origin may read the response."""
-        return {name: self.headers[name] for name in _CORS_HEADERS if name in self.headers}
 
 
 def secret_from(environ: Mapping[str, str]) -> Secret | None:
@@ -94,6 +68,7 @@ class DrupalClient:
     ) -> None:
         self._settings = settings
         self._url = _parse_url(url, "https")
+        self._http = HttpClient(self._url.geturl(), _TIMEOUT_SECONDS)
         self.secret = secret
         # Only a site on HTTPS names its cookie SSESS.
         is_secure = secret is not None and re.search(r"(^|; *)SSESS", secret.value)
@@ -146,25 +121,11 @@ class DrupalClient:
     def request(
         self, path: str, extra: Mapping[str, str] | None = None, method: str = "GET"
     ) -> Reply:
-        """Follow no redirect, which could carry the credential to another host."""
-        kind = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
-        connection = kind(self._url.netloc, timeout=_TIMEOUT_SECONDS)
         try:
-            connection.request(
-                method, self.base_path + path, headers={**self.headers(), **(extra or {})}
-            )
-            response = connection.getresponse()
-            content = response.read()
-        except (OSError, HTTPException) as error:
+            headers = {**self.headers(), **(extra or {})}
+            return self._http.request(self.base_path + path, headers, method)
+        except NoReply as error:
             raise click.ClickException(f"Cannot reach {self._url.netloc}: {error}") from None
-        finally:
-            connection.close()
-        try:
-            body = json.loads(content)
-        except (ValueError, RecursionError):
-            body = None
-        headers = {name.lower(): response.getheader(name, "") for name in response.headers}
-        return Reply(response.status, body, headers)
 
     def _known_base_path(self) -> str:
         """The sidecar knows a base path only from the site file."""

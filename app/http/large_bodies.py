@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from functools import partial
 from wsgiref.types import WSGIEnvironment
 
+from app.fairness import FairQueue
 from app.http.streaming import SLICE_BYTES, paced_body
-from app.services.fairness import FairQueue
 
 LARGE_BYTES = 256 * 1024
 MAX_UNSENT_PER_CLIENT = 32

@@ -13,12 +13,12 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from werkzeug.wsgi import get_content_length
 
 from app import __version__
+from app.auth.confirm.client import SIDECAR_HEADER
 from app.errors import RequestTooLarge
 from app.http.error_handlers import ErrorHandler
 from app.observability.logs import REQUEST_ID, log
 from app.observability.metrics import request_timer
 
-SIDECAR_HEADER = "X-FlowDrop-Sidecar"
 # Where the WSGI environment names the route, if Flask's endpoint does not.
 ROUTE = "flowdrop.route"
 MAX_BODY_BYTES = 16 * 1024

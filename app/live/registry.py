@@ -11,10 +11,10 @@ import gevent
 from gevent.monkey import is_module_patched
 
 from app.errors import Busy, LiveUnsupported, TooManyListeners
+from app.fairness import FairQueue
 from app.live.listener import Listener
 from app.live.watcher import Watcher
 from app.observability.metrics import LISTENERS
-from app.services.fairness import FairQueue
 
 # Thousands of listeners can be woken at once. Few read at a time, so plain polls get through.
 _READS_PER_CLIENT, _READS = 4, 12

@@ -9,7 +9,7 @@ import orjson
 from app.auth.authorizer import AuthorizedSession, Authorizer
 from app.auth.credential import Credential
 from app.errors import NotFound
-from app.services.fairness import FairQueue, paced_map
+from app.fairness import FairQueue, paced_map
 from app.services.retry import retry_after_schema_change
 from app.settings import Settings
 from db.flowdrop import packing

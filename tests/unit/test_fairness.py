@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from app.errors import Busy
-from app.services.fairness import FairQueue, paced_map
+from app.fairness import FairQueue, paced_map
 from db.connection.batching import Batcher
 from db.connection.semaphore import FairSemaphore
 from tests.support.processes import eventually

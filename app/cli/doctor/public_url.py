@@ -7,13 +7,13 @@ import click
 
 from app.api.flowdrop.views import ROUTE_GROUPS
 from app.auth.authorizer import Authorizer
+from app.auth.confirm.client import Reply
 from app.auth.cookie import host_name
 from app.auth.permissions import AccessLevel
 from app.cli.drupal_client import (
     COOKIE_VARIABLE,
     TOKEN_VARIABLE,
     DrupalClient,
-    Reply,
     origins_to_try,
 )
 from app.errors import ApiError

@@ -12,8 +12,8 @@ from app.auth.authorizer import Authorizer, client_of
 from app.auth.credential import Credential
 from app.auth.permissions import Caller, find_zone
 from app.errors import ClientGone, DeleteDisabled
+from app.fairness import FairQueue
 from app.observability.logs import log
-from app.services.fairness import FairQueue
 from app.services.history.actor import Actor
 from app.services.history.service import History
 from app.settings import Settings

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from app.services.fairness import paced_map
+from app.fairness import paced_map
 from app.services.history.audit import audited_export
 from app.services.history.selection import Selection
 from db.drupal.users import user_names

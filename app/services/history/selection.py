@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from app.services.fairness import paced_map
+from app.fairness import paced_map
 from app.services.history.actor import Actor
 from db.flowdrop import history
 from db.flowdrop.feedback import read_metadata

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from app.errors import NotFound
-from app.services.fairness import paced_map
+from app.fairness import paced_map
 from app.services.history.selection import Selection
 from db.flowdrop.messages import load_messages
 from db.flowdrop.packing import size_of

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
-from app.services.fairness import paced_map
+from app.fairness import paced_map
 from app.services.history.filters import FilterError
 from app.services.history.selection import Selection
 from db.flowdrop.usage import UsageCell, read_usage

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import func, select
 
-from app.services.fairness import FairQueue
+from app.fairness import FairQueue
 from db.connection.locking import YieldingTransaction
 from db.drupal.entities import EntityStorage
 from db.flowdrop.delete import MessageDeleter

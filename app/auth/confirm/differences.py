@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import Any, NamedTuple
 
-from app.cli.drupal_client import Reply
+from app.auth.confirm.client import Reply
 from app.errors import PageTooLarge
 from schemas.common.metadata import is_private
 from schemas.flowdrop.labels import HierarchyItemSchema, TagSchema, sanitize_labels

@@ -12,9 +12,10 @@ import click
 
 from app.api.flowdrop.views import ROUTE_GROUPS
 from app.auth.authorizer import Authorizer
+from app.auth.confirm.client import Reply
+from app.auth.confirm.differences import Difference, Severity, cors_differences, differences
 from app.cli.common import connected_site, settings_from_environment
-from app.cli.compare.differences import Difference, Severity, cors_differences, differences
-from app.cli.drupal_client import DrupalClient, Reply, ask_for_secret, origins_to_try, secret_from
+from app.cli.drupal_client import DrupalClient, ask_for_secret, origins_to_try, secret_from
 from app.errors import ApiError
 from app.factory import create_app
 from app.settings import Settings
