@@ -57,7 +57,10 @@ class HandedOver(ApiError):
     """No failure: the proxy asks Drupal instead, and the client never sees this."""
 
     status, code = 424, "HANDED_OVER"
-    default_text = "This request is for Drupal to answer."
+
+    def __init__(self, reason: str, *headers: tuple[str, str]) -> None:
+        super().__init__(reason)
+        self.reason, self.headers = reason, headers
 
 
 class TooManyListeners(ApiError):

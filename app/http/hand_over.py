@@ -2,8 +2,9 @@
 
 from wsgiref.types import WSGIEnvironment
 
+from flask import Response
+
 from app.errors import HandedOver
-from app.http.etags import Reply
 from app.observability.metrics import HAND_OVERS
 
 _CAN_FALL_BACK = "HTTP_X_FLOWDROP_CAN_FALL_BACK"
@@ -13,10 +14,8 @@ def can_hand_over(environ: WSGIEnvironment) -> bool:
     return environ.get(_CAN_FALL_BACK) == "1"
 
 
-def hand_over(reason: str, *headers: tuple[str, str]) -> Reply:
-    HAND_OVERS.labels(reason).inc()
-    return (
-        b"",
-        HandedOver.status,
-        [("Cache-Control", "no-store"), ("Content-Length", "0"), *headers],
-    )
+def hand_over(error: HandedOver) -> Response:
+    HAND_OVERS.labels(error.reason).inc()
+    response = Response(b"", error.status, [("Cache-Control", "no-store"), *error.headers])
+    del response.headers["Content-Type"]
+    return response

@@ -8,9 +8,10 @@ from werkzeug.exceptions import NotFound
 
 from app.auth.authenticator import Authenticator
 from app.auth.authorizer import Authorizer
+from app.errors import HandedOver
 from app.http.etags import Reply, cache_headers, is_current
 from app.http.fast_path import FastRoute
-from app.http.hand_over import can_hand_over, hand_over
+from app.http.hand_over import can_hand_over
 from app.http.middleware import ROUTE
 from app.services.runs import run_validator
 
@@ -33,11 +34,11 @@ class RunViews:
             credential = self._authenticator.authenticate(environ)
             validator = run_validator(self._authorizer, credential, int(run_id))
         if validator is None:
-            return hand_over("run")
+            raise HandedOver("run")
         # `*` proves nothing: it would tell anyone who is logged in that the run is finished.
         if environ.get("HTTP_IF_NONE_MATCH") != "*" and is_current(environ, validator):
             return b"", 304, cache_headers(validator)
-        return hand_over("run", (_VALIDATOR_HEADER, f'"{validator}"'))
+        raise HandedOver("run", (_VALIDATOR_HEADER, f'"{validator}"'))
 
     def blueprint(self) -> Blueprint:
         routes = Blueprint("pipeline", __name__, url_prefix=_PREFIX)

@@ -11,8 +11,9 @@ from marshmallow import Schema
 
 from app.api.flowdrop.keep_alive import LoginKeepAlive
 from app.auth.authenticator import Authenticator
+from app.errors import HandedOver
 from app.http.etags import Reply, conditional_json
-from app.http.hand_over import can_hand_over, hand_over
+from app.http.hand_over import can_hand_over
 from app.http.middleware import ROUTE
 from app.live.listener import Listener
 from app.live.long_poll import long_poll
@@ -65,7 +66,7 @@ class MessageViews:
         )
         may_hand_over = not wait and can_hand_over(environ)
         if by_date and may_hand_over:
-            return hand_over("old_editor")
+            raise HandedOver("old_editor")
         credential = self._authenticate(environ)
         poll = partial(self._messages.page, credential, session_uuid, request)
         if wait:
@@ -73,7 +74,7 @@ class MessageViews:
             environ[ROUTE] = f"{self.group.name}.wait"
         page = poll()
         if may_hand_over and self._keep_alive.is_due(credential.lookup, page.login_time):
-            return hand_over("keep_alive")
+            raise HandedOver("keep_alive")
         reply = conditional_json(environ, page.body, page.client)
         # A stale ETag means that the status changed between two polls.
         if not wait or page.rows or ("HTTP_IF_NONE_MATCH" in environ and reply[1] == 200):
