@@ -30,6 +30,10 @@ class LoginRequired(AccessDenied):
     """The caller is anonymous, so logging in may help."""
 
 
+class RefusedByDrupal(AccessDenied):
+    default_text = "Access denied. Drupal does not let this caller view the session."
+
+
 class NotFound(ApiError):
     status, code = 404, "NOT_FOUND"
 
@@ -101,6 +105,11 @@ class Busy(ApiError):
 class DatabaseUnavailable(ApiError):
     status, code = 503, "UNAVAILABLE"
     default_text = "The database is unavailable. Try again shortly."
+
+
+class DrupalUnavailable(ApiError):
+    status, code = 503, "UNAVAILABLE"
+    default_text = "Drupal has not confirmed that this caller may read. Try again shortly."
 
 
 class DatabaseMisconfigured(ApiError):

@@ -13,6 +13,8 @@ from app.api.flowdrop.views import ROUTE_GROUPS, MessageViews
 from app.api.flowise import routes as flowise
 from app.auth.authenticator import Authenticator
 from app.auth.authorizer import Authorizer
+from app.auth.confirm.confirmer import Confirmer
+from app.auth.confirm.verdict import Verifier
 from app.http.cors import with_cors
 from app.http.error_handlers import ErrorFormat, error_handler
 from app.http.fast_path import PathRoutedFlask, fast_path
@@ -67,14 +69,18 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
 
     authenticator = Authenticator(settings, site)
     marks = Watermarks()
-    authorizer = Authorizer(site, settings.super_user, marks)
-    messages = MessageService(authorizer, marks, settings)
+    confirmer = None
+    if settings.drupal_url:
+        verifier = Verifier(settings.drupal_url, settings, lambda *page: messages.page(*page).body)
+        confirmer = Confirmer(verifier, bool(settings.site_file.access_hooks))
+    authorizer = Authorizer(site, settings.super_user, marks, confirmer)
+    messages: MessageService = MessageService(authorizer, marks, settings)
     history = HistoryAccess(site, authorizer, settings, bulk, writer)
     runs = RunViews(authenticator, authorizer)
     # A fifth of the connections is kept for plain polls.
     max_listeners = min(settings.max_listeners, connections * 4 // 5)
     listeners = ListenerRegistry(Watcher(site, marks), max_listeners, settings.max_user_listeners)
-    keep_alive = LoginKeepAlive()
+    keep_alive = None if confirmer else LoginKeepAlive()  # Confirming keeps a login alive too.
     views = [
         MessageViews(group, authenticator, messages, listeners, keep_alive)
         for group in ROUTE_GROUPS

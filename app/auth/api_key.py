@@ -19,7 +19,8 @@ class ApiKeys:
         key = self._keys.get(key_digest(token)) if token else None
         if key is None:
             return None
-        return Credential(UserLookup("uid", key.uid), is_bearer=True, read_only=not key.may_delete)
+        lookup = UserLookup("uid", key.uid)
+        return Credential(lookup, is_bearer=True, read_only=not key.may_delete, sql_only=True)
 
     def tables(self) -> tuple[str, ...]:
         return ()

@@ -20,16 +20,18 @@ class Authenticator:
             SessionCookies(settings),
         )
 
-    def authenticate(self, environ: Environ) -> Credential:
+    def authenticate(self, environ: Environ, can_fall_back: bool = False) -> Credential:
         """Return the request's credential. A bad token never falls back to the cookie."""
         token = bearer_token(environ.get("HTTP_AUTHORIZATION", ""))
         address = environ.get("REMOTE_ADDR", "").lower()
         for kind in self.kinds:
             if credential := kind.authenticate(environ, token):
-                return credential._replace(address=address)
-        if token is not None:
-            raise Unauthorized
-        return Credential(address=address)
+                break
+        else:
+            if token is not None:
+                raise Unauthorized
+            credential = Credential()
+        return credential._replace(address=address, request=environ, can_fall_back=can_fall_back)
 
     def authenticate_bearer(self, environ: Environ) -> Credential:
         """As `authenticate`, but refuse cookies, which another site can make a browser send."""

@@ -1,8 +1,11 @@
 """Authorizes a request. Every read of messages goes through this module."""
 
 from collections.abc import Hashable
+from functools import partial
 from typing import NamedTuple
 
+from app.auth.confirm.confirmer import Confirmed, Confirmer
+from app.auth.confirm.lists import ListAccess, confirm_list
 from app.auth.credential import Credential
 from app.auth.permissions import AccessLevel, Caller, caller_for
 from app.errors import AccessDenied, Conflict, LoginRequired, Maintenance, NotFound, Unauthorized
@@ -16,6 +19,8 @@ from db.lookups import Lookups
 from db.site import Site, Snapshot
 from schemas.flowdrop.query import parse_uuid
 
+_NOT_ASKED = Confirmed()
+
 
 class AuthorizedSession(NamedTuple):
     store: Store
@@ -23,6 +28,7 @@ class AuthorizedSession(NamedTuple):
     session: Session
     login_time: int | None
     client: Hashable
+    confirmed: Confirmed
 
 
 def client_of(caller: Caller, credential: Credential) -> Hashable:
@@ -31,15 +37,25 @@ def client_of(caller: Caller, credential: Credential) -> Hashable:
 
 
 class Authorizer:
-    """Users, logins and sessions are read afresh each time, in one statement."""
+    """Users, logins and sessions are read afresh each time, in one statement.
 
-    def __init__(self, site: Site, super_user: bool, marks: Watermarks | None = None) -> None:
+    With a `confirmer`, Drupal must also agree to what SQL allows.
+    """
+
+    def __init__(
+        self,
+        site: Site,
+        super_user: bool,
+        marks: Watermarks | None = None,
+        confirmer: Confirmer | None = None,
+    ) -> None:
         self._site = site
         self._super_user = super_user
         self._lookups = Lookups(marks)
+        self._confirmer = confirmer
 
     def authorize_caller(self, credential: Credential) -> tuple[Store, Caller]:
-        """Require that the caller may view some sessions."""
+        """Require that SQL lets the caller view some sessions. Drupal is not asked."""
         store, config = self._snapshot_for(credential)
         account = self._lookups.user(store, credential.lookup).account
         return store, self._require_viewer(config, credential, account)
@@ -50,6 +66,13 @@ class Authorizer:
         if credential.read_only or caller.deletable.owners == frozenset():
             raise AccessDenied("This credential may not delete. Make a key with --delete.")
         return store, caller
+
+    def confirm_list(self, credential: Credential, store: Store, caller: Caller) -> ListAccess:
+        """Require that Drupal agrees, before the caller reads across sessions."""
+        if self._confirmer is None or credential.sql_only:
+            return ListAccess()
+        require_login = partial(self.authorize_caller, credential)
+        return confirm_list(self._confirmer, store, credential, caller, require_login)
 
     def authorize_session(
         self,
@@ -70,8 +93,11 @@ class Authorizer:
             raise AccessDenied
         if not session.workflow:
             raise Conflict("The session has no workflow.")
+        confirmed = _NOT_ASKED
+        if self._confirmer and not credential.sql_only:
+            confirmed = self._confirmer.require(credential, caller.uid, session.uuid)
         client = client_of(caller, credential)
-        return AuthorizedSession(store, caller, session, identity.login_time, client)
+        return AuthorizedSession(store, caller, session, identity.login_time, client, confirmed)
 
     def identify_for_run(self, credential: Credential, run_id: int) -> tuple[Account, Run] | None:
         """Return the logged-in user and the run. Whether they may see it is Drupal's decision."""

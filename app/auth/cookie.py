@@ -27,7 +27,9 @@ class SessionCookies:
         host, base_path = environ.get("HTTP_HOST", ""), environ.get(BASE_PATH, "")
         name = self._name(environ["wsgi.url_scheme"], host, base_path)
         cookie = find_cookie(environ.get("HTTP_COOKIE", ""), name)
-        return Credential(UserLookup("sid", login_key(cookie))) if cookie else None
+        if not cookie:
+            return None
+        return Credential(UserLookup("sid", login_key(cookie)), cookie=f"{name}={cookie}")
 
     def tables(self) -> tuple[str, ...]:
         return ("sessions",) if self._is_trusted else ()

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 from app.observability.findings import Finding
@@ -12,6 +13,8 @@ from db.site import Snapshot
 Environ = Mapping[str, Any]
 # Where the WSGI environment holds the site's base path, if it has one.
 BASE_PATH = "flowdrop.base_path"
+# Where it holds what follows the base path: `index.php` and a language prefix.
+PATH_PREFIX = "flowdrop.path_prefix"
 
 
 class Credential(NamedTuple):
@@ -22,8 +25,15 @@ class Credential(NamedTuple):
     is_bearer: bool = False
     read_only: bool = False
     expires: float = math.inf
-    # The client's IP address. The authenticator fills it in.
+    # Drupal's session cookie, as `name=value`.
+    cookie: str = ""
+    # Whether Drupal is not to be asked, as for an API key, which it does not know.
+    sql_only: bool = False
+    # The authenticator fills in the rest.
     address: str = ""
+    request: Environ = MappingProxyType({})
+    # Whether the proxy would let Drupal answer this request instead.
+    can_fall_back: bool = False
 
     @property
     def expired(self) -> bool:

@@ -1,4 +1,4 @@
-"""Gives every request an id, a size limit, our headers, a log line and a timing.
+"""Gives every request an id, our headers, a log line and a timing, and refuses some outright.
 
 This is WSGI middleware because Flask's hooks cost a tenth of an empty poll.
 """
@@ -14,8 +14,9 @@ from werkzeug.wsgi import get_content_length
 
 from app import __version__
 from app.auth.confirm.client import SIDECAR_HEADER
-from app.errors import RequestTooLarge
+from app.errors import ApiError, Conflict, HandedOver, RequestTooLarge
 from app.http.error_handlers import ErrorHandler
+from app.http.hand_over import can_hand_over
 from app.observability.logs import REQUEST_ID, log
 from app.observability.metrics import request_timer
 
@@ -40,11 +41,23 @@ def observe_requests(app: WSGIApplication, on_error: ErrorHandler) -> WSGIApplic
                 status, [*headers, *_HEADERS, ("X-Request-ID", request_id)], *error
             )
 
-        if "CONTENT_LENGTH" in environ and (get_content_length(environ) or 0) > MAX_BODY_BYTES:
-            return on_error(RequestTooLarge(), environ)(environ, start)
+        if error := _refusal(environ):
+            return on_error(error, environ)(environ, start)
         return app(environ, start)
 
     return observe
+
+
+def _refusal(environ: WSGIEnvironment) -> ApiError | None:
+    if "HTTP_X_FLOWDROP_CONFIRM" in environ:
+        environ[ROUTE] = "confirmation"
+        if can_hand_over(environ):
+            return HandedOver("confirmation")
+        # The proxy files of 0.1 do not say that they can fall back, but do so on this status.
+        return Conflict("Only Drupal answers a request with X-FlowDrop-Confirm.")
+    if "CONTENT_LENGTH" in environ and (get_content_length(environ) or 0) > MAX_BODY_BYTES:
+        return RequestTooLarge()
+    return None
 
 
 def _record(environ: WSGIEnvironment, status: int, seconds: float) -> None:

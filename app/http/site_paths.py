@@ -7,7 +7,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from werkzeug.middleware.proxy_fix import ProxyFix
 
 from app.auth.cookie import host_name
-from app.auth.credential import BASE_PATH
+from app.auth.credential import BASE_PATH, PATH_PREFIX
 from app.errors import WrongHost
 from app.http.error_handlers import ErrorHandler
 from app.settings.site_file import BaseUrl
@@ -60,6 +60,7 @@ def site_paths(
         language = match and match[1] and match[1].encode("latin-1").decode(errors="replace")
         if match and (not language or language in site.current().config.language_prefixes):
             environ["SCRIPT_NAME"], environ["PATH_INFO"] = path[: match.start(2)], match[2]
+            environ[PATH_PREFIX] = path[match.start() : match.start(2)]
 
     def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         try:

@@ -1,6 +1,7 @@
 """A client that waits on a stream or a long poll."""
 
 import socket
+import time
 from typing import Any
 
 import gevent
@@ -20,6 +21,7 @@ class Listener:
         self.session_id = page.session.id
         self.status = page.session.status
         self.cursor = cursor
+        self.recheck_at = page.recheck_at
         self.ended = False
         self._woken = Event()
         self._hang_up: Any = None
@@ -30,10 +32,11 @@ class Listener:
         self._hang_up.start(self.end)
 
     def wait(self, seconds: float) -> bool:
-        """Wait, and return whether it was woken before the time was up."""
-        woken = self._woken.wait(max(seconds, 0))
+        """Wait, and return whether there is reason to poll before the time is up."""
+        until_recheck = self.recheck_at - time.monotonic()
+        woken = self._woken.wait(max(min(seconds, until_recheck), 0))
         self._woken.clear()
-        return woken or self.ended
+        return woken or self.ended or until_recheck < seconds
 
     def wake(self) -> None:
         self._woken.set()

@@ -24,6 +24,7 @@ def long_poll(
             woken = listener.wait(deadline - time.monotonic())
             with registry.turn(listener):
                 page = poll()
+            listener.recheck_at = page.recheck_at
             is_news = page.rows or page.session.status != listener.status
             if is_news or listener.ended or not woken:
                 return page

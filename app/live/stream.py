@@ -24,6 +24,7 @@ HEARTBEAT_SECONDS = 15
 LIFETIME_SECONDS = (300, 600)
 
 _CONTENT_TYPE = "text/event-stream"
+_HEARTBEAT = b":\n\n"
 
 Poll = Callable[[PageRequest, int], EncodedPage]
 
@@ -68,7 +69,7 @@ class _Stream:
             if self.listener.ended:
                 return
             try:
-                yield self._news(registry) if woken else b":\n\n"
+                yield self._news(registry) if woken else _HEARTBEAT
             except Exception as error:
                 to_problem(error, request_id)  # The client learns the cause when it reconnects.
                 return
@@ -76,8 +77,9 @@ class _Stream:
     def _news(self, registry: ListenerRegistry) -> bytes:
         with registry.turn(self.listener):
             page = self._read(self.listener.cursor)
+        self.listener.recheck_at = page.recheck_at
         is_news = page.rows or page.session.status != self.listener.status
-        return self._event(page) if is_news else b""
+        return self._event(page) if is_news else _HEARTBEAT
 
     def _read(self, cursor: int | None) -> EncodedPage:
         """Large rows make the events smaller, and small ones let them grow back."""

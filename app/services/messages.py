@@ -8,7 +8,7 @@ import orjson
 
 from app.auth.authorizer import AuthorizedSession, Authorizer
 from app.auth.credential import Credential
-from app.errors import NotFound
+from app.errors import HandedOver, NotFound
 from app.fairness import FairQueue, paced_map
 from app.services.retry import retry_after_schema_change
 from app.settings import Settings
@@ -44,6 +44,8 @@ class EncodedPage(NamedTuple):
     rows: int
     last_number: int | None
     login_time: int | None
+    # When a listener must poll again, to keep its confirmation by Drupal.
+    recheck_at: float
 
 
 class MessageService:
@@ -67,14 +69,16 @@ class MessageService:
     ) -> EncodedPage:
         # The status is read before the rows, so a finished turn never lacks its reply.
         authorized = self._authorize(credential, session_uuid, request.prefetch)
-        store, _, session, login_time, client = authorized
+        store, _, session, login_time, client, confirmed = authorized
         page = known_empty_page(session, request)
         if page is None:
             with self._reads.turn(client):
                 page = read_page(store, session, request, max_bytes or self._max_bytes, self._marks)
         rows, last_number = self._encode(authorized, page.rows, page.size)
         body = encode_page(rows, len(page.rows) == request.limit, page.has_older, session.status)
-        return EncodedPage(body, client, session, len(rows), last_number, login_time)
+        return EncodedPage(
+            body, client, session, len(rows), last_number, login_time, confirmed.recheck_at
+        )
 
     @retry_after_schema_change
     def message(
@@ -95,7 +99,9 @@ class MessageService:
     def status(
         self, credential: Credential, session_uuid: str, message_uuid: str
     ) -> tuple[bytes, Hashable]:
-        store, caller, session, _, client = self._authorize(credential, session_uuid)
+        store, caller, session, _, client, confirmed = self._authorize(credential, session_uuid)
+        if confirmed.hand_over_rows:
+            raise HandedOver("mismatch")
         uuid = parse_uuid(message_uuid)
         status = find_status(store, session.id, uuid) if uuid else None
         if status is None:
@@ -108,6 +114,8 @@ class MessageService:
         """Return the rows as JSON, and the sequence number of the last."""
         if not rows:
             return (), None
+        if authorized.confirmed.hand_over_rows:
+            raise HandedOver("mismatch")
         context = authorized.session.uuid, authorized.caller.zone, self._hidden
         loaded = load_large_rows(authorized.store, rows)
         if size < _HEAVY_BYTES:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
+from marshmallow import ValidationError
 
 from app.settings import keys
-from app.settings.site_file import SiteFile, read_site_file
+from app.settings.site_file import SiteFile, normalize_base_url, read_site_file
 from db.connection.url import DatabaseUrl, parse_url, table_prefix
 from db.layout.resolve import Overrides, parse_overrides
 
@@ -59,11 +60,23 @@ def _algorithm(text: str) -> str:
     return text.upper()
 
 
+def _drupal_url(text: str) -> str:
+    try:
+        return normalize_base_url(text).removesuffix("/api/flowdrop")
+    except ValidationError:
+        raise ValueError(
+            "must be a base URL with its scheme and no login, such as https://www.example.com"
+        ) from None
+
+
 @dataclass(frozen=True, repr=False)
 class Settings:
     database_url: DatabaseUrl = _setting(parse_url, None, "Drupal's database. SELECT is enough.")
     site_file: SiteFile = _setting(
         read_site_file, "", "Path of the site file, which `init` writes."
+    )
+    drupal_url: str | None = _setting(
+        _drupal_url, None, "An address of Drupal, which then confirms who may read."
     )
     table_prefix: str = _setting(
         _matching(r"\w*", "letters, digits and underscores"), "", "Drupal's table prefix."

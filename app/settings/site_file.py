@@ -100,6 +100,13 @@ def parse_base_url(text: str) -> BaseUrl:
     return BaseUrl(url.scheme, f"[{host}]" if ":" in host else host, path)
 
 
+def normalize_base_url(text: str) -> str:
+    """Return the URL in one spelling, with its port. Raises ValidationError."""
+    url = parse_base_url(text)
+    port = urlsplit(text.strip()).port
+    return f"{url.scheme}://{url.host}{f':{port}' if port else ''}{url.path}"
+
+
 def _compile_pcre(text: object) -> regex.Pattern[str]:
     if isinstance(text, str) and text and not text[0].isalnum():
         closing = {"(": ")", "{": "}", "[": "]", "<": ">"}.get(text[0], text[0])

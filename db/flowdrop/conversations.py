@@ -15,7 +15,6 @@ from db.layout.tables import ONE, ZERO, AnySelect, TableFields, in_ids
 STEP_ROWS = 20_000
 EXCERPT_LENGTH = 220
 
-_CANDIDATES_AT_ONCE = 900
 _EXCERPT_LEAD = 60
 _MAX_WORKFLOWS = 500
 
@@ -40,12 +39,12 @@ class Excerpt(NamedTuple):
 
 
 def find_conversations(
-    store: Store, criteria: Criteria, after: Position | None, count: int
+    store: Store, criteria: Criteria, after: Position | None, count: int, searched: int
 ) -> Iterator[Step]:
-    """Yield steps through the list. `count` is how many sessions the caller expects to need."""
+    """Yield steps through the list: `count` sessions each, or up to `searched` in a search."""
     message = TableFields(store.layout.message, "m")
     conditions = criteria.on_message(message)
-    while places := _places(store, criteria, after, _CANDIDATES_AT_ONCE if conditions else count):
+    while places := _places(store, criteria, after, searched if conditions else count):
         if conditions:
             yield from _search(store, message, conditions, places)
         else:

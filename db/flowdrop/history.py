@@ -48,6 +48,12 @@ def count_sessions(store: Store, criteria: Criteria) -> int:
     return int(store.rows(statement.where(*criteria.on_session(session)))[0][0])
 
 
+def newest_session_uuids(store: Store, criteria: Criteria, count: int) -> list[str]:
+    session = TableFields(store.layout.session, "s")
+    statement = select(session["uuid"]).where(*criteria.on_session(session))
+    return [row[0] for row in store.rows(statement.order_by(session["id"].desc()).limit(count))]
+
+
 def read_sessions(
     store: Store,
     criteria: Criteria,

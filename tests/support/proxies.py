@@ -93,7 +93,11 @@ Listen 127.0.0.1:{port}
 _PREFORK = "StartServers 10\nServerLimit 10\nMaxRequestWorkers 10\nKeepAlive Off\n"
 # Where a test can put lines of the site's own: around the include line, or in its PHP block.
 _OWN_LINES = dict.fromkeys(("above", "below", "inside"), "")
-_HTACCESS = "RewriteEngine on\nRewriteCond %{REQUEST_FILENAME} !-f\nRewriteRule ^ index.php [L]\n"
+_HTACCESS = """CGIPassAuth On
+RewriteEngine on
+RewriteCond %{REQUEST_FILENAME} !-f
+RewriteRule ^ index.php [L]
+"""
 _RELEASED_LITERALS = {
     "127.0.0.1:8000": "{sidecars[0]}",
     "127.0.0.1:8081": "{loopback}",

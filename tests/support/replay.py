@@ -1,4 +1,4 @@
-"""A stand-in for Drupal that replays the answers recorded for alice."""
+"""A stand-in for Drupal that replays the answers recorded for alice, or mirrors the app."""
 
 import copy
 import json
@@ -36,13 +36,31 @@ def recorded_answer(path):
 
 
 class Replay(ThreadingHTTPServer):
-    """`alter(path, status, body)` may change the body in place, and may return another status."""
+    """`alter(path, status, body)` may change the body in place, and may return another status.
 
-    def __init__(self, alter=lambda *_: None, headers=()):
-        self.alter, self.headers, self.requests = alter, dict(headers), []
+    With a `client`, it gives that app's current answer to the caller instead of a recorded one.
+    """
+
+    def __init__(self, alter=lambda *_: None, headers=(), client=None, tls=None):
+        self.alter, self.headers, self.client = alter, dict(headers), client
+        self.requests, self.paths = [], []
         super().__init__(("127.0.0.1", 0), _Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def answer(self, path, headers):
+        if "/messages" not in path:
+            return 404, {}
+        if self.client is None:
+            return copy.deepcopy(recorded_answer(path))
+        sent = {name: value for name, value in headers.items() if name != "X-FlowDrop-Confirm"}
+        response = self.client.request(path, sent)
+        return response.status_code, response.json
+
+    def handle_error(self, *_):
+        """A client may hang up on a late or large answer."""
 
     def __exit__(self, *_):
         self.shutdown()
@@ -52,8 +70,8 @@ class Replay(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.headers)
-        is_poll = "/messages" in self.path
-        status, body = copy.deepcopy(recorded_answer(self.path)) if is_poll else (404, {})
+        self.server.paths.append(self.path)
+        status, body = self.server.answer(self.path, self.headers)
         status = self.server.alter(self.path, status, body) or status
         self.send_response(status)
         for header in self.server.headers.items():

@@ -28,6 +28,10 @@ def load(**settings):
         ("site_file", "/nowhere", "readable file"),
         ("database_url", f"{URL}?ssl=perhaps", "true or false"),
         ("database_url", f"{URL}?ssl_ca=/nowhere", "no file"),
+        ("drupal_url", "www.example.com", "with its scheme"),
+        ("drupal_url", "https://admin:hunter2@example.com", "no login"),
+        ("drupal_url", "https://example.com/?q=hunter2", "base URL"),
+        ("drupal_url", "https://example.com:port", "base URL"),
         ("table_prefix", "a`b", "letters"),
         ("columns", "timestamp=sent_at", "message.timestamp=sent_at"),
         ("columns", "messages.id=x", "session, message, pipeline"),
@@ -147,3 +151,15 @@ def test_a_site_file_as_windows_saves_it(tmp_path, encoding):
     (tmp_path / "site.json").write_text(text, encoding)
     urls = load(site_file=tmp_path / "site.json").site_file.urls
     assert urls == (("https", "xn--kln-sna.example", "/a"),)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        " https://example.com:8443/intranet/\r",
+        "'HTTPS://Example.COM:8443/intranet/index.php'",
+        "https://example.com:8443/intranet/api/flowdrop/",
+    ],
+)
+def test_the_address_of_drupal_as_people_type_it(typed):
+    assert load(drupal_url=typed).drupal_url == "https://example.com:8443/intranet"

@@ -52,7 +52,7 @@ class MessageViews:
         authenticator: Authenticator,
         messages: MessageService,
         listeners: ListenerRegistry,
-        keep_alive: LoginKeepAlive,
+        keep_alive: LoginKeepAlive | None,
     ) -> None:
         self.group = group
         self._authenticate = authenticator.authenticate
@@ -67,13 +67,14 @@ class MessageViews:
         may_hand_over = not wait and can_hand_over(environ)
         if by_date and may_hand_over:
             raise HandedOver("old_editor")
-        credential = self._authenticate(environ)
+        credential = self._authenticate(environ, may_hand_over)
         poll = partial(self._messages.page, credential, session_uuid, request)
         if wait:
             self._listeners.require_gevent()
             environ[ROUTE] = f"{self.group.name}.wait"
         page = poll()
-        if may_hand_over and self._keep_alive.is_due(credential.lookup, page.login_time):
+        keep_alive = self._keep_alive if may_hand_over else None
+        if keep_alive and keep_alive.is_due(credential.lookup, page.login_time):
             raise HandedOver("keep_alive")
         reply = conditional_json(environ, page.body, page.client)
         # A stale ETag means that the status changed between two polls.
@@ -90,11 +91,13 @@ class MessageViews:
         return open_stream(self._listeners, environ, poll, cursor)
 
     def message(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Reply:
-        found = self._messages.message(self._authenticate(environ), session_uuid, message_uuid)
+        credential = self._authenticate(environ, can_hand_over(environ))
+        found = self._messages.message(credential, session_uuid, message_uuid)
         return conditional_json(environ, *found)
 
     def status(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Reply:
-        found = self._messages.status(self._authenticate(environ), session_uuid, message_uuid)
+        credential = self._authenticate(environ, can_hand_over(environ))
+        found = self._messages.status(credential, session_uuid, message_uuid)
         return conditional_json(environ, *found)
 
 

@@ -38,7 +38,7 @@ def rated_with_previous(ratings: Collection[str]) -> Refinement:
 def count_stats(selection: Selection) -> Stats:
     messages = feedback = positive = 0
     sessions: set[int] = set()
-    for batch in selection.keys(find_feedback=True):
+    for batch in selection.keys_to_count():
         messages += len(batch)
         sessions.update(key.session_id for key in batch)
         given = selection.feedback([key.id for key in batch if key.may_have_feedback])

@@ -17,7 +17,7 @@ _ABSENT: Any = object()
 
 
 class Severity(Enum):
-    WRONG_GRANT = "Served here but refused by Drupal. Do not switch traffic"
+    WRONG_GRANT = "Served here but refused by Drupal. Do not switch traffic without confirmations"
     REAL = "Differences"
     HARMLESS = "Harmless differences"
 
@@ -54,7 +54,11 @@ def _status_severity(drupal: Reply, ours: Reply) -> Severity:
 
 
 def _pairs(drupal: dict[str, Any], ours: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
-    return ((key, drupal.get(key, _ABSENT), ours.get(key, _ABSENT)) for key in drupal | ours)
+    """Yield each key with both values, unless they are identical. Walking large ones is slow."""
+    for key in drupal | ours:
+        theirs, mine = drupal.get(key, _ABSENT), ours.get(key, _ABSENT)
+        if repr(theirs) != repr(mine):  # Unlike ==, this tells 1 from true, and sees key order.
+            yield key, theirs, mine
 
 
 def _envelope(

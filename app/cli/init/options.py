@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from typing import Any, BinaryIO, NamedTuple
-from urllib.parse import urlsplit
 
 import click
 from click.core import ParameterSource
@@ -12,7 +11,7 @@ from app.cli.common import Command, absolute_path
 from app.cli.init.boot import describe_site
 from app.cli.init.description import MAX_BYTES, Description, parse_description
 from app.cli.proxy_config.command import proxy_options
-from app.settings.site_file import parse_base_url
+from app.settings.site_file import normalize_base_url
 from db.layout.resolve import Overrides, parse_overrides
 
 _MAX_RETENTION_DAYS = 36500
@@ -65,11 +64,9 @@ def _columns(text: str) -> str:
 
 def _base_url(text: str) -> str:
     try:
-        url = parse_base_url(text)
+        return normalize_base_url(text)
     except ValidationError as error:
         raise click.BadParameter(str(error)) from None
-    port = urlsplit(text.strip()).port
-    return f"{url.scheme}://{url.host}{f':{port}' if port else ''}{url.path}"
 
 
 def _days(value: object) -> int | None:

@@ -5,7 +5,7 @@ Callers wait in queues, and use connections, that are apart from the poll's.
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from app.auth.authorizer import Authorizer, client_of
@@ -91,6 +91,7 @@ class HistoryAccess:
         with queue.turn(client_of(caller, credential), request.is_gone) as waited:
             # Again, since the wait may have been long.
             store, caller = authorize(credential)
+            store = store.on(self._reader)
             actor = Actor(
                 caller.deletable if writer else caller.viewable,
                 caller.zone,
@@ -100,8 +101,9 @@ class HistoryAccess:
                 partial(self._authorizer.authorize_session, credential),
                 request.check_cancelled,
                 last_id if waited else None,
+                cache(partial(self._authorizer.confirm_list, credential, store, caller)),
             )
-            snapshot = Snapshot(store.on(self._reader), self._site.current().config)
+            snapshot = Snapshot(store, self._site.current().config)
             yield History(actor, snapshot, self._settings, writer)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from datetime import tzinfo
 from typing import NamedTuple
 
+from app.auth.confirm.lists import ListAccess
 from app.services.history.audit import Audit
 from db.flowdrop.filters import SessionScope
 
@@ -23,6 +24,8 @@ class Actor(NamedTuple):
     check_cancelled: Callable[[], None]
     # If their delete had to queue: the newest message's row id when they asked for it.
     last_message_id: int | None = None
+    # Asks Drupal on its first call, and raises if Drupal refuses them altogether.
+    list_access: Callable[[], ListAccess] = ListAccess
 
     @property
     def is_operator(self) -> bool:

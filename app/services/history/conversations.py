@@ -1,6 +1,7 @@
 """Lists conversations, newest first and a few at a time."""
 
 import time
+from itertools import islice
 from typing import NamedTuple
 
 from app.services.history.selection import Selection
@@ -17,6 +18,9 @@ from db.flowdrop.records import Position, StoredSession
 LIST_SIZE = 25
 # After this long, a search shows what it has and offers to go on.
 SEARCH_SECONDS = 2.0
+
+# Sessions between two looks at the clock. Fewer where Drupal is asked about each match.
+_SEARCHED_PER_STEP, _CONFIRMED_PER_STEP = 900, 50
 
 
 class Conversation(NamedTuple):
@@ -51,8 +55,10 @@ def _find(selection: Selection, after: Position | None) -> ConversationList:
     deadline = time.monotonic() + SEARCH_SECONDS
     found: list[tuple[Position, int | None]] = []
     reached = None
-    for step in find_conversations(selection.store, selection.criteria, after, LIST_SIZE + 1):
-        found += step.found
+    size = _CONFIRMED_PER_STEP if selection.confirms_each_session else _SEARCHED_PER_STEP
+    for step in find_conversations(selection.store, selection.criteria, after, LIST_SIZE + 1, size):
+        allowed = (each for each in step.found if selection.may_show(each[0].session_id))
+        found += islice(allowed, LIST_SIZE + 1 - len(found))
         if len(found) > LIST_SIZE:
             shown = found[:LIST_SIZE]
             return ConversationList(_describe(selection, shown), shown[-1][0], False)

@@ -1,10 +1,12 @@
 """Reads the sessions and messages that a filter matches within an actor's scope."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from itertools import islice
+from functools import lru_cache
+from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
+from app.errors import RefusedByDrupal
 from app.fairness import paced_map
 from app.services.history.actor import Actor
 from db.flowdrop import history
@@ -13,7 +15,7 @@ from db.flowdrop.filters import Criteria, HistoryFilter, MetadataMatch
 from db.flowdrop.messages import load_messages
 from db.flowdrop.packing import size_of
 from db.flowdrop.records import MessageKey, StoredSession
-from db.flowdrop.sorted_keys import BY_SESSION_AND_TIME, SortedMessageKeys
+from db.flowdrop.sorted_keys import BY_SESSION_AND_TIME, BY_TIME, SortedMessageKeys
 from db.layout.fields import Message
 from db.layout.store import Store
 from schemas.common.feedback import Feedback, read_feedback
@@ -26,6 +28,7 @@ KeyBatches = Iterator[Sequence[MessageKey]]
 
 _CACHED_SESSIONS = 4096
 _MAX_SERVER_SORTED = 2000
+_CONFIRMED_AT_ONCE = 200
 
 
 class TooManyMessages(Exception):
@@ -60,8 +63,24 @@ class Selection:
             filters={**wanted.logged(), **(refinement.logged if refinement else {})}
         )
         self._refinement = refinement
+        self._access = actor.list_access()
+        self.confirms_each_session = self._access.may_show is not None
+
+    def require_counting(self) -> None:
+        """Call this before counting, which takes in sessions that Drupal might refuse."""
+        if not self._access.may_count:
+            raise RefusedByDrupal
+
+    def may_show(self, session_id: int) -> bool:
+        """Return whether Drupal lets the actor see this session's name and text, or delete it."""
+        may_show = self._access.may_show
+        if may_show is None:
+            return True
+        self.actor.check_cancelled()
+        return any(may_show(session.uuid) for session in self.sessions([session_id]))
 
     def count_sessions(self) -> int:
+        self.require_counting()
         return history.count_sessions(self.store, self.criteria)
 
     def sessions(
@@ -78,35 +97,36 @@ class Selection:
         while group := list(islice(sessions, history.SESSIONS_AT_ONCE)):
             yield group
 
-    def keys(self, find_feedback: bool = False) -> KeyBatches:
-        """Yield the keys of the matching messages in batches."""
-        for group in self.session_groups():
-            yield from self._keys_of(group, find_feedback)
+    def keys_to_count(self) -> KeyBatches:
+        """Yield the keys of the matching messages in batches, and mark those with feedback."""
+        self.require_counting()
+        return self._keys(find_feedback=True)
 
     def ordered_keys(self, group: Sequence[StoredSession], order: tuple[str, ...]) -> KeyBatches:
         """Yield the keys of the matching messages of these sessions, in batches and in order."""
-        return _sorted(self._keys_of(group, find_feedback=False), order)
+        return self._confirmed(_sorted(self._keys_of(group, find_feedback=False), order))
 
-    def sorted_keys(self, max_rows: int | None = None) -> SortedMessageKeys:
+    def sorted_keys(self, max_rows: int) -> SortedMessageKeys:
         """Return the sorted keys of the matching messages. The caller must close the result."""
         with ExitStack() as on_failure:
             keys = on_failure.enter_context(closing(SortedMessageKeys()))
-            for batch in self.keys():
+            for batch in self._confirmed(self._keys()):
                 keys.add(batch)
-                if max_rows is not None and keys.count > max_rows:
+                if keys.count > max_rows:
                     raise TooManyMessages
             on_failure.pop_all()
         return keys
 
     def key_batches(self, descending: bool = False, page: range | None = None) -> KeyBatches:
         """Yield the keys of the matching messages, or of one page of them, in order of time."""
-        if page is None or len(page) > _MAX_SERVER_SORTED or self._refinement:
-            with closing(self.sorted_keys()) as keys:
-                yield from keys.batches(descending, page)
-            return
-        matching = self.sessions(with_metadata_only=True) if self.filter.metadata else ()
-        ids = [session.id for session in matching]
-        yield history.read_page_of_keys(self.store, self.criteria, ids, page, descending)
+        if self.confirms_each_session:
+            yield from self._confirmed(_sorted(self._keys(), BY_TIME, descending), page)
+        elif page is None or len(page) > _MAX_SERVER_SORTED or self._refinement:
+            yield from _sorted(self._keys(), BY_TIME, descending, page)
+        else:
+            matching = self.sessions(with_metadata_only=True) if self.filter.metadata else ()
+            ids = [session.id for session in matching]
+            yield history.read_page_of_keys(self.store, self.criteria, ids, page, descending)
 
     def map_messages(
         self,
@@ -143,17 +163,32 @@ class Selection:
                 if message.session_id in described and (not roles or message.role in roles):
                     yield described[message.session_id], message
 
+    def _confirmed(self, batches: KeyBatches, page: range | None = None) -> KeyBatches:
+        """Leave out the sessions that Drupal refuses. It is asked only as far as the page goes."""
+        if not self.confirms_each_session:
+            return batches
+        may_show = lru_cache(_CACHED_SESSIONS)(self.may_show)
+        keys = (key for key in chain.from_iterable(batches) if may_show(key.session_id))
+        wanted = keys if page is None else islice(keys, page.start, page.stop)
+        return iter(lambda: list(islice(wanted, _CONFIRMED_AT_ONCE)), [])
+
+    def _keys(self, find_feedback: bool = False) -> KeyBatches:
+        for group in self.session_groups():
+            yield from self._keys_of(group, find_feedback)
+
     def _keys_of(self, group: Sequence[StoredSession], find_feedback: bool) -> KeyBatches:
         refinement, ids = self._refinement, [session.id for session in group]
         keys = history.read_keys(self.store, ids, self.criteria, find_feedback or bool(refinement))
         return refinement.keep(self, _sorted(keys, BY_SESSION_AND_TIME)) if refinement else keys
 
 
-def _sorted(batches: Iterable[Sequence[MessageKey]], order: tuple[str, ...]) -> KeyBatches:
+def _sorted(
+    batches: KeyBatches, order: tuple[str, ...], descending: bool = False, page: range | None = None
+) -> KeyBatches:
     with closing(SortedMessageKeys(order)) as keys:
         for batch in batches:
             keys.add(batch)
-        yield from keys.batches()
+        yield from keys.batches(descending, page)
 
 
 def _metadata_matches(stored: bytes | None, matches: Sequence[MetadataMatch]) -> bool:

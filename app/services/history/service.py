@@ -41,7 +41,9 @@ class History:
 
     def choices(self, declared: filters.Filter) -> list[str]:
         """Return the values that a form offers for a filter."""
-        return list(declared.choices(self._reader, self.actor)) if declared.choices else []
+        if declared.choices is None or not self.actor.list_access().may_count:
+            return []
+        return list(declared.choices(self._reader, self.actor))
 
     def has_workflow(self, name: str) -> bool:
         return workflow_exists(self._reader, name)

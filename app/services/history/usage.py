@@ -56,6 +56,7 @@ def count_usage(selection: Selection) -> Usage:
     """Raises FilterError."""
     if selection.filter.words:  # No time limit could bound it, as one bounds the list's search.
         raise FilterError("search", "does not apply to usage. Search the conversations instead.")
+    selection.require_counting()
     first, last = _period(selection)
     days = [first + timedelta(n) for n in range((last - first).days + 2)]
     total, by_day = Figures(), {day: Figures() for day in days[:-1]}

@@ -53,7 +53,7 @@ def test_paging_yields_each_conversation_once(site, get, monkeypatch, seconds, q
     monkeypatch.setattr("app.services.history.conversations.LIST_SIZE", 2)
     monkeypatch.setattr("app.services.history.conversations.SEARCH_SECONDS", seconds)
     monkeypatch.setattr("db.flowdrop.conversations.STEP_ROWS", 5)
-    monkeypatch.setattr("db.flowdrop.conversations._CANDIDATES_AT_ONCE", 4)
+    monkeypatch.setattr("app.services.history.conversations._SEARCHED_PER_STEP", 4)
     site.sql("DELETE FROM flowdrop_session")
     changed = {number: (None, 5, 9)[number % 3] for number in range(10, 22)}
     for number, second in changed.items():
