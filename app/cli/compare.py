@@ -6,13 +6,14 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, redirect_stderr
+from dataclasses import replace
 from typing import NamedTuple
 
 import click
 
 from app.api.flowdrop.views import ROUTE_GROUPS
 from app.auth.authorizer import Authorizer
-from app.auth.confirm.client import Reply
+from app.auth.confirm.client import CONFIRM_HEADER, Reply
 from app.auth.confirm.differences import Difference, Severity, cors_differences, differences
 from app.cli.common import connected_site, settings_from_environment
 from app.cli.drupal_client import DrupalClient, ask_for_secret, origins_to_try, secret_from
@@ -113,7 +114,8 @@ class _Comparer:
     def __init__(self, settings: Settings, drupal_client: DrupalClient) -> None:
         self._settings = settings
         self._drupal_client = drupal_client
-        self._app = create_app(settings)
+        # Unconfirmed, or it would hide the very differences that this looks for.
+        self._app = create_app(replace(settings, drupal_url=None))
         self._client = self._app.test_client(use_cookies=False)
 
     def close(self) -> None:
@@ -163,11 +165,11 @@ class _Comparer:
         return Reply(response.status_code, response.json, dict(response.headers.items(lower=True)))
 
     def _ask_drupal(self, sample: SampleRequest) -> Reply:
-        reply = self._drupal_client.request(sample.path, sample.headers)
+        reply = self._drupal_client.request(sample.path, sample.headers | {CONFIRM_HEADER: "1"})
         if reply.from_sidecar:
             raise click.ClickException(
-                "A sidecar answered, not Drupal, so this would prove nothing. Give the address of"
-                " Drupal itself, with the public name in --host."
+                "A sidecar answered, not Drupal, so this would prove nothing. Give the site's"
+                " public URL, or the address of Drupal itself with the public name in --host."
             )
         return reply
 

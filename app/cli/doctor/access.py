@@ -58,11 +58,7 @@ def check_site_file(settings: Settings, config: SiteConfig) -> Iterator[Finding]
             "With the entity cache there, run these after each delete:",
             *remedy(config),
         )
-    if modules := config.modules & _ACCESS_MODULES | set(site.access_hooks):
-        yield warn(
-            f"These modules can narrow access, unseen by SQL: {', '.join(sorted(modules))}.",
-            "Run `compare` as a user whom they restrict. If it differs, do not use the sidecar.",
-        )
+    yield from _check_access_modules(settings, config)
     if "entity_cache" in site.external:
         yield warn(
             "Drupal's entity cache is outside the database, where a delete cannot reach.",
@@ -74,3 +70,15 @@ def check_site_file(settings: Settings, config: SiteConfig) -> Iterator[Finding]
             "Drupal's state is outside the database, so the sidecar cannot see maintenance mode.",
             "Stop the sidecar during maintenance. Drupal then answers.",
         )
+
+
+def _check_access_modules(settings: Settings, config: SiteConfig) -> Iterator[Finding]:
+    listed = settings.site_file.access_hooks
+    modules = ", ".join(sorted(config.modules & _ACCESS_MODULES | set(listed)))
+    text = f"These modules can narrow access, unseen by SQL: {modules}."
+    if modules and not settings.drupal_url:
+        yield warn(text, "Set FLOWDROP_DRUPAL_URL, or the sidecar may serve people they refuse.")
+    elif listed:
+        yield ok(text, "Drupal confirms each session, also in lists. API keys skip that.")
+    elif modules:
+        yield warn(text, "If one hides single sessions, list it in the site file's `access_hooks`.")

@@ -13,6 +13,7 @@ import click
 from app.auth.authenticator import Authenticator
 from app.cli.common import settings_from_environment
 from app.cli.doctor import access, storage
+from app.cli.doctor.confirmation import check_confirmation
 from app.cli.doctor.public_url import check_language_hosts, check_public_url
 from app.cli.drupal_client import DrupalClient, secret_from
 from app.factory import open_site, open_writer
@@ -109,6 +110,8 @@ def _site_findings(
         yield from _writer_findings(writer, snapshot.store)
     else:  # The nightly prune may have a write URL of its own.
         yield from storage.check_cluster(database)
+    public_url = drupal_client.public.geturl() if drupal_client else None
+    yield from check_confirmation(settings, site, public_url, os.environ)
     if drupal_client:
         yield from check_public_url(settings, site, drupal_client)
 

@@ -1,5 +1,6 @@
 """`doctor`'s checks of the site through its public URL."""
 
+import time
 from collections.abc import Iterator
 from urllib.parse import quote, urlsplit
 
@@ -34,6 +35,8 @@ _GATEWAY_ERRORS = (502, 503, 504)
 _OWN_ROUTE = "/api/v1/chatmessage"
 # A date as the cursor makes the sidecar hand the poll to Drupal.
 _FOR_DRUPAL = "since=1970-01-01T00:00:00&limit=1"
+# The sidecar answers an empty poll even where its rows differ from Drupal's.
+_EMPTY_POLL = "since=2000000000&limit=1"
 
 
 def check_public_url(settings: Settings, site: Site, client: DrupalClient) -> Iterator[Finding]:
@@ -135,7 +138,7 @@ def _check_polls(settings: Settings, site: Site, client: DrupalClient) -> Iterat
         yield fail("That user has no session to poll.", "Open a chat in FlowDrop as that user.")
         return
     for prefix in ("", *sorted(site.current().config.language_prefixes)):
-        yield _check_routing(client, prefix, _poll_path(settings, sessions[0]))
+        yield _check_routing(settings, client, prefix, _poll_path(settings, sessions[0]))
     for session in sessions:
         if finding := _check_drupal_agrees(client, _poll_path(settings, session)):
             yield finding
@@ -143,12 +146,13 @@ def _check_polls(settings: Settings, site: Site, client: DrupalClient) -> Iterat
     yield ok("Drupal serves that user the same sessions.")
 
 
-def _check_routing(client: DrupalClient, language: str, path: str) -> Finding:
+def _check_routing(settings: Settings, client: DrupalClient, language: str, path: str) -> Finding:
     where = f"under /{language}" if language else "of that URL"
     language_path = f"/{quote(language)}" if language else ""
-    # Each worker may hand one poll over, to keep the login alive.
-    for _ in range(3):
-        reply = client.request(f"{language_path}{path}?limit=1")
+    # A worker hands polls over until Drupal has confirmed them, or once to keep the login alive.
+    for pause in (0, 0.2, 0.3, 0.5, 1, 1, 1, 2) if settings.drupal_url else (0, 0, 0):
+        time.sleep(pause)
+        reply = client.request(f"{language_path}{path}?{_EMPTY_POLL}")
         if reply.from_sidecar and reply.status == 200:
             return ok(f"The sidecar answered a poll {where}.")
     return fail(
@@ -168,6 +172,8 @@ def _routing_causes(client: DrupalClient, language_path: str) -> tuple[str, ...]
             " status.",
             "With 403, check the forwarded scheme and --balancer. With 503, the sidecar cannot"
             " read the database: restart it if the password changed, and read its log.",
+            "If that log has no line, Drupal has not confirmed the poll. The sidecar's own log"
+            " then has no_verdict, refused_by_drupal or mismatch.",
         )
     if own.status in _GATEWAY_ERRORS and not own.from_drupal:
         return ("The proxy cannot reach the sidecar. Start it, and check its address, --sidecar.",)

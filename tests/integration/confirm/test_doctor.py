@@ -1,0 +1,89 @@
+"""`doctor` names the reason why Drupal could not confirm."""
+
+import pytest
+
+from tests.support.drupal import CALLERS, alice_under
+from tests.support.processes import free_port
+
+COOKIE = CALLERS["alice"]["Cookie"]
+FROM_DRUPAL = {"X-Generator": "Drupal 11"}
+
+
+@pytest.fixture
+def doctor(run, drupal):
+    """Returns the exit status and the lines of one level."""
+    drupal.headers = FROM_DRUPAL
+
+    def doctor(level, **settings):
+        status, said = run("doctor", **{"drupal_url": drupal.url} | settings)
+        assert COOKIE[-20:] not in said
+        return status, " ".join(line for line in said.splitlines() if line.startswith(level))
+
+    return doctor
+
+
+def test_the_setting_is_advised(doctor):
+    status, said = doctor("WARN", drupal_url="")
+    assert (status, "not asked to confirm" in said) == (0, True)
+
+
+def test_a_login_is_confirmed_even_if_one_session_is_hidden(doctor, drupal):
+    drupal.alter = lambda path, *_: 403 if "000000000006/" in path else None
+    status, said = doctor("OK", check_cookie=COOKIE)
+    assert (status, "Drupal answers at" in said, "confirmed that login" in said) == (0, True, True)
+
+
+def test_it_asks_under_the_sites_public_name(doctor, drupal, site_file):
+    path = site_file(urls=["http://other.test", "https://www.example.test"])
+    cookie = alice_under("www.example.test", "https")["Cookie"]
+    assert "confirmed that login" in doctor("OK", site_file=path, check_cookie=cookie)[1]
+    assert {(r["Host"], r["X-Forwarded-Proto"]) for r in drupal.requests} == {
+        ("www.example.test", "https")
+    }
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "cause"),
+    [
+        (409, {"X-FlowDrop-Sidecar": "0.3.0"}, "A sidecar answers"),
+        (301, {"Location": "https://www.example.test/user"}, "only redirects"),
+        (302, {"Location": "http://www.example.test/user/login"}, "takes https for http"),
+        (400, {}, "refuses the host www.example.test"),
+        (403, {}, "answers 403"),
+        (404, {}, "answers 404"),
+        (500, FROM_DRUPAL, "answers 500"),
+    ],
+)
+def test_a_fault_of_the_address(doctor, drupal, site_file, status, headers, cause):
+    drupal.alter, drupal.headers = lambda *_: status, headers
+    exit_status, said = doctor("FAIL", site_file=site_file(urls=["https://www.example.test"]))
+    assert (exit_status, cause in said) == (1, True), said
+
+
+def test_a_fault_of_the_url(site, doctor, drupal, site_file):
+    site.set_languages("de")
+    assert "cannot be reached" in doctor("FAIL", drupal_url=f"http://127.0.0.1:{free_port()}")[1]
+    assert "language prefix" in doctor("FAIL", drupal_url=f"{drupal.url}/de")[1]
+    subdirectory = site_file(urls=["http://127.0.0.1/intranet"])
+    assert "but the site's is /intranet" in doctor("FAIL", site_file=subdirectory)[1]
+
+
+def test_plain_http_over_the_network_is_warned_of(doctor, site_file):
+    # The wrong base path ends the check before any request.
+    path = site_file(urls=["https://www.example.test/intranet"])
+    assert "unencrypted" in doctor("WARN", drupal_url="http://web.test", site_file=path)[1]
+    assert "unencrypted" not in doctor("WARN", site_file=path)[1]
+
+
+@pytest.mark.parametrize(
+    ("alter", "level", "cause"),
+    [
+        (lambda *_: 403, "FAIL", "refuses that login (status 403)"),
+        (lambda path, *_: 500 if "messages" in path else None, "FAIL", "no verdict"),
+        (lambda _, __, body: body.update(hasMore=7), "WARN", "differs from the sidecar's in: has"),
+        (lambda *_: 401, "WARN", "asks for a password"),
+    ],
+)
+def test_what_drupal_says_of_a_login(doctor, drupal, alter, level, cause):
+    drupal.alter = alter
+    assert cause in doctor(level, check_cookie=COOKIE)[1]
