@@ -14,6 +14,7 @@ from app.cli.init.environment import read_variables
 from app.cli.init.installation import Installation, digest, read_text
 from app.cli.init.neighbours import installed_unit
 from app.cli.init.plan import Plan
+from app.cli.init.settings import DRUPAL_URL
 from db.connection.url import without_password
 
 
@@ -52,6 +53,11 @@ class Changes:
         return any(name.endswith(read_at_start) for name in self.files) or any(
             subject.startswith(site.KEY_FILE) for subject, _ in facts
         )
+
+    def has_new_drupal_url(self) -> bool:
+        texts = self._old[names.ENVIRONMENT], self._plan.files[names.ENVIRONMENT] or ""
+        old, new = (read_variables(text).get(DRUPAL_URL) for text in texts)
+        return old != new
 
     def write(self) -> list[str]:
         """Write all the files or none. Return the names of the copies kept of edited ones."""

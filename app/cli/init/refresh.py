@@ -47,6 +47,8 @@ def refresh(
     write(plan, changes)
     if lines:
         steps = plan.steps.after_refresh(
-            changes.files + changes.uninstalled, changes.needs_restart()
+            changes.files + changes.uninstalled,
+            changes.needs_restart(),
+            changes.has_new_drupal_url(),
         )
         click.echo(f"\n{steps}", nl=False)

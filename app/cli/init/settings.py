@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 READ_URL, WRITE_URL = "FLOWDROP_DATABASE_URL", "FLOWDROP_WRITE_DATABASE_URL"
 PAGES = "FLOWDROP_HISTORY_PAGES"
+DRUPAL_URL = "FLOWDROP_DRUPAL_URL"
 _COLUMNS = "FLOWDROP_COLUMNS"
 
 
@@ -40,12 +41,17 @@ def site_variables(
         "FLOWDROP_TABLE_PREFIX": description["database"]["prefix"],
         _COLUMNS: format_columns({f: c for f, c in columns.items() if f not in chosen}),
         "FLOWDROP_SITE_FILE": str(folder / SITE_FILE),
+        # Cookies and tokens go there, so over TLS if the site has it.
+        DRUPAL_URL: min(before.options.urls, key=lambda url: not url.startswith("https:")),
         **site.key_settings(description),
     }
     # What is no longer derived goes, unless the operator has since set it.
     removed = {name: "" for name, old in before.derived.items() if current.get(name) == old}
     all_columns = {_COLUMNS: format_columns(dict(sorted(columns.items())))}
-    return SiteVariables(derived, removed | derived | all_columns)
+    changes = removed | derived | all_columns
+    if DRUPAL_URL in current and DRUPAL_URL not in removed:
+        del changes[DRUPAL_URL]  # The operator's own address, or an empty one to turn it off.
+    return SiteVariables(derived, changes)
 
 
 def url_variables(

@@ -105,10 +105,13 @@ def warnings(description: Description, urls: Sequence[str]) -> Iterator[str]:
         if not _has_our_rule(route):
             yield (
                 f"{route['path']} requires [{_rule(route)}], which is not the sidecar's rule."
-                " It may serve people whom Drupal refuses: run `compare` for each kind of user."
+                " Only Drupal's confirmations enforce it, so keep FLOWDROP_DRUPAL_URL set."
             )
     if modules := _access_hooks(description):
-        yield f"These modules can narrow access in ways that SQL cannot see: {', '.join(modules)}."
+        yield (
+            f"These modules can narrow access in ways that SQL cannot see: {', '.join(modules)}."
+            " Only Drupal's confirmations enforce their rules, so keep FLOWDROP_DRUPAL_URL set."
+        )
     for provider, path in _key_paths(description).items():
         if reason := _reason_to_leave_off(description, provider):
             yield f"{_TOKEN_SETTINGS[provider]} must stay unset: {reason}."

@@ -12,6 +12,7 @@ from db.connection.url import parse_url
 from tests.support.drupal import OAUTH_KEY, alice_under, messages_path
 from tests.support.installation import URL, described, described_on, run_sql, settings_in
 from tests.support.processes import ROOT
+from tests.support.replay import Replay
 
 JWT = {
     "algorithm": "HS512",
@@ -38,13 +39,18 @@ def with_tokens(auth, **changes):
         ("role-override", "", "", "www.example.com", 403),
     ],
 )
-def test_the_files_serve_the_site(site, init, out, make_client, name, base, path, seed, rita):
+def test_the_files_serve_the_site(
+    site, init, out, make_client, cleanup, name, base, path, seed, rita
+):
     description = described_on(site, name) | {"oauth_public_key": str(OAUTH_KEY)}
     for route in description["routes"]:
         route["auth"].append("oauth2")
     assert init(description, url=URL + base)[0] == 0
     run_sql(site, out / "account.sql")
-    client = make_client(**{"oauth_public_key": ""} | settings_in(out))
+    settings = {"oauth_public_key": ""} | settings_in(out)
+    assert settings.pop("drupal_url") == URL + base
+    drupal = cleanup.enter_context(Replay(client=make_client(**settings)))
+    client = make_client(**settings, drupal_url=drupal.url + base)
     sent = {"Host": "www.example.com", "X-Forwarded-Proto": "https"}
     path += messages_path(1)
     assert client.request(path, sent | alice_under(seed, "https")).status_code == 200

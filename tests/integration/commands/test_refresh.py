@@ -29,7 +29,9 @@ def append(path, text):
 
 
 def password(out, name="flowdrop-sidecar.env"):
-    return next(parse_url(v).password for k, v in settings_in(out, name).items() if "url" in k)
+    return next(
+        parse_url(v).password for k, v in settings_in(out, name).items() if "database_url" in k
+    )
 
 
 def commands(text):
@@ -382,6 +384,21 @@ def released(out):
     return out
 
 
+def test_the_address_of_drupal_follows_the_site_unless_it_is_the_operators(init, refresh, out):
+    def address_after_refresh(*urls):
+        said = refresh(described(), *(f"--url={url}" for url in urls))[1]
+        return settings_in(out)["drupal_url"], " doctor)" in said
+
+    init(described(), "--url=https://b.example.com:8443", url="http://a.example.com")
+    assert address_after_refresh() == ("https://b.example.com:8443", False)
+    assert address_after_refresh("http://a.example.com") == ("http://a.example.com", True)
+    path = out / "flowdrop-sidecar.env"
+    for own in ("http://127.0.0.1:8081", ""):
+        path.write_text(re.sub("(?<=FLOWDROP_DRUPAL_URL=).*", own, path.read_text()))
+        assert address_after_refresh(f"https://{len(own)}.example.com") == (own, False)
+        assert refresh(described(), "--check")[0] == 0
+
+
 def test_a_folder_of_0_2_is_taken_over(refresh, released):
     for name, old, new in (
         ("nginx/flowdrop-server.conf", "unix:/run/php/php-fpm.sock", "127.0.0.1:9001"),
@@ -398,7 +415,9 @@ def test_a_folder_of_0_2_is_taken_over(refresh, released):
     assert (status, "a name that every site shares" in said) == (0, True)
     assert f"cp {released}/flowdrop-sidecar.service /etc/systemd/system/flowdrop-sidecar." in said
     assert settings.pop("columns")
-    assert settings_in(released) == settings
+    assert settings_in(released) == settings | {"drupal_url": "http://127.0.0.1"}
+    steps = ("reload apache2", " doctor)", "systemctl restart")
+    assert sorted(steps, key=said.index) == list(steps)
     after = contents(released)
     assert set(after["account.sql"].splitlines()) == set(before["account.sql"].splitlines())
     assert after["nginx/flowdrop-server.conf.old"] == before["nginx/flowdrop-server.conf"]
