@@ -25,3 +25,20 @@ groups:
           severity: info
         annotations:
           summary: The advised index is missing, so long chats open slowly. Run doctor for its DDL.
+
+      - alert: FlowDropMismatch
+        expr: increase(flowdrop_confirmations_total{result="mismatch"}[30m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Drupal's answers differ from the sidecar's. Its mismatch log lines name the keys.
+
+      - alert: FlowDropNotConfirmed
+        expr: >-
+          sum without (result) (rate(flowdrop_confirmations_total{result=~"refused|no_verdict"}[10m]))
+          > sum without (result) (rate(flowdrop_confirmations_total[10m])) / 2
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Drupal confirms under half of what it is asked, so it gets the polls. Run doctor.

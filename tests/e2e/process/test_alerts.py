@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.drupal import headers, messages_path
 from tests.support.processes import ROOT
+from tests.support.replay import Replay
 
 RULES = ROOT / "deploy/prometheus/alerts.yml"
 
@@ -19,7 +20,8 @@ def scraped_for_an_hour(sidecar):
     series = {'up{job="flowdrop-sidecar"}': "1x60"}
     for family in families:
         for name, labels, value, *_ in family.samples:
-            if not labels and not math.isnan(value):
+            if labels.keys() <= {"result"} and not math.isnan(value):
+                name += "".join(f'{{result="{result}"}}' for result in labels.values())
                 series[name] = f"0+{value}x60" if family.type == "counter" else f"{value}x60"
     return series
 
@@ -33,7 +35,13 @@ def test_each_alert_fires_on_its_own_fault(site, serve, program, tmp_path):
         (scraped_for_an_hour(serve()), "FlowDropIndexMissing"),
     ]
     site.add_index()
-    cases.append((scraped_for_an_hour(serve()), None))
+    for alter, alert in (
+        (lambda *_: None, None),
+        (lambda _, __, body: body.update(hasMore=7), "FlowDropMismatch"),
+        (lambda *_: 500, "FlowDropNotConfirmed"),
+    ):
+        with Replay(alter) as drupal:
+            cases.append((scraped_for_an_hour(serve(drupal_url=drupal.url)), alert))
     tests = [
         {
             "input_series": [{"series": name, "values": values} for name, values in series.items()],
