@@ -6,13 +6,13 @@ from pathlib import Path
 
 import click
 
-from bench import data, history, neighbours, own_site, polls, streams, tabs
+from bench import confirm, data, history, neighbours, own_site, polls, streams, tabs
 from bench.rig import Rig, raise_file_limit, require
 from tests.support.drupal import Drupal
 from tests.support.mysqld import private_server
 from tests.support.processes import find_program
 
-PARTS = ("polls", "sizes", "tabs", "neighbours", "streams", "history", "soak")
+PARTS = ("polls", "sizes", "tabs", "confirm", "neighbours", "streams", "history", "soak")
 
 
 @click.command()
@@ -48,6 +48,7 @@ def main(parts: tuple[str, ...], rounds: int, seconds: int, drupal_url: str, coo
             "polls": lambda: polls.polls(rig, rounds, seconds),
             "sizes": lambda: polls.sizes(rig, rounds, seconds),
             "tabs": lambda: tabs.tabs(rig),
+            "confirm": lambda: confirm.confirm(rig, rounds, seconds),
             "neighbours": lambda: neighbours.neighbours(rig),
             "streams": lambda: streams.streams(rig),
             "history": lambda: history.history(server.url, Path(folder)),

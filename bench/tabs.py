@@ -12,7 +12,7 @@ from app.auth.cookie import cookie_name, login_key
 from bench.data import MANY, MANY_ROWS, METADATA
 from bench.rig import Rig, p99, require, table
 from tests.support import proxies
-from tests.support.drupal import message, messages_path
+from tests.support.drupal import Drupal, message, messages_path
 from tests.support.processes import find_program
 
 INTERVAL_SECONDS = 1.5
@@ -34,15 +34,7 @@ def tabs(rig: Rig) -> None:
     require(nginx and fpm, "the tabs part needs nginx and php-fpm")
     site, folder, rows = rig.site, rig.folder / "tabs", []
     folder.mkdir()
-    for n in range(_LEVELS[-1]):
-        login = {
-            "uid": MANY[n % len(MANY)],
-            "sid": login_key(f"tab{n}"),
-            "timestamp": int(time.time()),
-        }
-        site.insert("sessions", login)
-        status = "completed" if n % BUSY_SHARE else "running"
-        site.insert("flowdrop_pipeline", {"id": 100 + n, "uuid": f"run-{n}", "status": status})
+    add_tabs(site, _LEVELS[-1], with_turns=True)
     with ExitStack() as stack:
         sidecar = stack.enter_context(rig.sidecar())
         php = stack.enter_context(proxies.php(fpm, folder))
@@ -76,7 +68,18 @@ def tabs(rig: Rig) -> None:
     table("Tabs through nginx", header, rows)
 
 
-class _Tab:
+def add_tabs(site: Drupal, count: int, with_turns: bool) -> None:
+    """Give each tab a login and a run, in place of those of an earlier part."""
+    site.sql("DELETE FROM flowdrop_pipeline WHERE id >= 100")
+    for n in range(count):
+        login = {"uid": MANY[n % len(MANY)], "sid": login_key(f"tab{n}")}
+        site.sql("DELETE FROM sessions WHERE sid = :sid", sid=login["sid"])
+        site.insert("sessions", login | {"timestamp": int(time.time())})
+        status = "running" if with_turns and n % BUSY_SHARE == 0 else "completed"
+        site.insert("flowdrop_pipeline", {"id": 100 + n, "uuid": f"run-{n}", "status": status})
+
+
+class Tab:
     def __init__(self, number: int, port: int) -> None:
         self.number, self._port = number, port
         self.is_busy = number % BUSY_SHARE == 0
@@ -133,8 +136,8 @@ class _Tab:
         return head, gzip.decompress(body) if "Encoding: gzip" in head else body
 
 
-async def _run(rig: Rig, port: int, count: int) -> list[_Tab]:
-    opened = [_Tab(number, port) for number in range(count)]
+async def _run(rig: Rig, port: int, count: int) -> list[Tab]:
+    opened = [Tab(number, port) for number in range(count)]
     start = time.perf_counter() + 0.5
     counted_from = start + _WARM_UP_SECONDS
     end = counted_from + _MEASURED_SECONDS

@@ -1,0 +1,96 @@
+"""What confirmations cost: requests to Drupal for an idle tab, and the speed of an empty poll."""
+
+import asyncio
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from statistics import median
+
+from bench.data import MANY, MANY_ROWS, cookie
+from bench.rig import WORKERS, Rig, require, table
+from bench.tabs import INTERVAL_SECONDS, Tab, add_tabs
+from tests.support import proxies
+from tests.support.confirming import ConfirmingDrupal
+from tests.support.drupal import messages_path
+from tests.support.processes import Sidecar, find_program
+
+_TABS, _TAB_WORKERS = 200, 4
+# The second period is as long as two renewals, and starts between two.
+_PERIODS = {"The first 2 minutes after a start": 120, "The next 9 minutes": 540}
+_ROUNDS_FACTOR = 4
+
+
+def confirm(rig: Rig, rounds: int, seconds: int) -> None:
+    # A twentieth is less than this machine's noise, so it takes many rounds.
+    _speed(rig, rounds * _ROUNDS_FACTOR, seconds)
+    _idle_tabs(rig)
+
+
+@contextmanager
+def _confirming(rig: Rig, name: str, workers: int) -> Iterator[tuple[Sidecar, int, Path]]:
+    """Yields a sidecar that confirms through nginx, nginx's port, and the stand-in's log."""
+    nginx, fpm = find_program("nginx"), find_program(*proxies.PHP_FPM)
+    require(nginx and fpm, "the confirm part needs nginx and php-fpm")
+    folder, sidecar = rig.folder / name, rig.sidecar(workers)
+    folder.mkdir()
+    with ExitStack() as stack:
+        php = stack.enter_context(proxies.php(fpm, folder))
+        ConfirmingDrupal(folder, stack.enter_context(rig.sidecar(1)))
+        proxies.install("nginx", folder, php.port, [sidecar.port])
+        port = stack.enter_context(proxies.nginx(nginx, folder, php.port)).port
+        sidecar.options["env"]["FLOWDROP_DRUPAL_URL"] = f"http://127.0.0.1:{port}"
+        yield stack.enter_context(sidecar), port, folder / "drupal.log"
+
+
+def _speed(rig: Rig, rounds: int, seconds: int) -> None:
+    rows = []
+    for name, credential in (("cookies", cookie), ("OAuth tokens", rig.tokens)):
+        requests = [(f"{messages_path(s)}?since={MANY_ROWS}", credential(s)) for s in MANY[:200]]
+        with rig.sidecar() as plain, _confirming(rig, name[:5], WORKERS) as (confirming, _, log):
+            rig.wrk(plain, requests, seconds)
+            asked = -1
+            while asked < (asked := log.stat().st_size):  # Until all are confirmed.
+                rig.wrk(confirming, requests, seconds)
+            pairs = []
+            for number in range(rounds):
+                order = (plain, confirming)[:: 1 if number % 2 else -1]
+                speeds = {each: rig.wrk(each, requests, seconds).per_second for each in order}
+                pairs.append((speeds[plain], speeds[confirming]))
+        medians = (f"{median(column):,.0f}" for column in zip(*pairs, strict=True))
+        rows.append((f"200 {name}", *medians, f"{median(on / off for off, on in pairs):.3f}"))
+    table("Empty polls a second", ("", "Without confirmations", "Confirmed", "Ratio"), rows)
+
+
+def _idle_tabs(rig: Rig) -> None:
+    add_tabs(rig.site, _TABS, with_turns=False)
+    with _confirming(rig, "idle", _TAB_WORKERS) as (_, port, log):
+        rows = asyncio.run(_watch([Tab(number, port) for number in range(_TABS)], log))
+    header = ("", "Confirmations", "Polls", "Run checks", "In all", "The tab with most")
+    table(f"Requests to Drupal a minute, per idle tab, with {_TAB_WORKERS} workers", header, rows)
+
+
+async def _watch(tabs: list[Tab], log: Path) -> list[tuple[str, ...]]:
+    start, rows = time.perf_counter() + 0.5, []
+    end = start + sum(_PERIODS.values())
+    async with asyncio.TaskGroup() as running:
+        for tab in tabs:
+            opens_at = start + INTERVAL_SECONDS * tab.number / len(tabs)
+            running.create_task(tab.keep_asking(opens_at, end, end))
+        with log.open() as lines:
+            for name, seconds in _PERIODS.items():
+                await asyncio.sleep(seconds)
+                rows.append((name, *_rates(lines.read(), seconds / 60)))
+    return rows
+
+
+def _rates(log: str, minutes: float) -> Iterator[str]:
+    kinds, by_tab = Counter[str](), Counter[int]()
+    for kind, session, run in re.findall(r"(\w+) starts .*(?:-(\d{12})/|pipeline/(\d+))", log):
+        kinds["run" if run else kind] += 1
+        by_tab[int(run) - 100 if run else MANY.index(int(session))] += 1
+    for count in (kinds["confirmation"], kinds["request"], kinds["run"], kinds.total()):
+        yield f"{count / _TABS / minutes:.2f}"
+    yield f"{max(by_tab.values()) / minutes:.1f}"
