@@ -172,7 +172,9 @@ def browser_page(program):
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
     path = program("chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=quiet)
+        browser = playwright.chromium.launch(
+            executable_path=path, args=quiet, ignore_default_args=["--disable-back-forward-cache"]
+        )
         yield browser.new_page()
         browser.close()
 

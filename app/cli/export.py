@@ -10,7 +10,9 @@ from app.cli.destination import destination, is_standard_output
 from app.cli.history import every_filter_option, json_option, open_history, progress, select
 from app.cli.output import print_receipt, warn, write_all
 from app.services.history.audit import audited_export
-from app.services.history.export import EXCEL_CELL_LENGTH, EXCEL_ROWS, FORMATS, export_chunks
+from app.services.history.empty import why_empty
+from app.services.history.export import EXPORTS
+from app.services.history.formats import EXCEL_CELL_LENGTH, EXCEL_ROWS, FORMATS
 
 # Names that promise a format which we do not write.
 _OTHER_SUFFIXES = (
@@ -24,6 +26,13 @@ _OTHER_SUFFIXES = (
 @click.command()
 @every_filter_option
 @click.option(
+    "--by",
+    type=click.Choice(EXPORTS, case_sensitive=False),
+    default="message",
+    show_default=True,
+    help="What a line holds.",
+)
+@click.option(
     "--format",
     "format_name",
     type=click.Choice(FORMATS, case_sensitive=False),
@@ -36,12 +45,16 @@ _OTHER_SUFFIXES = (
     help="[default: standard output]",
 )
 @json_option
-def export(format_name: str | None, name: str | None, as_json: bool, **typed: str | None) -> None:
-    """Write messages of every role, session by session."""
+def export(
+    by: str, format_name: str | None, name: str | None, as_json: bool, **typed: str | None
+) -> None:
+    """Write messages, turns or whole conversations, session by session."""
     if name and name.endswith("/"):
         raise click.UsageError("--output names a folder. Add the file's name.")
     output = None if name in (None, "-") else Path(name or "")
     format_name = _format_for(output, format_name)
+    if format_name not in EXPORTS[by].formats:
+        raise click.UsageError(f"--by {by} is written only as JSON Lines. For CSV, use --by turn.")
     with open_history("export") as history:
         selection = select(history, typed)
         with (
@@ -49,16 +62,17 @@ def export(format_name: str | None, name: str | None, as_json: bool, **typed: st
             destination(output) as file,
             progress(selection) as advance,
         ):
-            for chunk in export_chunks(selection, FORMATS[format_name], counts, advance):
+            for chunk in EXPORTS[by](selection, format_name).chunks(counts, advance):
                 write_all(file, chunk)
+        reason = "" if counts["sessions"] else why_empty(selection, by)
     if format_name == "csv":
-        _warn_of_excels_limits(counts)
-    sessions, messages = counts["sessions"], counts["rows"]
-    receipt = (
-        json.dumps({"command": "export", "sessions": sessions, "messages": messages})
-        if as_json
-        else f"Exported {messages:,} messages of {sessions:,} sessions."
-    )
+        _warn_of_excels_limits(counts, by)
+    written = {"sessions": counts["sessions"], "messages": counts["rows"]}
+    if by == "turn":
+        written["turns"] = counts["turns"]
+    noun = "turns" if by == "turn" else "messages"
+    summary = f"Exported {written[noun]:,} {noun} of {counts['sessions']:,} sessions. {reason}"
+    receipt = json.dumps({"command": "export", **written}) if as_json else summary.strip()
     if is_standard_output(output):
         click.echo(receipt, err=True)
     else:
@@ -79,11 +93,11 @@ def _format_for(output: Path | None, given: str | None) -> str:
     return given or ("csv" if suffix == ".csv" else "jsonl")
 
 
-def _warn_of_excels_limits(counts: Counter[str]) -> None:
+def _warn_of_excels_limits(counts: Counter[str], by: str) -> None:
     if counts["long_cells"]:
         warn(
             f"Excel shows at most {EXCEL_CELL_LENGTH:,} characters of a cell."
             f" Longer cells in this export: {counts['long_cells']:,}. The file has them whole."
         )
-    if counts["rows"] > EXCEL_ROWS:
-        warn(f"Excel shows only the first {EXCEL_ROWS:,} messages. The file has them all.")
+    if counts["turns" if by == "turn" else "rows"] > EXCEL_ROWS:
+        warn(f"Excel shows only the first {EXCEL_ROWS:,} {by}s. The file has them all.")

@@ -1,6 +1,7 @@
 """Reads the query parameters of the history pages."""
 
 import re
+from collections.abc import Collection
 
 from flask import request
 
@@ -8,7 +9,9 @@ from app.errors import BadRequest
 from app.services.history.filters import FILTERS, Filter, FilterError
 from app.services.history.service import History
 from db.flowdrop.filters import HistoryFilter
-from db.flowdrop.records import Position
+
+# What a page takes besides filters. The form sends `by` with each of its buttons.
+PAGE_PARAMETERS = ("after", "page", "by", "days")
 
 
 def typed_filters() -> dict[str, str]:
@@ -26,24 +29,39 @@ def requested_filter(history: History) -> HistoryFilter:
     return history.parse(typed)
 
 
+def describe_unknown(*known: str) -> str | None:
+    """Name a parameter that is neither a filter nor in `known`, such as a misspelt filter."""
+    filters = [declared.parameter for declared in FILTERS]
+    if unknown := request.args.keys() - {*filters, *known, *(each.name for each in FILTERS)}:
+        return f"“{min(unknown)}” is not one of the filters: {', '.join(filters)}."
+    return None
+
+
 def refuse_unknown(*known: str) -> None:
-    """Refuse a parameter that is neither a filter nor in `known`, such as a misspelt filter."""
-    parameters = [*(declared.parameter for declared in FILTERS), *known]
-    if unknown := request.args.keys() - {*parameters, *(declared.name for declared in FILTERS)}:
-        raise BadRequest(f"“{min(unknown)}” is not one of the parameters: {', '.join(parameters)}.")
+    if problem := describe_unknown(*known):
+        raise BadRequest(problem)
 
 
-def list_position() -> Position | None:
+def choice(name: str, choices: Collection[str]) -> str:
+    """Return a parameter that has fixed values. The first is the default."""
+    given = request.args.get(name, "").strip().lower() or next(iter(choices))
+    if given not in choices:
+        raise BadRequest(f"“{name}” must be {' or '.join(choices)}.")
+    return given
+
+
+def position(length: int) -> list[int]:
+    """Return the numbers that say where a list goes on, or none on its first page."""
     given = request.args.get("after", "")
-    if given and not re.fullmatch(r"-?[0-9]{1,18}(\.[0-9]{1,18}){2}", given):
+    if given and not re.fullmatch(rf"-?[0-9]{{1,18}}(\.[0-9]{{1,18}}){{{length - 1}}}", given):
         raise BadRequest("This link to a later page is damaged. Start from the first page.")
-    return Position(*map(int, given.split("."))) if given else None
+    return [int(number) for number in given.split(".") if given]
 
 
-def part_number() -> int:
-    given = request.args.get("page") or "1"
-    if not re.fullmatch(r"[1-9][0-9]{0,8}", given):
-        raise BadRequest("The page must be a number from 1.")
+def number(name: str, digits: int = 9) -> int:
+    given = request.args.get(name) or "1"
+    if not re.fullmatch(rf"[1-9][0-9]{{0,{digits - 1}}}", given):
+        raise BadRequest(f"“{name}” must be a number from 1 to {10**digits - 1:,}.")
     return int(given)
 
 

@@ -1,6 +1,9 @@
 """Renders a page, with the headers that keep it from running or loading anything."""
 
-from datetime import tzinfo
+import re
+from contextlib import suppress
+from datetime import date, tzinfo
+from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
 from wsgiref.types import WSGIEnvironment
@@ -40,6 +43,18 @@ def _counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:g} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.0f} h"
+
+
+def _is_plain_date(typed: str) -> bool:
+    with suppress(ValueError):
+        return date.fromisoformat(typed).isoformat() == typed
+    return False
+
+
 _templates = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
@@ -51,29 +66,31 @@ _templates.filters |= {
     "text": lambda raw: text(raw) or "",
     "local_time": _local_time,
     "counted": _counted,
+    "duration": _duration,
     "number": "{:,}".format,
     "highlight": highlight,
     "label_colour": label_colour,
 }
+_templates.tests["plain_date"] = _is_plain_date
+
+
+def link(environ: WSGIEnvironment, path: str, *queries: dict[str, Any], **more: Any) -> str:
+    """Return the address of a view. Later parameters replace earlier ones; empty ones drop out."""
+    merged = {name: value for query in (*queries, more) for name, value in query.items()}
+    query = _without_suffix(urlencode({name: value for name, value in merged.items() if value}))
+    return f"{_site_root(environ)}{PREFIX}{path}{'?' * bool(query)}{query}"
 
 
 def render(environ: WSGIEnvironment, template: str, status: int = 200, **values: Any) -> Response:
-    site_root = quote(environ.get("SCRIPT_NAME", ""), encoding="latin-1")
-
-    def link(path: str, *queries: dict[str, Any], **more: Any) -> str:
-        merged = {name: value for query in (*queries, more) for name, value in query.items()}
-        query = urlencode({name: value for name, value in merged.items() if value})
-        return f"{site_root}{PREFIX}{path}{'?' * bool(query)}{query}"
-
-    page = _templates.get_template(template)
-    html = page.render(values, link=link, site_root=site_root, version=__version__)
+    values |= {"link": partial(link, environ), "site_root": _site_root(environ)}
+    html = _templates.get_template(template).render(values, version=__version__)
     return Response(html, status, HEADERS, content_type="text/html; charset=utf-8")
 
 
 def format_error(problem: Problem, environ: WSGIEnvironment) -> Response:
     here = quote(environ.get("SCRIPT_NAME", "") + environ["PATH_INFO"], encoding="latin-1")
     if query := environ.get("QUERY_STRING"):
-        here += "?" + quote(query, "%&=+", encoding="latin-1")
+        here += "?" + _without_suffix(quote(query, "%&=+", encoding="latin-1"))
     title = _TITLES.get(problem.status, "Something went wrong")
     return render(
         environ,
@@ -83,3 +100,12 @@ def format_error(problem: Problem, environ: WSGIEnvironment) -> Response:
         login_query=urlencode({"destination": here}),
         request_id=environ[REQUEST_ID],
     )
+
+
+def _site_root(environ: WSGIEnvironment) -> str:
+    return quote(environ.get("SCRIPT_NAME", ""), encoding="latin-1")
+
+
+def _without_suffix(query: str) -> str:
+    """Keep typed text off the end, where Varnish would take `invoice.pdf` for a public file."""
+    return query + "&to=" * bool(re.search(r"(^|&)(q|search|user|workflow)=[^&]*$", query))

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from datetime import datetime, timedelta
 from functools import partial, wraps
 from importlib.resources import files
-from typing import Any
 
 from flask import Blueprint, Response, request
 
@@ -13,13 +11,13 @@ from app.auth.authenticator import Authenticator
 from app.errors import BadRequest
 from app.http.history_request import history_request
 from app.http.streaming import download, streamed
-from app.pages import query
+from app.pages import lists, query
 from app.pages.render import HEADERS, PREFIX, render
 from app.pages.transcript import in_runs, to_entry
 from app.services.history.access import HistoryAccess, HistoryRequest
-from app.services.history.export import FORMATS, download_chunks
-from app.services.history.filters import FILTERS, FilterError
-from app.services.history.service import History
+from app.services.history.export import EXPORTS
+from app.services.history.filters import FilterError
+from app.services.history.formats import FORMATS
 from app.services.retry import retry_after_schema_change
 
 
@@ -32,10 +30,13 @@ class HistoryViews:
         routes = Blueprint("history", __name__, url_prefix=PREFIX)
         views: dict[str, Callable[..., Response]] = {
             "/": self.conversations,
+            "/turns": self.turns,
             "/download": self.download,
             "/sessions/<uuid>": self.transcript,
             "/sessions/<uuid>/messages/<message_id>": self.whole_message,
             "/usage": self.usage,
+            "/usage/download": self.usage_download,
+            "/people": self.people,
         }
         for path, view in views.items():
             routes.get(path)(self._authenticated(view))
@@ -43,37 +44,46 @@ class HistoryViews:
         return routes
 
     def conversations(self, asked: HistoryRequest) -> Response:
-        with self._access.viewing(asked) as history:
-            try:
-                wanted = query.requested_filter(history)
-            except FilterError as error:
-                return _with_filters("conversations.html", history, error)
-            return _with_filters(
-                "conversations.html",
-                history,
-                page=history.conversations(wanted, query.list_position()),
-                words=wanted.words,
-                is_later_page="after" in request.args,
-            )
+        return self._list(asked, "/")
+
+    def turns(self, asked: HistoryRequest) -> Response:
+        return self._list(asked, "/turns")
+
+    def usage(self, asked: HistoryRequest) -> Response:
+        return self._list(asked, "/usage")
+
+    def people(self, asked: HistoryRequest) -> Response:
+        return self._list(asked, "/people")
 
     def download(self, asked: HistoryRequest) -> Response:
-        name = request.args.get("format", "jsonl").lower()
         with ExitStack() as held:
             history = held.enter_context(self._access.exporting(asked))
-            query.refuse_unknown("format")
-            if name not in FORMATS:
-                raise BadRequest(f"The format must be {' or '.join(FORMATS)}.")
+            query.refuse_unknown("format", "by")
+            by, name = query.choice("by", EXPORTS), query.choice("format", FORMATS)
+            if name not in EXPORTS[by].formats:
+                raise BadRequest(
+                    "Whole conversations come only as JSON Lines. For CSV, take turns."
+                )
             if "session" in request.args:
                 history.session(request.args["session"])  # Refused as its transcript would be.
             try:
                 selection = history.select(query.requested_filter(history))
             except FilterError as error:
-                return _with_filters("conversations.html", history, error)
-            chosen = FORMATS[name]
-            response = download(download_chunks(selection, chosen), chosen.content_type, held)
-        response.headers.update(HEADERS)
-        response.headers["Content-Disposition"] = f'attachment; filename="conversations.{name}"'
-        return response
+                return lists.show_error("/turns" if by == "turn" else "/", history, error)
+            chunks = EXPORTS[by](selection, name).download()
+            response = download(chunks, FORMATS[name].content_type, held)
+        return _as_file(response, f"{'turns' if by == 'turn' else 'conversations'}.{name}")
+
+    def usage_download(self, asked: HistoryRequest) -> Response:
+        with self._access.viewing(asked) as history:
+            query.refuse_unknown("by")
+            by = query.choice("by", ("day", "workflow"))
+            try:
+                usage = history.usage(query.requested_filter(history))
+            except FilterError as error:
+                return lists.show_error("/usage", history, error)
+        response = Response(usage.as_csv(by), content_type=FORMATS["csv"].content_type)
+        return _as_file(response, f"usage-by-{by}.csv")
 
     def transcript(self, asked: HistoryRequest, uuid: str) -> Response:
         with self._access.viewing(asked) as history:
@@ -83,7 +93,8 @@ class HistoryViews:
             except FilterError as error:
                 raise BadRequest(f"The filter “{error.name}” {error}") from None
             target = request.args.get("message", "").lower()
-            part = transcript.part_with(target) if target else transcript.part(query.part_number())
+            part = transcript.part_with(target) if target else transcript.part(query.number("page"))
+            turns = transcript.turns(part)
             return render(
                 request.environ,
                 "transcript.html",
@@ -95,7 +106,10 @@ class HistoryViews:
                 number=part.number,
                 pages=part.last_number,
                 zone=history.actor.zone,
+                turns=turns,
                 filters=query.typed_filters(),
+                # The place in the list that led here.
+                origin={name: request.args.get(name, "") for name in ("list", "after")},
             )
 
     def whole_message(self, asked: HistoryRequest, uuid: str, message_id: str) -> Response:
@@ -107,14 +121,9 @@ class HistoryViews:
         response.content_length = len(content)
         return response
 
-    def usage(self, asked: HistoryRequest) -> Response:
+    def _list(self, asked: HistoryRequest, path: str) -> Response:
         with self._access.viewing(asked) as history:
-            try:
-                usage = history.usage(query.requested_filter(history))
-            except FilterError as error:
-                return _with_filters("usage.html", history, error)
-            first, last = min(usage.by_day), max(usage.by_day)
-            return _with_filters("usage.html", history, usage=usage, first=first, last=last)
+            return lists.show(path, history)
 
     def _authenticated(self, view: Callable[..., Response]) -> Callable[..., Response]:
         retrying = retry_after_schema_change(view)
@@ -132,25 +141,7 @@ def stylesheet() -> Response:
     return Response(css, headers={"Cache-Control": "max-age=3600"}, mimetype="text/css")
 
 
-def _with_filters(
-    template: str, history: History, error: FilterError | None = None, **values: Any
-) -> Response:
-    """Render a view that has the form of filters."""
-    actor, typed = history.actor, query.typed_filters()
-    return render(
-        request.environ,
-        template,
-        400 if error else 200,
-        error=error,
-        filters=typed,
-        fields=[
-            (declared, history.choices(declared))
-            for declared in FILTERS
-            if typed[declared.parameter] or declared.is_offered(actor)
-        ],
-        sees_all=actor.scope.owners is None,
-        zone=actor.zone,
-        today=datetime.now(actor.zone).date(),
-        days=timedelta,
-        **values,
-    )
+def _as_file(response: Response, name: str) -> Response:
+    response.headers.update(HEADERS)
+    response.headers["Content-Disposition"] = f'attachment; filename="{name}"'
+    return response

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from app.pages.text import highlight, render_markdown
+from db.layout.fields import Message
 from schemas.common.feedback import Feedback, read_feedback
 
 MAX_CHARACTERS = 8000
@@ -17,6 +18,7 @@ class Entry(NamedTuple):
     """A message as the poll publishes it, cut to what a page shows."""
 
     id: str
+    row_id: int
     role: str | None
     status: str | None
     time: int
@@ -34,7 +36,7 @@ def in_runs(entries: Iterable[Entry]) -> list[list[Entry]]:
     return [list(run) for _, run in groupby(entries, lambda entry: entry.is_log)]
 
 
-def to_entry(words: Sequence[str], row: dict[str, Any], time: int) -> Entry:
+def to_entry(words: Sequence[str], row: dict[str, Any], stored: Message) -> Entry:
     is_log = row["role"] == "log" or row.get("display") in ("log", "hidden")
     shown = row["content"][:MAX_CHARACTERS]
     feedback = read_feedback(row["metadata"])
@@ -42,9 +44,10 @@ def to_entry(words: Sequence[str], row: dict[str, Any], time: int) -> Entry:
         feedback = feedback._replace(content=feedback.content[:MAX_CHARACTERS])
     return Entry(
         row["id"],
+        stored.id,
         row["role"],
         row["status"],
-        time,
+        stored.timestamp,
         row["nodeId"],
         (highlight if is_log else render_markdown)(shown, words),
         len(row["content"]) - len(shown),

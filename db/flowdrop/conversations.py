@@ -27,13 +27,13 @@ class Step(NamedTuple):
 
 class SessionSummary(NamedTuple):
     messages: int = 0
-    failed: int = 0
     newest_time: int | None = None
     first_question_id: int | None = None
 
 
 class Excerpt(NamedTuple):
     message_uuid: str
+    time: int | None
     text: bytes | None
     starts_late: bool
 
@@ -59,7 +59,6 @@ def summarize(store: Store, session_ids: Collection[int]) -> dict[int, SessionSu
         message,
         session_ids,
         func.count(),
-        func.count(case((message.raw("status") == b"failed", ONE))),
         func.max(message["timestamp"]),
         func.min(case((message.raw("role") == b"user", message["id"]))),
     )
@@ -76,7 +75,7 @@ def read_excerpts(
         found = position(message["content"], word)
         start = case((found > _EXCERPT_LEAD, found - _EXCERPT_LEAD), else_=ONE)
     text = cast(func.substr(message["content"], start, EXCERPT_LENGTH), LargeBinary)
-    statement = select(message["id"], message["uuid"], text, start > ONE)
+    statement = select(message["id"], message["uuid"], message["timestamp"], text, start > ONE)
     rows = store.rows(statement.where(in_ids(message["id"], message_ids)))
     return {row_id: Excerpt(*values) for row_id, *values in rows}
 

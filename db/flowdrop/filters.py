@@ -41,9 +41,10 @@ class MetadataMatch(NamedTuple):
 
 
 class Condition(NamedTuple):
-    table: Literal["session", "message"]
-    # Takes that table and the filter's value.
-    sql: Callable[[TableFields, Any], ColumnElement[bool]]
+    subject: Literal["session", "message", "period", "turn"]
+    # Takes the subject's table and the filter's value, and returns SQL. SQL cannot tell how a turn
+    # went, so a turn's test takes a `Turn`, and returns whether it matches.
+    test: Callable[[Any, Any], Any]
     # The audit log's entries for a value. By default, it is logged under the field's name.
     logged: Callable[[Any], Mapping[str, object]] | None = None
 
@@ -70,12 +71,10 @@ class HistoryFilter:
     ] = ()
     message_uuid: Annotated[str | None, Condition("message", lambda m, u: m["uuid"] == u)] = None
     # Inclusive epoch seconds. A message without a time never matches.
-    first_second: Annotated[int | None, Condition("message", lambda m, t: m["timestamp"] >= t)] = (
+    first_second: Annotated[int | None, Condition("period", lambda m, t: m["timestamp"] >= t)] = (
         None
     )
-    last_second: Annotated[int | None, Condition("message", lambda m, t: m["timestamp"] <= t)] = (
-        None
-    )
+    last_second: Annotated[int | None, Condition("period", lambda m, t: m["timestamp"] <= t)] = None
     # Words or phrases. They are message text, so the log only counts them.
     words: Annotated[
         tuple[str, ...],
@@ -86,8 +85,18 @@ class HistoryFilter:
         ),
     ] = ()
 
-    def conditions(self, kind: str, table: TableFields) -> list[ColumnElement[bool]]:
-        return [each.sql(table, value) for _, each, value in self._given() if each.table == kind]
+    outcome: Annotated[str | None, Condition("turn", lambda turn, o: turn.outcome == o)] = None
+    rating: Annotated[str | None, Condition("turn", lambda turn, r: turn.rating == r)] = None
+    slower_than: Annotated[
+        int | None, Condition("turn", lambda turn, seconds: (turn.seconds or 0) > seconds)
+    ] = None
+
+    def conditions(self, subject: str, table: TableFields) -> list[ColumnElement[bool]]:
+        return [test(table, value) for test, value in self.tests(subject)]
+
+    def tests(self, *subjects: str) -> list[tuple[Callable[[Any, Any], Any], Any]]:
+        """Return the test and the value of each condition that is set on these subjects."""
+        return [(each.test, value) for _, each, value in self._given() if each.subject in subjects]
 
     def logged(self) -> dict[str, object]:
         entries: dict[str, object] = {}
@@ -107,6 +116,8 @@ _CONDITIONS: Mapping[str, Condition] = {
     for name, hint in get_type_hints(HistoryFilter, include_extras=True).items()
 }
 
+DIALOGUE = HistoryFilter(roles=("user", "assistant"))
+
 
 class Criteria(NamedTuple):
     """A filter within a scope. Every query across sessions takes both."""
@@ -118,4 +129,4 @@ class Criteria(NamedTuple):
         return [*self.scope.conditions(session), *self.filter.conditions("session", session)]
 
     def on_message(self, message: TableFields) -> list[ColumnElement[bool]]:
-        return self.filter.conditions("message", message)
+        return [test(message, value) for test, value in self.filter.tests("period", "message")]

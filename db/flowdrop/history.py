@@ -1,4 +1,4 @@
-"""Selects sessions and the keys of their messages by a filter, in short statements."""
+"""Selects sessions by a filter, in short statements."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -6,25 +6,22 @@ import orjson
 from sqlalchemy import (
     ColumnElement,
     LargeBinary,
-    and_,
     case,
     cast,
     exists,
-    false,
     func,
     or_,
     select,
-    true,
 )
 
-from db.flowdrop.feedback import may_have_feedback
 from db.flowdrop.filters import Criteria
+from db.flowdrop.keys import sort_columns
 from db.flowdrop.records import MessageKey, StoredSession
 from db.layout.store import Store
-from db.layout.tables import ZERO, TableFields, core_table, in_ids, json_row
+from db.layout.tables import TableFields, core_table, in_ids
 
 SESSIONS_AT_ONCE = 200
-KEYS_AT_ONCE = 500
+SCANNED_AT_ONCE = 100_000
 # How PHP code has stored "no metadata". `Array` is an array that was cast to a string.
 EMPTY_METADATA = (b"", b"[]", b"{}", b"null", b"Array")
 
@@ -88,31 +85,19 @@ def read_sessions(
         rows = store.rows(statement.where(row_id > rows[-1][0]))
 
 
-def read_keys(
-    store: Store, session_ids: Collection[int], criteria: Criteria, find_feedback: bool = False
-) -> Iterator[Sequence[MessageKey]]:
-    """Yield batches of the matching messages' keys, by session and row id."""
-    message = TableFields(store.layout.message, "m")
-    session, row_id = message["session_id"], message["id"]
-    feedback = may_have_feedback(message) if find_feedback else false()
-    statement = json_row(
-        "key", *_sort_columns(message), message.raw("role") == b"assistant", feedback
-    )
-    statement = statement.where(in_ids(session, session_ids), *criteria.on_message(message))
-    if criteria.filter.message_uuid is None:
-        # This index ends in the row id, so each batch starts where the last one stopped.
-        statement = message.using(store.layout.session_index, statement)
-    statement = statement.order_by(session, row_id).limit(KEYS_AT_ONCE)
+def read_session_ids(store: Store, criteria: Criteria) -> list[int]:
+    """Return the ids of the sessions that meet the criteria and may have a message in its period.
 
-    further: ColumnElement[bool] = true()
-    while True:
-        rows = store.rows(statement.where(further))
-        keys = [MessageKey._make(orjson.loads(row)[1:]) for (row,) in rows]
-        yield keys
-        if len(keys) < KEYS_AT_ONCE:
-            return
-        last = keys[-1]
-        further = or_(session > last.session_id, and_(session == last.session_id, row_id > last.id))
+    The newest comes first.
+    """
+    session = TableFields(store.layout.session, "s")
+    message = TableFields(store.layout.message, "m")
+    ids = _distinct(store, session, "id", criteria.on_session(session))
+    period = criteria.filter.conditions("period", message)
+    # Drupal has no index by time, so this reads every message. Few sessions are not worth that.
+    if period and len(ids) > SESSIONS_AT_ONCE:
+        ids &= _distinct(store, message, "session_id", period)
+    return sorted(ids, reverse=True)
 
 
 def read_page_of_keys(
@@ -128,7 +113,7 @@ def read_page_of_keys(
     """
     session = TableFields(store.layout.session, "s")
     message = TableFields(store.layout.message, "m")
-    columns = _sort_columns(message)
+    columns = sort_columns(message)
     statement = (
         select(*columns)
         .join_from(session.table, message.table, message["session_id"] == session["id"])
@@ -141,12 +126,20 @@ def read_page_of_keys(
             matches = or_(matches, _has_no_metadata(session))
         statement = statement.where(matches)
     rows = store.rows(statement.offset(page.start).limit(len(page)))
-    return [MessageKey._make((*row, False, False)) for row in rows]
+    return [MessageKey(*row) for row in rows]
 
 
-def _sort_columns(message: TableFields) -> tuple[ColumnElement[int], ...]:
-    time, number = (func.coalesce(message[name], ZERO) for name in ("timestamp", "sequence_number"))
-    return time, message["session_id"], number, message["id"]
+def _distinct(
+    store: Store, table: TableFields, field: str, conditions: Sequence[ColumnElement[bool]]
+) -> set[int]:
+    """Return a field's values in the rows that meet the conditions, by scanning in steps."""
+    row_id, start, found = table["id"], 0, set[int]()
+    values = table.using("PRIMARY", select(func.group_concat(table[field].distinct())))
+    while (start := store.rows(select(func.min(row_id)).where(row_id >= start))[0][0]) is not None:
+        step = values.where(row_id.between(start, start + SCANNED_AT_ONCE - 1), *conditions)
+        found.update(orjson.loads(f"[{store.rows(step)[0][0] or ''}]"))
+        start += SCANNED_AT_ONCE
+    return found
 
 
 def _has_no_metadata(session: TableFields) -> ColumnElement[bool]:

@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, FromClause, and_, bindparam, func, null, s
 
 from db.connection.errors import DatabaseError
 from db.flowdrop.packing import LargeRow, MessageRow, as_large, pack, unpack
+from db.flowdrop.runs import join_pipeline
 from db.layout.fields import MESSAGE_COLUMNS, Message
 from db.layout.resolve import Layout
 from db.layout.store import Store
@@ -100,10 +101,7 @@ def _fields(
         values["parent_uuid"] = parent["uuid"]
     if layout.pipeline and "execution_id" in message:
         pipeline = TableFields(layout.pipeline, "p")
-        execution = message["execution_id"]
-        # The first test uses the key; the second stops MySQL from taking "12abc" for 12.
-        same_id = and_(pipeline["id"] == execution, pipeline["id"].concat("") == execution)
-        source = source.outerjoin(pipeline.table, same_id)
+        source = join_pipeline(source, pipeline, message["execution_id"])
         lineage = ("root_pipeline_id", "parent_pipeline_id")
         values |= {field: pipeline[field] for field in lineage if field in pipeline}
     return values, source

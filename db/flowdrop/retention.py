@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import case, func, select
 
 from db.flowdrop.filters import EVERY_SESSION, Criteria, HistoryFilter
-from db.flowdrop.history import KEYS_AT_ONCE, read_keys
+from db.flowdrop.keys import KEYS_AT_ONCE, read_keys
 from db.layout.resolve import Layout
 from db.layout.store import Store
 from db.layout.tables import AnySelect, TableFields, in_ids

@@ -7,7 +7,8 @@ statement touches many rows, so other requests run in between.
 """
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 
 from db.flowdrop.records import MessageKey
 
@@ -29,7 +30,7 @@ class SortedMessageKeys:
         self.count = 0
 
     def add(self, keys: Iterable[MessageKey]) -> None:
-        insert = "INSERT OR IGNORE INTO keys VALUES (?, ?, ?, ?, ?, ?)"
+        insert = f"INSERT OR IGNORE INTO keys VALUES ({', '.join('?' * len(MessageKey._fields))})"
         self.count += self._db.executemany(insert, keys).rowcount
 
     def batches(
@@ -43,3 +44,15 @@ class SortedMessageKeys:
 
     def close(self) -> None:
         self._db.close()
+
+
+def sort_keys(
+    batches: Iterable[Sequence[MessageKey]],
+    order: tuple[str, ...],
+    descending: bool = False,
+    page: range | None = None,
+) -> Iterator[Sequence[MessageKey]]:
+    with closing(SortedMessageKeys(order)) as keys:
+        for batch in batches:
+            keys.add(batch)
+        yield from keys.batches(descending, page)

@@ -78,5 +78,6 @@ FIELDS: Mapping[str, Mapping[str, Column]] = {
         "uuid": _OPTIONAL,
         "status": _OPTIONAL,
         "changed": _NUMBER,
+        "error_message": Column(aliases=("error_message__value",)),
     },
 }

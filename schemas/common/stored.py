@@ -38,6 +38,11 @@ def to_datetime(seconds: int, zone: tzinfo) -> datetime:
     return datetime.fromtimestamp(min(max(seconds, -(2**31)), _LAST_SECOND), zone)
 
 
+def iso_time(seconds: int, zone: tzinfo) -> str:
+    # The cut drops the seconds of a historic offset, as PHP does.
+    return to_datetime(seconds, zone).isoformat()[:25]
+
+
 def decode_json(raw: bytes) -> Any:
     """Raises ValueError for what is not JSON, or is nested deeper than MAX_DEPTH."""
     value = orjson.loads(raw)

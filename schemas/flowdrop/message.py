@@ -7,7 +7,7 @@ from marshmallow import fields
 
 from schemas.common.base import DictSchema
 from schemas.common.metadata import split_metadata
-from schemas.common.stored import StoredMessage, StoredText, json_value, to_datetime
+from schemas.common.stored import StoredMessage, StoredText, iso_time, json_value
 from schemas.flowdrop.labels import HierarchyItemSchema, Labels, TagSchema
 
 UUID = {"format": "uuid"}
@@ -51,8 +51,7 @@ class ExportedMessageSchema(MessageSchema):
 def status_values(row: StoredMessage, zone: tzinfo) -> dict[str, Any]:
     """Return what `MessageStatusSchema` dumps."""
     values = row._asdict()
-    # The cut drops the seconds of a historic offset, as PHP does.
-    values["timestamp"] = to_datetime(values["timestamp"], zone).isoformat()[:25]
+    values["timestamp"] = iso_time(values["timestamp"], zone)
     return values
 
 

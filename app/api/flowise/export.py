@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from app.services.history.audit import audited_export
-from app.services.history.export import in_chunks
+from app.services.history.formats import in_chunks
 from app.services.history.selection import Selection
 from db.layout.fields import Message
 from schemas.flowise.message import (

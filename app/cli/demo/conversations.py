@@ -16,6 +16,14 @@ class Exchange(NamedTuple):
     reply: str
 
 
+class Course(NamedTuple):
+    """How a turn goes."""
+
+    outcome: str = "answered"
+    seconds: int = 3
+    feedback: dict[str, str] | None = None
+
+
 _WORKFLOWS = {
     "support_bot": (
         Exchange(
@@ -54,7 +62,12 @@ _WORKFLOWS = {
         ),
     ),
 }
-_FAILURE_RATES = {"support_bot": 0.02, "returns_desk": 0.15, "ticket_summary": 0.04}
+_OUTCOMES = ("answered", "failed", "unanswered", "waiting")
+_OUTCOME_SHARES = {
+    "support_bot": (96, 2, 2, 0),
+    "returns_desk": (79, 15, 2, 4),
+    "ticket_summary": (94, 4, 2, 0),
+}
 _COMPLAINT = {"rating": "THUMBS_DOWN", "content": "That did not answer my question."}
 _TAGS = [
     {"id": "tool", "label": "Tool", "color": "info"},
@@ -80,19 +93,23 @@ def write_past_weeks(site: DemoSite) -> None:
             exchanges[0].question.format(order), workflow, chance.choice(list(USERS))
         )
         for number, exchange in enumerate(exchanges):
-            fails = chance.random() < _FAILURE_RATES[workflow]
+            outcome = chance.choices(_OUTCOMES, _OUTCOME_SHARES[workflow])[0]
             feedback = chance.choices([None, {"rating": "THUMBS_UP"}, _COMPLAINT], (12, 5, 1))[0]
-            for _ in _turn(
-                site, session, workflow, exchange, order, start + 90 * number, fails, feedback
-            ):
+            seconds = chance.randint(21, 80) if chance.random() < 0.04 else chance.randint(2, 7)
+            course = Course(outcome, seconds, feedback)
+            for _ in _turn(site, session, workflow, exchange, order, start + 90 * number, course):
                 pass
+            if outcome == "waiting":
+                break
 
 
 def live_turn(site: DemoSite, number: int) -> Iterator[None]:
     """Write one exchange of the conversation that keeps going, pausing after each step."""
     exchanges = _WORKFLOWS["support_bot"]
     exchange = exchanges[number % len(exchanges)]
-    return _turn(site, LIVE_SESSION, "support_bot", exchange, 4711 + number, int(time.time()))
+    return _turn(
+        site, LIVE_SESSION, "support_bot", exchange, 4711 + number, int(time.time()), Course()
+    )
 
 
 def _turn(
@@ -102,9 +119,9 @@ def _turn(
     exchange: Exchange,
     order: int,
     second: int,
-    fails: bool = False,
-    feedback: dict[str, str] | None = None,
+    course: Course,
 ) -> Iterator[None]:
+    fails, feedback, ends = course.outcome == "failed", course.feedback, second + course.seconds
     top = {"id": workflow, "label": workflow.replace("_", " ").capitalize(), "icon": "mdi:graph"}
     status = "failed" if fails else "completed"
     site.set_status(session, "running", second)
@@ -124,6 +141,9 @@ def _turn(
         node_id="http_request.1",
     )
     yield
+    if course.outcome in ("unanswered", "waiting"):
+        site.set_status(session, "awaiting_input" if course.outcome == "waiting" else status, ends)
+        return
     shown: dict[str, Any] = {"origin": "workflow", "hierarchy": [top]}
     shown |= {"feedback": feedback} if feedback and not fails else {}
     reply = (
@@ -136,10 +156,10 @@ def _turn(
         "assistant",
         reply,
         shown,
-        second + 3,
+        ends,
         status=status,
         execution_id="1",
         parent_message_id=asked,
     )
-    site.set_status(session, status, second + 3)
+    site.set_status(session, status, ends)
     yield

@@ -9,13 +9,11 @@ from app.services.history.selection import KeyBatches, Selection
 from db.connection.errors import DatabaseError
 from db.drupal.entities import chunks
 from db.flowdrop.delete import MessageDeleter, SessionRunning
-from db.flowdrop.filters import HistoryFilter
-from db.flowdrop.history import read_keys
+from db.flowdrop.filters import DIALOGUE
+from db.flowdrop.keys import read_keys
 from db.flowdrop.records import MessageKey
 
 MAX_ROWS = 50_000
-
-_CONVERSATION = HistoryFilter(roles=("user", "assistant"))
 
 
 def delete_messages(selection: Selection) -> int:
@@ -48,7 +46,7 @@ def delete_messages(selection: Selection) -> int:
 
 def _require_whole(selection: Selection, session_ids: list[int], selected: Collection[int]) -> None:
     """Refuse to delete only part of a conversation."""
-    conversation = selection.criteria._replace(filter=_CONVERSATION)
+    conversation = selection.criteria._replace(filter=DIALOGUE)
     for group in chunks(session_ids):
         keys = _asked_for(selection, read_keys(selection.store, group, conversation))
         if any(key.id not in selected for key in keys):

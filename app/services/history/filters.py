@@ -5,7 +5,8 @@ A filter's SQL and audit entry are on its field of `HistoryFilter`.
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
 from app.services.history.actor import Actor
@@ -13,6 +14,7 @@ from app.services.history.users import find_user
 from db.flowdrop.conversations import read_workflows
 from db.flowdrop.filters import Criteria, HistoryFilter
 from db.flowdrop.history import count_sessions, workflow_exists
+from db.flowdrop.turns import OUTCOMES, RATINGS
 from db.layout.store import Store
 from schemas.common.dates import parse_bound
 from schemas.flowdrop.query import parse_uuid
@@ -20,6 +22,11 @@ from schemas.flowdrop.query import parse_uuid
 MAX_LENGTH = 500
 MAX_WORDS = 16
 ROLES = ("user", "assistant", "system", "tool", "log")
+
+# Three digits after a comma or a point could be thousands, and are refused.
+_DURATION = re.compile(
+    r"([0-9]{1,9}(?:[.,][0-9]{1,2})?)\s*(?:s|secs?|seconds?|(m|mins?|minutes?))?", re.IGNORECASE
+)
 
 
 class FilterError(ValueError):
@@ -75,10 +82,18 @@ def _workflows(store: Store, actor: Actor) -> Iterable[str]:
     return (name.decode(errors="replace") for name in names)
 
 
-def _roles(_store: Store, _actor: Actor, role: str) -> tuple[str, ...]:
-    if role.lower() not in ROLES:
-        raise ValueError(f"is not one of {', '.join(ROLES)}.")
-    return (role.lower(),)
+def _one_of(choices: Sequence[str], text: str) -> str:
+    if text.lower() not in choices:
+        raise ValueError(f"is not one of {', '.join(choices)}.")
+    return text.lower()
+
+
+def _seconds(_store: Store, _actor: Actor, text: str) -> int:
+    match = _DURATION.fullmatch(unicodedata.normalize("NFKC", text))
+    if not match:
+        raise ValueError("is not a number of seconds. Write 20, 20s or 2min.")
+    # Reply times are whole seconds, so "above 1.5" is "above 1".
+    return int(Decimal(match[1].replace(",", ".")) * (60 if match[2] else 1))
 
 
 def _session(store: Store, actor: Actor, text: str) -> str:
@@ -118,17 +133,44 @@ FILTERS = (
         metavar="USER",
         help="The sessions' owner, by uid, name or email address.",
         label="Person",
-        placeholder="Name or user ID",
+        placeholder="Name or ID",
         is_offered=lambda actor: actor.scope.owners is None,
     ),
     Filter(
         "role",
         "roles",
-        _roles,
+        lambda _store, _actor, text: (_one_of(ROLES, text),),
         metavar="ROLE",
         help=f"A message's role: {', '.join(ROLES)}.",
         label="Role",
         choices=lambda *_: ROLES,
+    ),
+    Filter(
+        "outcome",
+        "outcome",
+        lambda _store, _actor, text: _one_of(OUTCOMES, text),
+        metavar="OUTCOME",
+        help=f"How a turn ended: {', '.join(OUTCOMES)}.",
+        label="Outcome",
+        choices=lambda *_: OUTCOMES,
+    ),
+    Filter(
+        "rating",
+        "rating",
+        lambda _store, _actor, text: _one_of(RATINGS, text),
+        metavar="RATING",
+        help=f"How a turn was rated: {' or '.join(RATINGS)}.",
+        label="Rating",
+        choices=lambda *_: RATINGS,
+    ),
+    Filter(
+        "slower-than",
+        "slower_than",
+        _seconds,
+        metavar="SECONDS",
+        help="Turns whose first reply took longer than this.",
+        label="Slower than",
+        placeholder="Seconds",
     ),
     Filter(
         "from",

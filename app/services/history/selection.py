@@ -1,6 +1,6 @@
 """Reads the sessions and messages that a filter matches within an actor's scope."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import lru_cache
 from itertools import chain, islice
@@ -9,13 +9,22 @@ from typing import NamedTuple, TypeVar
 from app.errors import RefusedByDrupal
 from app.fairness import paced_map
 from app.services.history.actor import Actor
+from app.services.history.turns import batched, read_turns
 from db.flowdrop import history
 from db.flowdrop.feedback import read_metadata
-from db.flowdrop.filters import Criteria, HistoryFilter, MetadataMatch
+from db.flowdrop.filters import DIALOGUE, Criteria, HistoryFilter, MetadataMatch
+from db.flowdrop.keys import KEYS_AT_ONCE, read_keys
 from db.flowdrop.messages import load_messages
 from db.flowdrop.packing import size_of
-from db.flowdrop.records import MessageKey, StoredSession
-from db.flowdrop.sorted_keys import BY_SESSION_AND_TIME, BY_TIME, SortedMessageKeys
+from db.flowdrop.records import MessageKey, StoredSession, Turn
+from db.flowdrop.runs import read_run_errors
+from db.flowdrop.sorted_keys import (
+    BY_SESSION_AND_NUMBER,
+    BY_SESSION_AND_TIME,
+    BY_TIME,
+    SortedMessageKeys,
+    sort_keys,
+)
 from db.layout.fields import Message
 from db.layout.store import Store
 from schemas.common.feedback import Feedback, read_feedback
@@ -65,10 +74,11 @@ class Selection:
         self._refinement = refinement
         self._access = actor.list_access()
         self.confirms_each_session = self._access.may_show is not None
+        self.may_count = self._access.may_count
 
     def require_counting(self) -> None:
         """Call this before counting, which takes in sessions that Drupal might refuse."""
-        if not self._access.may_count:
+        if not self.may_count:
             raise RefusedByDrupal
 
     def may_show(self, session_id: int) -> bool:
@@ -91,20 +101,85 @@ class Selection:
             if _metadata_matches(session.metadata, self.filter.metadata):
                 yield session
 
-    def session_groups(self) -> Iterator[list[StoredSession]]:
+    def session_ids(self) -> list[int]:
+        """Return the ids of those sessions that may be active in the period, newest first."""
+        return history.read_session_ids(self.store, self.criteria)
+
+    def session_groups(self, ids: Iterable[int] | None = None) -> Iterator[list[StoredSession]]:
         """Yield the same sessions a few hundred at a time, without their metadata."""
-        sessions = (session._replace(metadata=None) for session in self.sessions())
-        while group := list(islice(sessions, history.SESSIONS_AT_ONCE)):
-            yield group
+        for wanted in [None] if ids is None else batched(ids, history.SESSIONS_AT_ONCE):
+            sessions = (session._replace(metadata=None) for session in self.sessions(wanted))
+            yield from batched(sessions, history.SESSIONS_AT_ONCE)
+
+    def matching_sessions(self, group: Sequence[StoredSession]) -> list[StoredSession]:
+        """Return those with a matching message or, if only sessions are filtered, all of them."""
+        if self.filter.tests("period", "message", "turn"):
+            found = {key.session_id for batch in self.keys_of(group) for key in batch}
+            group = [session for session in group if session.id in found]
+        return [session for session in group if self.may_show(session.id)]
+
+    def turns(self, group: Sequence[StoredSession]) -> Iterator[Turn]:
+        """Yield the turns of these sessions that meet the filter's conditions on turns."""
+        self.actor.check_cancelled()
+        return read_turns(self.store, self.criteria, group, self.feedback)
+
+    def matching_turns(self, group: Sequence[StoredSession]) -> Iterator[Turn]:
+        """Yield the turns that the whole filter selects. Drupal is not asked about them."""
+        return filter(Turn.matches, self.turns(group))
+
+    def confirmed_turns(self, group: Sequence[StoredSession]) -> Iterator[Turn]:
+        may_show = lru_cache(1)(self.may_show)
+        return (turn for turn in self.matching_turns(group) if may_show(turn.session.id))
+
+    def run_errors(self, turns: Iterable[Turn]) -> dict[int, bytes | None]:
+        """Return the error of each turn's failed run, by its question's row id.
+
+        Drupal has an access rule of its own for runs, so only an administrator gets any.
+        """
+        failed = {
+            key.id: turn.question.id
+            for turn in (turns if self.actor.administers else ())
+            for key in islice((key for key in turn.keys if key.run_failed), 1)
+        }
+        errors = read_run_errors(self.store, failed) if failed else {}
+        return {failed[row_id]: error for row_id, error in errors.items()}
+
+    def audit_list(self, sessions: Sequence[StoredSession]) -> None:
+        """Log a search, or a list that shows other people's text. Takes each row's session."""
+        others = dict.fromkeys(each.uuid for each in sessions if not self.actor.owns(each.owner))
+        audit = self.audit.bind(rows=len(sessions), listed=list(others))
+        if self.filter.words:
+            audit.info("searched")
+        elif others:
+            audit.info("viewed")
 
     def keys_to_count(self) -> KeyBatches:
         """Yield the keys of the matching messages in batches, and mark those with feedback."""
         self.require_counting()
         return self._keys(find_feedback=True)
 
-    def ordered_keys(self, group: Sequence[StoredSession], order: tuple[str, ...]) -> KeyBatches:
+    def ordered_keys(
+        self, group: Sequence[StoredSession], order: tuple[str, ...] = BY_SESSION_AND_NUMBER
+    ) -> KeyBatches:
         """Yield the keys of the matching messages of these sessions, in batches and in order."""
-        return self._confirmed(_sorted(self._keys_of(group, find_feedback=False), order))
+        return self._confirmed(sort_keys(self.keys_of(group), order))
+
+    def dialogue_keys(self, group: Sequence[StoredSession]) -> KeyBatches:
+        """Yield the keys of all their questions and replies, in order, whatever the filter."""
+        criteria = self.criteria._replace(filter=DIALOGUE)
+        keys = read_keys(self.store, [session.id for session in group], criteria)
+        return sort_keys(keys, BY_SESSION_AND_NUMBER)
+
+    def keys_of(self, group: Sequence[StoredSession], find_feedback: bool = False) -> KeyBatches:
+        """Yield the keys of the matching messages of these sessions. Drupal is not asked."""
+        refinement, ids = self._refinement, [session.id for session in group]
+        keys: KeyBatches
+        if self.filter.tests("turn"):
+            matching = (key for turn in self.turns(group) for key in turn.matching_keys())
+            keys = batched(matching, KEYS_AT_ONCE)
+        else:
+            keys = read_keys(self.store, ids, self.criteria, find_feedback or bool(refinement))
+        return refinement.keep(self, sort_keys(keys, BY_SESSION_AND_TIME)) if refinement else keys
 
     def sorted_keys(self, max_rows: int) -> SortedMessageKeys:
         """Return the sorted keys of the matching messages. The caller must close the result."""
@@ -119,10 +194,11 @@ class Selection:
 
     def key_batches(self, descending: bool = False, page: range | None = None) -> KeyBatches:
         """Yield the keys of the matching messages, or of one page of them, in order of time."""
+        needs_python = self._refinement or self.filter.tests("turn")
         if self.confirms_each_session:
-            yield from self._confirmed(_sorted(self._keys(), BY_TIME, descending), page)
-        elif page is None or len(page) > _MAX_SERVER_SORTED or self._refinement:
-            yield from _sorted(self._keys(), BY_TIME, descending, page)
+            yield from self._confirmed(sort_keys(self._keys(), BY_TIME, descending), page)
+        elif page is None or len(page) > _MAX_SERVER_SORTED or needs_python:
+            yield from sort_keys(self._keys(), BY_TIME, descending, page)
         else:
             matching = self.sessions(with_metadata_only=True) if self.filter.metadata else ()
             ids = [session.id for session in matching]
@@ -170,25 +246,11 @@ class Selection:
         may_show = lru_cache(_CACHED_SESSIONS)(self.may_show)
         keys = (key for key in chain.from_iterable(batches) if may_show(key.session_id))
         wanted = keys if page is None else islice(keys, page.start, page.stop)
-        return iter(lambda: list(islice(wanted, _CONFIRMED_AT_ONCE)), [])
+        return batched(wanted, _CONFIRMED_AT_ONCE)
 
     def _keys(self, find_feedback: bool = False) -> KeyBatches:
         for group in self.session_groups():
-            yield from self._keys_of(group, find_feedback)
-
-    def _keys_of(self, group: Sequence[StoredSession], find_feedback: bool) -> KeyBatches:
-        refinement, ids = self._refinement, [session.id for session in group]
-        keys = history.read_keys(self.store, ids, self.criteria, find_feedback or bool(refinement))
-        return refinement.keep(self, _sorted(keys, BY_SESSION_AND_TIME)) if refinement else keys
-
-
-def _sorted(
-    batches: KeyBatches, order: tuple[str, ...], descending: bool = False, page: range | None = None
-) -> KeyBatches:
-    with closing(SortedMessageKeys(order)) as keys:
-        for batch in batches:
-            keys.add(batch)
-        yield from keys.batches(descending, page)
+            yield from self.keys_of(group, find_feedback)
 
 
 def _metadata_matches(stored: bytes | None, matches: Sequence[MetadataMatch]) -> bool:

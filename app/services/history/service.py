@@ -3,16 +3,17 @@
 from collections.abc import Mapping
 
 from app.errors import NotFound
-from app.services.history import conversations, filters, transcript, usage
+from app.services.history import conversations, filters, transcript, turn_list
 from app.services.history.actor import Actor
 from app.services.history.external_cache import ExternalCache
 from app.services.history.selection import Refinement, Selection
+from app.services.history.usage import People, Usage, count_usage, list_people, within_period
 from app.settings import Settings
 from db.connection.database import Database
 from db.drupal.users import user_names
 from db.flowdrop.filters import HistoryFilter
 from db.flowdrop.history import workflow_exists
-from db.flowdrop.records import Position, StoredSession
+from db.flowdrop.records import Position, StoredSession, TurnPosition
 from db.site import Snapshot
 from db.tools.diagnostics import is_galera, tables_that_may_hold_text
 from schemas.flowdrop.query import parse_uuid
@@ -78,6 +79,15 @@ class History:
         viewed = HistoryFilter(owner=session.owner, session_uuid=session.uuid)
         return transcript.Transcript(self.select(viewed), session)
 
-    def usage(self, wanted: HistoryFilter) -> usage.Usage:
-        """Raises FilterError."""
-        return usage.count_usage(self.select(wanted))
+    def turns(self, wanted: HistoryFilter, after: TurnPosition | None) -> turn_list.TurnList:
+        return turn_list.list_turns(self.select(wanted), after)
+
+    def select_period(self, wanted: HistoryFilter) -> Selection:
+        """As `select`, within the period that usage covers. Raises FilterError."""
+        return self.select(within_period(wanted, self.actor.zone))
+
+    def usage(self, wanted: HistoryFilter) -> Usage:
+        return count_usage(self.select_period(wanted))
+
+    def people(self, wanted: HistoryFilter, page: int) -> People:
+        return list_people(self.select_period(wanted), page)

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 from app.errors import NotFound
 from app.fairness import paced_map
 from app.services.history.selection import Selection
+from db.flowdrop.conversations import read_excerpts
 from db.flowdrop.messages import load_messages
 from db.flowdrop.packing import size_of
-from db.flowdrop.records import StoredSession
+from db.flowdrop.records import StoredSession, Turn
 from db.flowdrop.transcript import count_messages, locate_message, read_message_ids
 from db.layout.fields import Message
 from schemas.flowdrop.message import MessageSchema, message_values
@@ -18,6 +19,7 @@ from schemas.flowdrop.query import parse_uuid
 T = TypeVar("T")
 
 PART_SIZE = 100
+MAX_FAILURES = 50
 
 _SCHEMA = MessageSchema()
 # Rendering content costs up to this many times as much, byte for byte, as decoding JSON.
@@ -31,6 +33,28 @@ class Part(NamedTuple):
     number: int
     last_number: int
     total_messages: int
+
+    @property
+    def positions(self) -> range:
+        return range((self.number - 1) * PART_SIZE, self.number * PART_SIZE)
+
+
+class Failure(NamedTuple):
+    """The first failed row of a turn, or its question if only its run failed."""
+
+    turn_number: int
+    message_uuid: str
+    # False if the turn got over it.
+    fails_turn: bool
+
+
+class Turns(NamedTuple):
+    # The turns on one part and their runs' errors, each by its question's row id.
+    shown: dict[int, Turn]
+    errors: dict[int, bytes | None]
+    # The first few of the whole session.
+    failures: list[Failure]
+    total_failures: int
 
 
 class Transcript:
@@ -49,15 +73,35 @@ class Transcript:
     def part_with(self, message_uuid: str) -> Part:
         return self.part(self._locate(message_uuid)[1] // PART_SIZE + 1)
 
-    def read(self, part: Part, render: Callable[[dict[str, Any], int], T]) -> list[T]:
-        """Return what `render` makes of each row, as the poll publishes it, and of its time."""
-        positions = range((part.number - 1) * PART_SIZE, part.number * PART_SIZE)
-        ids = read_message_ids(self._store, self.session.id, positions)
+    def turns(self, part: Part) -> Turns:
+        shown, failed, total = {}, list[tuple[int, int, bool]](), 0
+        position = number = 0
+        for turn in self._selection.turns([self.session]):
+            number += turn.question.is_question
+            if turn.outcome and position in part.positions:
+                shown[turn.question.id] = turn
+            position += len(turn.keys)
+            first = next((key for key in turn.keys if key.has_failed), None)
+            if first or turn.outcome == "failed":
+                total += 1
+                if total <= MAX_FAILURES:
+                    failed.append((number, (first or turn.question).id, turn.outcome == "failed"))
+        rows = read_excerpts(self._store, [row_id for _, row_id, _ in failed], None)
+        failures = [
+            Failure(number, rows[row_id].message_uuid, fails)
+            for number, row_id, fails in failed
+            if row_id in rows
+        ]
+        return Turns(shown, self._selection.run_errors(shown.values()), failures, total)
+
+    def read(self, part: Part, render: Callable[[dict[str, Any], Message], T]) -> list[T]:
+        """Return what `render` makes of each row, as the poll publishes it and as it is stored."""
+        ids = read_message_ids(self._store, self.session.id, part.positions)
         self._audit(len(ids))
         context = self.session.uuid, self._selection.actor.zone, self._selection.hidden
 
         def convert(message: Message) -> T:
-            return render(_SCHEMA.dump(message_values(message, *context)), message.timestamp)
+            return render(_SCHEMA.dump(message_values(message, *context)), message)
 
         def cost(message: Message) -> int:
             return size_of(message) + _RENDER_COST * len(message.content or b"")

@@ -1,48 +1,51 @@
 """Adds up usage by day and by workflow."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
+import math
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime, timedelta, tzinfo
+from itertools import accumulate, groupby
+from operator import attrgetter
 from typing import NamedTuple
 
-from app.fairness import paced_map
+from app.errors import NotFound
 from app.services.history.filters import FilterError
+from app.services.history.formats import FORMATS
 from app.services.history.selection import Selection
-from db.flowdrop.usage import UsageCell, read_usage
+from db.drupal.users import user_names
+from db.flowdrop.filters import HistoryFilter
+from db.flowdrop.records import Turn
+from db.flowdrop.turns import OUTCOMES, RATINGS
 from schemas.common.dates import start_of_day
-from schemas.common.feedback import Feedback
+from schemas.common.stored import text
 
 DEFAULT_DAYS = 30
 MAX_DAYS = 366
+PEOPLE_PER_PAGE = 100
 
 
 @dataclass
 class Figures:
-    session_ids: set[int] = field(default_factory=set)
-    owners: set[int] = field(default_factory=set)
-    questions: int = 0
-    replies: int = 0
-    failed: int = 0
-    liked: int = 0
-    disliked: int = 0
+    # How many conversations each owner has.
+    owners: Counter[int | None] = field(default_factory=Counter)
+    # How many turns have each outcome, rating and reply time.
+    turns: Counter[tuple[str | None, str | None, int | None]] = field(default_factory=Counter)
 
-    @property
-    def conversations(self) -> int:
-        return len(self.session_ids)
-
-    @property
-    def people(self) -> int:
-        """Anonymous visitors cannot be told apart, so they are not counted."""
-        return len(self.owners - {0})
-
-    def add(self, cell: UsageCell, feedback: list[Feedback]) -> None:
-        self.session_ids |= cell.session_ids
-        self.owners |= cell.owners
-        self.questions += cell.questions
-        self.replies += cell.replies
-        self.failed += cell.failed
-        self.liked += sum(each.is_helpful for each in feedback)
-        self.disliked += sum(each.is_unhelpful for each in feedback)
+    def summary(self) -> dict[str, float | None]:
+        """Return the figures by name. Anonymous visitors cannot be told apart, so are no people."""
+        counts, times = Counter[str | None](), Counter[int]()
+        for (outcome, rating, seconds), count in self.turns.items():
+            counts.update({outcome: count, rating: count})
+            if seconds is not None:
+                times[seconds] += count
+        return {
+            "conversations": self.owners.total(),
+            "people": sum(map(bool, self.owners)),
+            "turns": self.turns.total(),
+            **{name: counts[name] for name in (*OUTCOMES, *RATINGS)},
+            **_percentiles(times),
+        }
 
 
 class Usage(NamedTuple):
@@ -50,41 +53,108 @@ class Usage(NamedTuple):
     by_day: dict[date, Figures]
     # The busiest first.
     by_workflow: dict[str, Figures]
+    # The row id of one counted session of each owner.
+    sessions: dict[int | None, int]
+
+    def as_csv(self, by: str) -> bytes:
+        """Return the table by "day" or by "workflow"."""
+        table = self.by_day.items() if by == "day" else self.by_workflow.items()
+        csv, columns = FORMATS["csv"], [by, *self.total.summary()]
+        rows = ({by: str(key), **figures.summary()} for key, figures in table)
+        return csv.header(columns) + b"".join(csv.encode(row, columns, Counter()) for row in rows)
+
+
+class Person(NamedTuple):
+    uid: int
+    name: str | None
+    conversations: int
+
+
+class People(NamedTuple):
+    people: list[Person]
+    total: int
+    last_page: int
+    # The period.
+    first: date
+    last: date
+
+
+def within_period(wanted: HistoryFilter, zone: tzinfo) -> HistoryFilter:
+    """Return the filter with both ends of its period set. Raises FilterError."""
+    if wanted.words:  # No time limit could bound it, as one bounds a list's search.
+        raise FilterError("search", "does not apply to usage. Search the conversations instead.")
+    start, end = wanted.first_second, wanted.last_second
+    if end is None:
+        latest = max(datetime.now(zone).date(), _day(start or 0, zone))
+        end = start_of_day(latest + timedelta(1), zone) - 1
+    if start is None:
+        start = start_of_day(_day(end, zone) - timedelta(DEFAULT_DAYS - 1), zone)
+    if (_day(end, zone) - _day(start, zone)).days >= MAX_DAYS:
+        raise FilterError("from", f"is too early: the period can be at most {MAX_DAYS} days.")
+    return replace(wanted, first_second=start, last_second=end)
 
 
 def count_usage(selection: Selection) -> Usage:
-    """Raises FilterError."""
-    if selection.filter.words:  # No time limit could bound it, as one bounds the list's search.
-        raise FilterError("search", "does not apply to usage. Search the conversations instead.")
+    """Count what the lists would show for the same filter, which comes from `within_period`."""
     selection.require_counting()
-    first, last = _period(selection)
-    days = [first + timedelta(n) for n in range((last - first).days + 2)]
-    total, by_day = Figures(), {day: Figures() for day in days[:-1]}
+    wanted, zone = selection.filter, selection.actor.zone
+    first, last = (_day(second or 0, zone) for second in (wanted.first_second, wanted.last_second))
+    days = [first + timedelta(n) for n in range((last - first).days + 1)]
+    day_ends = [start_of_day(day, zone) for day in days[1:]]
+    total, daily = Figures(), [Figures() for _ in days]
     by_workflow: dict[str, Figures] = defaultdict(Figures)
-    day_starts = [start_of_day(day, selection.actor.zone) for day in days]
-    cells = list(read_usage(selection.store, selection.criteria, day_starts))
-    feedback = selection.feedback([row_id for cell in cells for row_id in cell.rated_ids])
+    sessions = {}
+    for group in selection.session_groups(selection.session_ids()):
+        for session, turns in groupby(selection.turns(group), attrgetter("session")):
+            workflow = by_workflow[text(session.workflow) or ""]
+            active = set[int]()
+            for turn in turns:
+                active.update(bisect_right(day_ends, key.time) for key in turn.matching_keys())
+                if turn.matches():
+                    _add(turn, total, workflow, daily[bisect_right(day_ends, turn.question.time)])
+            if active:
+                sessions[session.owner] = session.id
+                for figures in (total, workflow, *(daily[day] for day in active)):
+                    figures.owners[session.owner] += 1
+    used = [item for item in by_workflow.items() if item[1].owners or item[1].turns]
+    busiest = sorted(used, key=lambda item: (-item[1].owners.total(), item[0]))
+    return Usage(total, dict(zip(days, daily, strict=True)), dict(busiest), sessions)
 
-    def add(cell: UsageCell) -> None:
-        given = [feedback[row_id] for row_id in cell.rated_ids if row_id in feedback]
-        workflow = cell.workflow.decode(errors="replace")
-        for figures in (total, by_day[days[cell.day]], by_workflow[workflow]):
-            figures.add(cell, given)
 
-    for _ in paced_map(add, cells, lambda cell: 8 * len(cell.session_ids)):
-        pass
-    busiest = sorted(by_workflow.items(), key=lambda item: (-item[1].conversations, item[0]))
-    return Usage(total, by_day, dict(busiest))
+def list_people(selection: Selection, page: int) -> People:
+    """Return a page of the people that usage counts. Those with most conversations come first."""
+    usage = count_usage(selection)
+    ranked = sorted((-count, uid) for uid, count in usage.total.owners.items() if uid)
+    last_page = max(1, math.ceil(len(ranked) / PEOPLE_PER_PAGE))
+    if page > last_page:
+        raise NotFound(f"This list ends on page {last_page}.")
+    shown = ranked[(page - 1) * PEOPLE_PER_PAGE :][:PEOPLE_PER_PAGE]
+    shown = [(count, uid) for count, uid in shown if selection.may_show(usage.sessions[uid])]
+    names = user_names(selection.store, [uid for _, uid in shown])
+    people = [Person(uid, names.get(uid), -count) for count, uid in shown]
+    return People(people, len(ranked), last_page, min(usage.by_day), max(usage.by_day))
 
 
-def _period(selection: Selection) -> tuple[date, date]:
-    zone = selection.actor.zone
-    first, last = (
-        None if second is None else datetime.fromtimestamp(second, zone).date()
-        for second in (selection.filter.first_second, selection.filter.last_second)
-    )
-    last = last or max(datetime.now(zone).date(), first or date.min)
-    first = first or last - timedelta(DEFAULT_DAYS - 1)
-    if (last - first).days >= MAX_DAYS:
-        raise FilterError("from", f"is too early: the period can be at most {MAX_DAYS} days.")
-    return first, last
+def _add(turn: Turn, *sums: Figures) -> None:
+    kind = turn.outcome, turn.rating, turn.seconds
+    for figures in sums:
+        figures.turns[kind] += 1
+
+
+def _percentiles(times: Counter[int]) -> dict[str, float | None]:
+    """Return the median, and the 95th percentile by nearest rank."""
+    if not times:
+        return {"medianSeconds": None, "p95Seconds": None}
+    values, count = sorted(times), times.total()
+    ranks = list(accumulate(times[value] for value in values))
+
+    def at(rank: float) -> int:
+        return values[bisect_left(ranks, rank)]
+
+    doubled = at(count / 2) + at(count // 2 + 1)
+    median = doubled / 2 if doubled % 2 else doubled // 2
+    return {"medianSeconds": median, "p95Seconds": at(count * 95 / 100)}
+
+
+def _day(second: int, zone: tzinfo) -> date:
+    return datetime.fromtimestamp(second, zone).date()

@@ -7,8 +7,10 @@ from urllib.parse import quote
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
 
-from tests.support.drupal import ALICE, BOB, CALLERS, alice_under, session_uuid
+from db.flowdrop.turns import OUTCOMES
+from tests.support.drupal import ALICE, BOB, CALLERS, alice_under, message, session_uuid
 from tests.support.processes import COMMAND, Sidecar
 from tests.support.proxies import who
 
@@ -39,13 +41,14 @@ def test_a_support_lead_finds_an_order_by_keyboard_and_reads_the_chat(site, open
     site.add_message(2, 1, content="Order 4711, long ago")
     site.add_message(1, 10, metadata={"feedback": {"rating": "THUMBS_DOWN"}})
     page = open_as("rita")
-    page.get_by_role("link", name="Last 7 days").click()
+    page.get_by_role("button", name="Last 7 days").click()
+    page.wait_for_url(re.compile("from=2"))
     page.get_by_label("Search").focus()
     page.keyboard.type("4711")
     page.keyboard.press("Enter")
     page.wait_for_url(re.compile("q=4711"))
-    assert page.locator(".conversations h2").all_inner_texts() == ["Every kind of row"]
-    page.locator(".conversations a").press("Enter")
+    assert page.locator(".rows h2").all_inner_texts() == ["Every kind of row"]
+    page.locator(".rows a").press("Enter")
     assert page.locator(":target mark").inner_text() == "4711"
     assert page.locator(".content strong").inner_text() == "Tracking:"
     assert page.get_by_text("Rated unhelpful").is_visible()
@@ -62,26 +65,93 @@ def test_a_support_lead_finds_an_order_by_keyboard_and_reads_the_chat(site, open
 def test_an_owner_goes_from_a_day_or_a_workflow_to_its_conversations(open_as):
     path = "/usage?from=2026-01-15&to=2026-01-25"
     page = open_as("rita", path)
-    page.get_by_role("link", name="summariser").click()
+    page.get_by_role("row", name="summariser").get_by_role("link").first.click()
     page.wait_for_url(re.compile("workflow=summariser"))
-    assert page.locator(".conversations li").count() == 2
-    open_as("rita", path).locator(".chart.conversations a").nth(7).click()
+    assert page.locator(".rows li").count() == 2
+    open_as("rita", path).locator(".chart.conversations a", has_text="22 Jan").click()
     page.wait_for_url(re.compile("from=2026-01-22&to=2026-01-22"))
-    assert page.locator(".conversations h2").all_inner_texts() == ["Another owner"]
+    assert page.locator(".rows h2").all_inner_texts() == ["Another owner"]
 
 
 def test_a_user_sees_and_downloads_only_their_own(open_as):
     page = open_as("bob")
-    assert page.locator(".conversations h2").all_inner_texts() == ["Another owner"]
+    assert page.locator(".rows h2").all_inner_texts() == ["Another owner"]
     with page.expect_download() as download:
-        page.get_by_role("link", name="JSON Lines").click()
+        page.get_by_role("button", name="JSON Lines").click()
     rows = list(map(json.loads, download.value.path().read_text().splitlines()))
     assert [row["owner"]["uid"] for row in rows] == [BOB] * 4
 
 
+def test_an_owner_goes_from_a_count_of_failures_to_one_and_back(site, open_as):
+    site.add_messages([message(2, n, role="user", status="failed") for n in range(160)])
+    page = open_as("rita", "/usage?user=alice&from=2026-01-19&to=2026-01-19")
+    failed = page.locator(".totals div", has_text="Failed").get_by_role("link")
+    count = failed.inner_text()
+    failed.click()
+    expect(page.locator("#count")).to_contain_text(f"{count} turns")
+    page.get_by_role("link", name="Older").click()
+    page.get_by_role("link", name="Row 120").click()
+    expect(page.locator(":target")).to_contain_text(re.compile(r"Failed\s+Row 120"))
+    page.get_by_role("link", name="Back to the turns").click()
+    expect(page.locator(".rows h2").first).to_have_text("Row 134")
+
+
+def test_back_from_a_conversation_leads_to_the_same_page(site, open_as):
+    for number in range(100, 160):
+        site.add_session(number, name=f"Chat {number}", changed=2_000_000_000 + number)
+    page = open_as("rita")
+    for first in ("Chat 134", "Chat 109"):
+        page.get_by_role("link", name="Older").click()
+        expect(page.locator(".rows h2").first).to_have_text(first)
+    page.get_by_role("link", name="Chat 105").click()
+    page.get_by_role("link", name="Back to the conversations").click()
+    expect(page.locator(".rows h2").first).to_have_text("Chat 109")
+
+
+def test_shortcuts_and_downloads_take_what_was_typed(open_as):
+    page = open_as("rita", "/?to=2026-02-01")
+    page.get_by_label("Search").fill("4711")
+    page.get_by_label("Person").fill("alice")
+    page.get_by_label("Download").select_option("turn")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="JSON Lines").click()
+    (turn,) = map(json.loads, download.value.path().read_text().splitlines())
+    assert (turn["question"], bool(turn["answer"])) == ("Where is order 4711?", True)
+    page.get_by_role("button", name="Last 7 days").click()
+    page.wait_for_url(re.compile(r"\?q=4711&user=alice&from=[0-9-]+$"))
+
+
+def test_the_browsers_back_shows_the_form_that_gave_the_results(open_as):
+    page = open_as("rita")
+    for word in ("4711", "zebra"):
+        page.get_by_label("Search").fill(word)
+        page.keyboard.press("Enter")
+        page.wait_for_url(re.compile(f"q={word}"))
+    page.evaluate("history.back()")  # Playwright's own way would hang on a restored page.
+    expect(page.locator(".rows h2")).to_have_text(["Every kind of row"])
+    expect(page.get_by_label("Search")).to_have_value("4711")
+
+
+def test_usage_on_a_phone_and_on_paper(open_as):
+    page = open_as("rita", "/usage?from=2026-01-01&to=2026-01-31&workflow=summariser")
+    page.set_viewport_size({"width": 320, "height": 600})
+    table = page.locator(".scrolls").first
+    table.evaluate("table => table.scrollLeft = 9999")
+    assert table.evaluate("table => table.scrollLeft") > 0
+    assert table.get_by_role("rowheader").bounding_box()["x"] == table.bounding_box()["x"]
+    dates = page.locator(".chart.conversations .dates text:visible").all_text_contents()
+    assert dates == ["31 Jan", "21 Jan", "11 Jan", "1 Jan"]
+
+    page.set_viewport_size({"width": 680, "height": 600})  # A4, less its margins.
+    page.emulate_media(media="print")
+    assert table.evaluate("table => table.scrollWidth") <= 680
+    assert not page.get_by_role("search").is_visible()
+    assert page.get_by_text("Workflow: summariser").is_visible()
+
+
 def test_every_view_is_accessible_and_fits_a_phone(open_as):
     paths = ["/?q=order", f"/sessions/{session_uuid(1)}", "/usage?from=2026-01-01&to=2026-01-31"]
-    for path in (*paths, "/?from=soon", "/sessions/none"):
+    for path in (*paths, "/turns", "/people?to=2026-01-31", "/?from=soon", "/sessions/none"):
         page = open_as("rita", path)
         page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
         for scheme, width in (("light", 1200), ("dark", 320)):
@@ -112,7 +182,10 @@ def test_stored_and_typed_markup_stays_text(site, open_as, browser_page):
         f"/?q={typed}&workflow={typed}",
         f"/?user={typed}&from={typed}&to={typed}",
         f"/sessions/{session_uuid(7)}?q=script",
+        "/turns",
+        f"/turns?{typed}=1&q=nowhere",
         "/usage?from=2026-01-01&to=2026-01-31",
+        "/people?from=2026-01-01&to=2026-01-31",
     ):
         page = open_as("rita", path)
         assert "<script>window.hit=1</script>" in page.locator("main").text_content()
@@ -127,9 +200,13 @@ def test_the_demos_link_logs_in_and_each_view_has_something(browser_page, tmp_pa
     with Sidecar(tmp_path, (COMMAND, "demo")) as demo:
         link = re.search(r"http://\S+(/demo/login/\S+)", demo.log)
         browser_page.goto(link[0])
-        assert browser_page.locator(".conversations li").count() == 25
+        assert browser_page.locator(".rows li").count() == 25
         browser_page.get_by_role("link", name="Usage").click()
-        browser_page.get_by_text("Failed messages per day").wait_for()
+        browser_page.get_by_text("Failed turns per day").wait_for()
+        turns = browser_page.url.replace("/usage", "/turns")
+        for query in (*(f"outcome={name}" for name in OUTCOMES), "slower-than=20"):
+            browser_page.goto(f"{turns}?{query}")
+            assert browser_page.locator(".rows li").count(), query
     assert client.request(link[1]).status_code == 404
 
 

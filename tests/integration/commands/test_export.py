@@ -37,6 +37,57 @@ def test_a_row_is_the_polls_with_its_owner(site, export, client):
     assert export("--user=bob") == [row | added for row in client.page(4, caller="bob")["data"]]
 
 
+def test_a_line_by_turn_and_by_conversation(site, export):
+    site.add_session(7, BOB, name="Hello", status="running")
+    site.add_session(8, BOB)
+    said = [("user", "Why?"), ("log", "Step"), ("assistant", "Well,\u2028"), ("assistant", "so.")]
+    said.append(("user", None))
+    site.add_messages(
+        [
+            message(7, n, role=r, content=c, timestamp=1772452800 + n)
+            for n, (r, c) in enumerate(said)
+        ]
+    )
+    session = {"sessionId": session_uuid(7), "workflow": "support_bot"}
+    session["owner"] = {"uid": BOB, "name": "bob"}
+    first, second = export("--by=turn", f"--session={session_uuid(7)}")
+    assert first == session | {
+        "timestamp": "2026-03-02T07:00:00-05:00",
+        "question": "Why?",
+        "answer": "Well,\u2028\n\nso.",
+        "outcome": "answered",
+        "seconds": 2,
+        "rating": None,
+    }
+    assert (second["question"], second["answer"], second["outcome"]) == ("", None, "waiting")
+    *_, whole, empty = export("--by=Conversation", "--user=bob")
+    messages = [{"role": role, "content": text or ""} for role, text in said if role != "log"]
+    assert whole == session | {"sessionName": "Hello", "status": "running", "messages": messages}
+    assert (empty["sessionId"], empty["messages"]) == (session_uuid(8), [])
+
+
+def test_turns_as_csv_with_their_receipt(site, invoke, tmp_path):
+    site.add_message(2, 1, role="user", content="=1+1", status="failed")
+    site.add_message(2, 2, content="Two")
+    path = tmp_path / "turns.csv"
+    options = "--by=turn", "--outcome=failed", f"--session={session_uuid(2)}", f"--output={path}"
+    receipt = json.loads(invoke("export", *options, "--json").stdout)
+    assert receipt == {"command": "export", "sessions": 1, "messages": 2, "turns": 1}
+    (row,) = csv.DictReader(path.read_text("utf-8-sig").splitlines())
+    assert [row[name] for name in ("ownerName", "question", "answer", "seconds", "rating")] == [
+        *("alice", "'=1+1", "Two", "0", "")
+    ]
+
+
+def test_conversations_are_not_written_as_csv(run, tmp_path):
+    status, said = run("export", "--by=conversation", f"--output={tmp_path}/all.csv")
+    assert (status, "only as JSON Lines" in said, list(tmp_path.glob("all*"))) == (2, True, [])
+
+
+def test_an_empty_export_says_why(run):
+    assert "0 sessions. No user has the ID 999" in run("export", "--user=999")[1]
+
+
 def test_sessions_come_whole_and_in_order(export):
     rows = [(row["sessionId"], row["sequenceNumber"]) for row in export()]
     assert (len(rows), rows) == (137, sorted(rows))

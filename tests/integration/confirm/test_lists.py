@@ -87,6 +87,8 @@ def test_with_access_hooks_refused_sessions_are_left_out(hooked, drupal):
     for name in ("jsonl", "csv"):
         download = hooked.request(f"{PAGES}/download?format={name}", "rita")
         assert sessions_in(download.text) == {1, 4, 5}
+    for path in ("/turns", "/download?by=turn", "/download?by=conversation", "/?outcome=answered"):
+        assert {4} <= sessions_in(hooked.request(PAGES + path, "rita").text) <= {1, 2, 4, 5}
     for path in (f"/sessions/{session_uuid(3)}", f"/download?session={session_uuid(3)}"):
         assert hooked.request(PAGES + path, "rita").status_code == 403
     assert sessions_in(Api(hooked).request("GET", "", READER).text) == {1, 4}
@@ -100,6 +102,16 @@ def test_a_search_does_not_show_a_refused_match(site, hooked, drupal):
     site.add_message(3, 999, content="needle"), site.add_message(4, 999, content="needle")
     drupal.alter = hiding(3)
     assert sessions_in(hooked.request(f"{PAGES}/?q=needle", "rita").text) == {4}
+
+
+def test_no_count_or_name_tells_of_a_refused_match(site, hooked, drupal):
+    for number in (3, 4):
+        site.add_message(number, 999, role="user", content="needle")
+    drupal.alter = hiding(4)
+    turns = hooked.request(f"{PAGES}/turns?q=needle", "rita").text
+    assert (sessions_in(turns), 'id="count"' in turns) == ({3}, False)
+    people = hooked.request(f"{PAGES}/people?to=2026-01-31", "rita").text
+    assert re.findall('"row">(.*?)<', people) == ["alice"]
 
 
 def test_a_refusal_shows_that_drupal_decides_by_session(client, drupal):

@@ -16,13 +16,16 @@ from tests.support.flowise import PATH
 PAGES = "/flowdrop-history"
 PERIOD = {"from": "2026-03-01", "to": "2026-03-03"}
 NOON = 1772452800  # 2 March 2026, in UTC.
-# For each filter: a value that matches only the reply of session 8, or only that of session 7,
+# For each filter: a value that matches messages of only session 7 or 8,
 # and its entry in the audit log.
 SAMPLES = {
     "search": ("needle", 8, {"search_words": 1}),
     "workflow": ("summariser", 8, {"workflow": "summariser"}),
     "user": ("bob", 8, {"owner": BOB}),
     "role": ("Assistant", 8, {"roles": ["assistant"]}),
+    "outcome": ("Failed", 8, {"outcome": "failed"}),
+    "rating": ("helpful", 8, {"rating": "helpful"}),
+    "slower-than": ("20s", 8, {"slower_than": 20}),
     "from": ("2026-03-02T12:30Z", 8, {"first_second": NOON + 1800}),
     "to": ("2026-03-02T12:30Z", 7, {"last_second": NOON + 1800}),
     "session": (session_uuid(8).upper(), 8, {"session_uuid": session_uuid(8)}),
@@ -35,7 +38,11 @@ def two_sessions(site):
     site.add_session(7, ALICE)
     site.add_session(8, BOB, workflow_id="summariser")
     site.add_message(7, 1, role="user", timestamp=NOON)
-    site.add_message(8, 1, content="A needle", timestamp=NOON + 3600)
+    site.add_message(8, 1, role="user", timestamp=NOON + 3000)
+    liked = {"feedback": {"rating": "THUMBS_UP"}}
+    site.add_message(
+        8, 2, metadata=liked, content="A needle", timestamp=NOON + 3600, status="failed"
+    )
 
 
 def audited(log):
@@ -52,21 +59,25 @@ def test_a_filter_works_everywhere(client, invoke, capsys, declared):
         return client.request(PAGES + path, "rita").text
 
     def sessions(lines):
-        return [json.loads(line)["sessionId"] for line in lines.splitlines()]
+        return list({json.loads(line)["sessionId"] for line in lines.splitlines()})
 
     assert sessions(get(f"/download?{query}")) == [session_uuid(number)]
     assert audited(capsys.readouterr().err) == [logged]
 
-    done = invoke("export", f"--{declared.name}={value}")
-    assert sessions(done.stdout) == [session_uuid(number)]
-    assert audited(done.stderr.splitlines()[0]) == [logged]
+    for by in ("message", "turn", "conversation"):
+        done = invoke("export", f"--{declared.name}={value}", f"--by={by}")
+        assert sessions(done.stdout) == [session_uuid(number)]
+        assert audited(done.stderr.splitlines()[0]) == [logged]
+        assert get(f"/download?{query}&by={by}").count("\n") == done.stdout.count("\n")
 
-    listed = get(f"/?{query}")
-    assert re.findall(r"/sessions/([\w-]+)", listed) == [session_uuid(number)]
-    assert re.search(rf'name="{declared.parameter}"(>.*?)? value="{value}"', listed, re.S)
+    for path in ("/", "/turns"):
+        listed = get(f"{path}?{query}")
+        assert re.findall(r"/sessions/([\w-]+)", listed) == [session_uuid(number)]
+        assert re.search(rf'name="{declared.parameter}"(>.*?)? value="{value}"', listed, re.S)
 
     usage = get(f"/usage?{urlencode(PERIOD | {declared.parameter: value})}")
-    assert ("does not apply" if declared.name == "search" else "Conversations</dt><dd>1<") in usage
+    counted = "Conversations</dt><dd><a [^>]*>1<"
+    assert re.search("does not apply" if declared.name == "search" else counted, usage)
 
 
 @pytest.mark.usefixtures("two_sessions")
@@ -88,7 +99,10 @@ def paths(site):
         f"{transcript}?message={uuid}",
         f"{transcript}/messages/{uuid}",
         f"{PAGES}/?q=row",
+        f"{PAGES}/turns",
         f"{PAGES}/usage",
+        f"{PAGES}/people",
+        f"{PAGES}/usage/download",
         f"{PAGES}/download?session={session_uuid(1)}",
         PATH,
         "/api/v1/stats/support_bot",

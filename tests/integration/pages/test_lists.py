@@ -71,7 +71,9 @@ def test_paging_yields_each_conversation_once(site, get, monkeypatch, seconds, q
 
 def test_nothing_reveals_a_session_that_the_caller_may_not_view(site, client):
     queries = [f"{PERIOD}&{each}" for each in ("", "user=bob", "user=3", "workflow=secret_flow")]
-    paths = [f"{path}?{query}" for path in ("/", "/usage", "/download") for query in queries]
+    views = "/", "/turns", "/usage", "/usage/download", "/people", "/download"
+    paths = [f"{path}?{query}" for path in views for query in queries]
+    paths += "/download?by=turn", "/download?by=conversation", "/turns?q=Row", "/?outcome=failed"
     paths += "/", "/?q=Private", "/?q=Row", "/download?format=csv&q=Private"
 
     def everything():
@@ -80,6 +82,7 @@ def test_nothing_reveals_a_session_that_the_caller_may_not_view(site, client):
 
     before = everything()
     site.add_session(7, BOB, workflow_id="secret_flow", name="Private", changed=2_000_000_000)
+    site.add_message(7, 0, role="user")
     site.add_message(7, 1, status="failed", metadata={"feedback": {"rating": "THUMBS_UP"}})
     site.add_session(8, ALICE, workflow_id=None)  # The poll refuses this one too.
     site.add_message(8, 1)
@@ -105,16 +108,19 @@ def test_a_transcript_is_guarded_as_the_poll_is(get, client):
 
 def test_what_the_poll_withholds_is_not_shown(site, make_client):
     hidden = {"feedback": {"rating": "THUMBS_DOWN", "content": "WITHHELD"}, "_held": "WITHHELD"}
+    site.add_message(2, 0, role="user")
     site.add_message(2, 1, metadata=hidden | {"tags": [{"id": "a", "label": "WITHHELD"}]})
     client = make_client(hidden_metadata_keys="feedback,tags")
     for path in (
         f"/sessions/{session_uuid(2)}",
         "/download",
         "/download?format=csv",
+        "/download?by=turn",
+        "/turns",
         f"/usage?{PERIOD}",
     ):
         page = client.request(f"/flowdrop-history{path}").text
-        assert not re.search('WITHHELD|▼ Rated|class="alarm">1</td>\n *</tr>', page)
+        assert not re.search('WITHHELD|▼ Rated|rating=unhelpful|:"unhelpful"', page)
 
 
 def test_a_long_transcript_is_paged_and_opens_at_a_message(site, get):
@@ -188,6 +194,15 @@ def test_a_page_does_not_reveal_who_has_an_email_address(get):
         (f"/?q={'a+' * 300}", "longer than"),
         ("/?after=1", "damaged"),
         ("/download?format=xml", "jsonl or csv"),
+        ("/download?by=row", "message or turn or conversation"),
+        ("/download?by=conversation&format=csv", "only as JSON Lines"),
+        ("/download?status=failed", "“status” is not one of the filters"),
+        ("/usage/download?status=failed", "“status” is not one of the filters"),
+        ("/usage/download?q=a", "does not apply"),
+        ("/turns?outcome=broken", "answered, failed, unanswered, waiting"),
+        ("/turns?slower-than=1,000", "not a number of seconds"),
+        ("/turns?after=1.2.3", "damaged"),
+        ("/?days=0", "number from 1"),
         ("/download?to=soon", "not a date"),
         ("/usage?from=2020-01-01", "at most 366 days"),
         ("/usage?q=a", "does not apply"),
@@ -226,4 +241,58 @@ def test_an_unknown_workflow_is_named_to_whoever_may_view_every_session(get, pat
 
 
 def test_a_date_that_does_not_exist_stays_in_the_form(get):
-    assert '<input type="text" id="from"' in get("/?from=2026-02-30", status=400)
+    page = get("/?from=2026-02-30&to=2026-04-31", status=400)
+    assert re.findall(r'type="text" id="(from|to)"[^>]* value="2026', page) == ["from", "to"]
+
+
+@pytest.mark.parametrize("path", ["/", "/turns", f"/usage?{PERIOD}", "/people"])
+def test_a_page_says_that_it_did_not_apply_an_unknown_parameter(get, path):
+    assert "was not applied" not in get(path)
+    assert "“status” is not one of the filters" in get(f"{path}{'?&'['?' in path]}status=failed")
+
+
+@pytest.mark.parametrize(
+    ("query", "caller", "reason"),
+    [
+        ("user=999", "rita", "No user has the ID 999"),
+        ("user=boss", "rita", "This person has no conversations."),
+        ("user=bob&workflow=summariser", "rita", "no conversations in this workflow"),
+        ("user=alice", "bob", "only your own"),
+        ("workflow=suport_bot", "bob", "no conversations in a workflow of this name"),
+        (f"user=bob&session={session_uuid(1)}", "rita", "belongs to another person"),
+        ("from=2020-01-01&to=2020-01-02", "rita", "There is no (message|turn) in this period."),
+        ("user=bob&role=tool", "rita", "The chosen conversations have no .* the role “tool”"),
+        ("outcome=failed&slower-than=99", "rita", "turn .*outcome “failed” and .* above 99 s."),
+    ],
+)
+def test_each_empty_result_has_its_own_reason(get, query, caller, reason):
+    for path in ("/", "/turns", "/usage"):
+        assert re.search(reason, get(f"{path}?{query}", caller))
+
+
+def test_only_a_search_is_told_about_its_words(get):
+    assert "with all of these words in one message" in get("/?q=order+zebra")
+    assert "with this word or phrase" in get("/turns?q=zebra")
+
+
+@pytest.mark.parametrize("query", ["q=invoice.pdf", "user=a.css", "workflow=b.js&after=9.9.0"])
+def test_no_link_ends_like_a_files_name(site, get, query):
+    site.sql("UPDATE users_field_data SET name = 'a.css' WHERE uid = 2")
+    site.add_session(7, workflow_id="b.js", changed=1)
+    site.add_message(7, 1, role="user", content="invoice.pdf")
+    pages = [get(f"/?{query}"), get(f"/sessions/{session_uuid(7)}?{query}")]
+    pages += get(f"/?{query}", "nobody", 403), get(f"/usage?{PERIOD}")
+    links = re.findall(r'<a [^>]*href="([^"#]*)', "".join(pages))
+    assert any(query.split("&")[0] in link for link in links)
+    assert [link for link in links if re.search(r"\.(pdf|css|js)$", link)] == []
+
+
+def test_the_list_shows_the_date_that_orders_it_and_labels_the_matchs(site, get):
+    site.add_session(7, changed=1_780_000_000)
+    site.add_message(7, 1, content="needle", timestamp=1_770_000_000)
+    site.add_message(7, 2, content="needle", timestamp=1_790_000_000)
+    page = get("/?q=needle&from=2026-02-01&to=2026-02-07", "alice")
+    assert re.findall(r">([^<>]*2026, [0-9:]+)<", page) == [
+        "Updated 28 May 2026, 22:26",
+        "Match on 2 Feb 2026, 03:40",
+    ]

@@ -1,0 +1,103 @@
+"""The views that have the form of filters: conversations, turns, usage and people."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Any
+
+from flask import Response, request
+
+from app.pages import query
+from app.pages.render import HEADERS, link, render
+from app.services.history.empty import why_empty
+from app.services.history.filters import FILTERS, FilterError
+from app.services.history.service import History
+from db.flowdrop.filters import HistoryFilter
+from db.flowdrop.records import Position, TurnPosition
+
+Values = dict[str, Any]
+
+
+def _conversations(history: History, wanted: HistoryFilter) -> Values:
+    after = query.position(len(Position._fields))
+    page = history.conversations(wanted, Position(*after) if after else None)
+    is_empty = not (page.conversations or page.next or after)
+    return {"page": page, "reason": is_empty and why_empty(history.select(wanted), "message")}
+
+
+def _turns(history: History, wanted: HistoryFilter) -> Values:
+    after = query.position(len(TurnPosition._fields))
+    page = history.turns(wanted, TurnPosition(*after) if after else None)
+    is_empty = not (page.turns or page.next or after)
+    return {"page": page, "reason": is_empty and why_empty(history.select(wanted), "turn")}
+
+
+def _usage(history: History, wanted: HistoryFilter) -> Values:
+    selection = history.select_period(wanted)
+    usage = history.usage(wanted)
+    return {
+        "total": usage.total.summary(),
+        "by_day": {day: figures.summary() for day, figures in usage.by_day.items()},
+        "by_workflow": {name: figures.summary() for name, figures in usage.by_workflow.items()},
+        "first": min(usage.by_day),
+        "last": max(usage.by_day),
+        "reason": not usage.by_workflow and why_empty(selection, "message"),
+    }
+
+
+def _people(history: History, wanted: HistoryFilter) -> Values:
+    number = query.number("page")
+    return {"page": history.people(wanted, number), "number": number}
+
+
+# By path: the template, and what it shows.
+VIEWS: dict[str, tuple[str, Callable[[History, HistoryFilter], Values]]] = {
+    "/": ("conversations.html", _conversations),
+    "/turns": ("turns.html", _turns),
+    "/usage": ("usage.html", _usage),
+    "/people": ("people.html", _people),
+}
+
+
+def show(path: str, history: History) -> Response:
+    if "days" in request.args:  # A shortcut in the form. Dates make an address that can be shared.
+        start = datetime.now(history.actor.zone).date() - timedelta(query.number("days", 4) - 1)
+        target = link(request.environ, path, query.typed_filters(), {"from": start, "to": ""})
+        return Response(status=303, headers={**HEADERS, "Location": target})
+    try:
+        wanted = query.requested_filter(history)
+        return _render(path, history, None, words=wanted.words, **VIEWS[path][1](history, wanted))
+    except FilterError as error:
+        return show_error(path, history, error)
+
+
+def show_error(path: str, history: History, error: FilterError) -> Response:
+    return _render(path, history, error)
+
+
+def _render(path: str, history: History, error: FilterError | None, **values: Any) -> Response:
+    actor, typed = history.actor, query.typed_filters()
+    response = render(
+        request.environ,
+        VIEWS[path][0],
+        400 if error else 200,
+        path=path,
+        error=error,
+        unknown=None if error else query.describe_unknown(*query.PAGE_PARAMETERS),
+        filters=typed,
+        after=request.args.get("after", ""),
+        by=request.args.get("by", ""),
+        fields=[
+            (declared, history.choices(declared))
+            for declared in FILTERS
+            if typed[declared.parameter] or declared.is_offered(actor)
+        ],
+        sees_all=actor.scope.owners is None,
+        zone=actor.zone,
+        today=datetime.now(actor.zone).date(),
+        **values,
+    )
+    # Chromium's Back restores even a no-store page, with whatever was typed into it since, unless
+    # a cookie has changed. Nothing reads this one.
+    path = link(request.environ, "")
+    response.set_cookie("flowdrop_history", "1", 1, path=path, httponly=True, samesite="Strict")
+    return response

@@ -1,0 +1,263 @@
+"""Turns in exports, lists and usage, against a plain model of seeded random sessions."""
+
+import html
+import json
+import math
+import random
+import re
+import statistics
+from datetime import date, datetime
+from urllib.parse import urlencode
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from tests.support.drupal import ALICE, BOB, RITA, message, session_uuid
+
+PAGES = "/flowdrop-history"
+# Berlin's clocks change on 29 March, and Lord Howe's by half an hour on 5 April.
+ZONES = {"Europe/Berlin": date(2026, 3, 28), "Australia/Lord_Howe": date(2026, 4, 4)}
+RATINGS = {"THUMBS_UP": "helpful", "THUMBS_DOWN": "unhelpful"}
+METADATA = [{}] * 3 + [{"note": '"feedback"'}, {"feedback": {"rating": "SO_SO"}}]
+METADATA += {"feedback": {"rating": "THUMBS_UP"}}, {"feedback": {"rating": "THUMBS_DOWN"}}
+# Run 12 failed, and 13 is its child. Run 2 failed too, but its root got over that.
+RUNS = {None: False, "1": False, "2": False, "12abc": False, "77": False, "12": True, "13": True}
+FILTERS = [
+    {},
+    *({"outcome": name} for name in ("answered", "failed", "unanswered", "waiting")),
+    {"rating": "unhelpful"},
+    {"slower-than": 20, "workflow": "a"},
+    {"search": "needle"},
+    {"role": "log", "outcome": "failed"},
+    {"user": BOB, "rating": "helpful", "search": "needle"},
+]
+
+
+class Model:
+    def __init__(self, site, zone):
+        chance, self.zone = random.Random(zone), ZoneInfo(zone)
+        first = ZONES[zone]
+        self.period = {"from": first, "to": first.replace(day=first.day + 2)}
+        midnight = int(datetime(*first.timetuple()[:3], tzinfo=self.zone).timestamp())
+        self.sessions, self.rows = {}, []
+        for n in range(10, 50):
+            status = chance.choice(["completed", "failed", "running", "awaiting_input", None])
+            self.sessions[n] = {"uid": (ALICE, BOB, 0)[n % 3], "workflow_id": "ab"[n % 2]}
+            self.sessions[n] |= {"status": status, "changed": chance.randrange(5)}
+            # Just before a midnight, under the clocks' old offset or a new one.
+            second = midnight + 86400 * chance.randrange(-1, 5) - 40
+            second += chance.choice([0, 0, 1800, -3600])
+            for position in range(chance.choice([0, 1, 6, 12, 30])):
+                second += chance.choice([-2, 0, 1, 3, 20, 21, 45])
+                row = message(
+                    n,
+                    chance.choice([None, position // 2, *[position * 3] * 8]),
+                    chance.choice(METADATA),
+                    role=chance.choice(["user", "user", "assistant", "assistant", "log", "User"]),
+                    status=chance.choice([None, "failed", "Failed", *["completed"] * 7]),
+                    timestamp=chance.choice([None, *[second] * 9]),
+                    content=f"{chance.choice(['hay', 'hay', 'needle'])} {len(self.rows)}",
+                    execution_id=chance.choices(list(RUNS), [9, 9, 9, 9, 9, 1, 1])[0],
+                )
+                self.rows.append(row)
+        chance.shuffle(self.rows)
+        for row_id, row in enumerate(self.rows, 1000):
+            row["id"] = row_id
+        site.sql("DELETE FROM flowdrop_session")
+        for n, columns in self.sessions.items():
+            site.add_session(n, **columns)
+        site.add_messages(self.rows)
+        site.sql("UPDATE flowdrop_pipeline SET status = 'failed' WHERE id IN (2, 12)")
+        site.insert("flowdrop_pipeline", {"id": 13, "uuid": "13", "root_pipeline_id": "12"})
+        site.sql(f"UPDATE users_field_data SET timezone = '{zone}' WHERE uid = {RITA}")
+        self.rows.sort(key=lambda r: (r["session_id"], r["sequence_number"] or 0, r["id"]))
+        self.all_turns = [turn for n in self.sessions for turn in self._turns_of(n)]
+
+    def _turns_of(self, n):
+        rows = [row for row in self.rows if row["session_id"] == n]
+        starts = [i for i, row in enumerate(rows) if row["role"] == "user"]
+        for start, end in zip(starts, [*starts[1:], len(rows)], strict=False):
+            own, asked = rows[start:end], rows[start]
+            replies = [row for row in own if row["role"] == "assistant"]
+            decisive = [asked, *replies] if replies else own
+            if "failed" in [r["status"] for r in decisive] or any(
+                RUNS[r["execution_id"]] for r in own
+            ):
+                outcome = "failed"
+            elif end == len(rows) and self.sessions[n]["status"] in ("running", "awaiting_input"):
+                outcome = "waiting"
+            else:
+                outcome = "answered" if replies else "unanswered"
+            times = asked["timestamp"], replies and replies[0]["timestamp"]
+            rated = [name for r in replies for key, name in RATINGS.items() if key in r["metadata"]]
+            yield {
+                "rows": own,
+                "question": asked["content"],
+                "answer": "\n\n".join(row["content"] for row in replies) or None,
+                "outcome": outcome,
+                "seconds": max(0, times[1] - times[0]) if all(times) else None,
+                "rating": rated[-1] if rated else None,
+            }
+
+    def day(self, row):
+        return row["timestamp"] and datetime.fromtimestamp(row["timestamp"], self.zone).date()
+
+    def _in_period(self, row, wanted):
+        return "from" not in wanted or wanted["from"] <= (self.day(row) or date.min) <= wanted["to"]
+
+    def _matches(self, row, wanted):
+        session = self.sessions[row["session_id"]]
+        actual = {"role": row["role"], "user": session["uid"], "workflow": session["workflow_id"]}
+        actual["search"] = row["content"].split()[0]
+        return all(wanted.get(name, value) == value for name, value in actual.items())
+
+    def _went_so(self, wanted):
+        return [
+            turn
+            for turn in self.all_turns
+            if all(wanted.get(name, turn[name]) == turn[name] for name in ("outcome", "rating"))
+            and (turn["seconds"] or 0) > wanted.get("slower-than", -1)
+        ]
+
+    def turns(self, wanted):
+        return [
+            turn
+            for turn in self._went_so(wanted)
+            if self._in_period(turn["rows"][0], wanted)
+            and any(self._matches(row, wanted) for row in turn["rows"])
+        ]
+
+    def messages(self, wanted):
+        rows = self.rows
+        if wanted.keys() & {"outcome", "rating", "slower-than"}:
+            rows = [row for turn in self._went_so(wanted) for row in turn["rows"]]
+        return [row for row in rows if self._in_period(row, wanted) and self._matches(row, wanted)]
+
+    def figures(self, wanted):
+        turns, sessions = self.turns(wanted), {row["session_id"] for row in self.messages(wanted)}
+        times = sorted(turn["seconds"] for turn in turns if turn["seconds"] is not None)
+        kinds = [turn[name] for turn in turns for name in ("outcome", "rating")]
+        names = "answered", "failed", "unanswered", "waiting", "helpful", "unhelpful"
+        counts = [len(sessions), len({self.sessions[n]["uid"] for n in sessions} - {0}), len(turns)]
+        counts += map(kinds.count, names)
+        if not times:
+            return [*counts, None, None]
+        return [*counts, statistics.median(times), times[math.ceil(len(times) * 0.95) - 1]]
+
+
+@pytest.fixture(params=ZONES)
+def model(site, request, monkeypatch):
+    # Small steps, so that turns and sessions lie across every kind of boundary.
+    monkeypatch.setattr("db.flowdrop.keys.TURN_KEYS_AT_ONCE", 67)
+    monkeypatch.setattr("db.flowdrop.history.SESSIONS_AT_ONCE", 15)
+    monkeypatch.setattr("db.flowdrop.history.SCANNED_AT_ONCE", 150)
+    monkeypatch.setattr("app.services.history.turns.MAX_SORTED_IN_MEMORY", 12)
+    monkeypatch.setattr("app.services.history.turns._TURNS_AT_ONCE", 19)
+    monkeypatch.setattr("app.services.history.export._LOADED_AT_ONCE", 23)
+    return Model(site, request.param)
+
+
+@pytest.fixture
+def get(client):
+    def get(path, wanted=None):
+        response = client.request(
+            PAGES + path + (f"?{urlencode(wanted)}" if wanted else ""), "rita"
+        )
+        assert response.status_code == 200
+        return response.text
+
+    return get
+
+
+def cases(model):
+    return [wanted | period for wanted in FILTERS for period in ({}, model.period)]
+
+
+def every_page(get, path, wanted=None):
+    pages = [get(path, wanted)]
+    while found := re.search(rf'rel="next" href="{PAGES}([^"]*)"', pages[-1]):
+        pages.append(get(html.unescape(found[1])))
+    return "".join(pages)
+
+
+def questions_in(pages):
+    return re.findall(r'#m-([\w-]+)"', pages)
+
+
+def sessions_in(pages):
+    return [int(digits) for digits in re.findall(r"/sessions/[\w-]{24}(\d+)", pages)]
+
+
+def test_exports_agree_with_the_model(model, get):
+    for wanted in cases(model):
+        by_message, by_turn, by_conversation = (
+            [json.loads(line) for line in get("/download", wanted | {"by": by}).splitlines()]
+            for by in ("message", "turn", "conversation")
+        )
+        messages = model.messages(wanted)
+        assert messages
+        assert [line["id"] for line in by_message] == [row["uuid"] for row in messages]
+
+        names = "question", "answer", "outcome", "seconds", "rating"
+        assert [[line[name] for name in names] for line in by_turn] == [
+            [turn[name] for name in names] for turn in model.turns(wanted)
+        ]
+
+        sessions = sorted({row["session_id"] for row in messages} if wanted else model.sessions)
+        dialogue = [row for row in model.rows if row["role"] in ("user", "assistant")]
+        assert [(line["sessionId"], line["messages"]) for line in by_conversation] == [
+            (
+                session_uuid(n),
+                [{k: r[k] for k in ("role", "content")} for r in dialogue if r["session_id"] == n],
+            )
+            for n in sessions
+        ]
+
+
+def test_the_lists_agree_with_the_model(model, get):
+    for wanted in cases(model):
+        asked = [turn["rows"][0] for turn in model.turns(wanted)]
+        asked.sort(key=lambda row: (row["timestamp"] or 0, row["id"]), reverse=True)
+        pages = every_page(get, "/turns", wanted)
+        assert questions_in(pages) == [row["uuid"] for row in asked]
+        assert set(re.findall(r"<strong>(\d+) turn", pages)) == {str(len(asked))} - {"0"}
+
+        pages = every_page(get, "/", wanted)
+        sessions = {row["session_id"] for row in model.messages(wanted)}
+        assert sorted(sessions_in(pages)) == sorted(sessions if wanted else model.sessions)
+        if "search" not in wanted:
+            failed = [t["rows"][0] for t in model.turns(wanted) if t["outcome"] == "failed"]
+            listed = sum(row["session_id"] in sessions for row in failed)
+            assert sum(map(int, re.findall(r"(\d+) failed turn", pages))) == listed
+
+
+def test_a_search_that_is_always_out_of_time_still_finds_each_turn_once(model, get, monkeypatch):
+    monkeypatch.setattr("app.services.history.conversations.SEARCH_SECONDS", -1)
+    monkeypatch.setattr("app.services.history.conversations.LIST_SIZE", 7)
+    wanted = {"search": "needle"}
+    pages = every_page(get, "/turns", wanted)
+    assert sorted(questions_in(pages)) == sorted(t["rows"][0]["uuid"] for t in model.turns(wanted))
+    assert "Keep looking" in pages
+    assert "in this part of the search" in pages
+
+
+def test_usage_agrees_with_the_model(model, get):
+    for wanted in (each | model.period for each in FILTERS if "search" not in each):
+        for by in ("day", "workflow"):
+            rows = get("/usage/download", wanted | {"by": by}).splitlines()[1:]
+            assert len(rows) == 3 if by == "day" else rows
+            for key, *figures in (row.split(",") for row in rows):
+                day = by == "day" and date.fromisoformat(key)
+                expected = model.figures(wanted | ({"from": day, "to": day} if day else {by: key}))
+                assert [float(each) if each else None for each in figures] == expected
+
+
+@pytest.mark.parametrize("wanted", [{}, {"role": "log", "slower-than": 2}], ids=["all", "some"])
+def test_each_count_links_to_a_list_of_what_it_counted(model, get, wanted):
+    usage = get("/usage", wanted | model.period)
+    links = re.findall(rf'<a href="{PAGES}([^"]*)">(\d+)</a>', usage)
+    links += re.findall(rf'<a href="{PAGES}([^"]*)" tabindex="-1">\s*<title>[^:]*: (\d+)', usage)
+    assert len(links) > 20
+    for link, count in set(links):
+        pages = every_page(get, html.unescape(link))
+        assert len(re.findall(r'<h2[^>]*>\s*<a |<th scope="row">', pages)) == int(count), link

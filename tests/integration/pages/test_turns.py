@@ -1,0 +1,100 @@
+"""What the list of turns and a transcript say of each turn."""
+
+import html
+import json
+import re
+
+import pytest
+
+from tests.support.drupal import RITA, message, session_uuid
+
+TRANSCRIPT = f"/sessions/{session_uuid(2)}"
+NOON = 1772452800
+
+
+def text_of(page):
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", page.split("<main")[1])).split())
+
+
+def test_a_row_has_the_question_answer_outcome_and_reply_time(site, get):
+    site.add_message(2, 1, role="user", content="Why?", timestamp=NOON)
+    site.add_message(2, 2, role="log", content="A needle", timestamp=NOON + 1, status="failed")
+    disliked = {"feedback": {"rating": "THUMBS_DOWN"}}
+    site.add_message(2, 3, metadata=disliked, content="Because.", timestamp=NOON + 25)
+    assert (
+        "1 turn , newest first Why? 2 Mar 2026, 13:00 Because. In a step: A needle support_bot"
+        " Answered in 25 s ▼ Rated unhelpful"
+    ) in text_of(get("/turns?q=needle", "alice"))
+    assert "13:00 Answered in 25 s Why?" in text_of(get(TRANSCRIPT, "alice"))
+
+
+@pytest.mark.parametrize(
+    ("typed", "found"),
+    [
+        ("0", 1),
+        ("89", 1),
+        ("90", 0),
+        (" 89 s", 1),
+        ("89,5", 1),
+        ("\uff18\uff19sec", 1),
+        ("1.5 Min", 0),
+    ],
+)
+def test_seconds_as_people_type_them(site, get, typed, found):
+    site.add_message(2, 1, role="user", timestamp=NOON)
+    site.add_message(2, 2, timestamp=NOON + 90)
+    assert get(f"/download?by=turn&from=2026-03-01&slower-than={typed}").count("\n") == found
+
+
+def test_a_transcript_leads_to_its_failures_on_any_page(site, get, monkeypatch):
+    failed = {0: "log", 152: "log", 231: "assistant", 233: "assistant"}
+    roles = [failed.get(n) or ("user" if n % 10 == 0 else "assistant") for n in range(240)]
+    uuids = site.add_messages(
+        [
+            message(2, n, role=r, status="failed" if n in failed else None)
+            for n, r in enumerate(roles)
+        ]
+    )
+    nav = re.search('aria-label="Failures".*?</nav>', get(TRANSCRIPT), re.S)[0]
+    links = re.findall(r'href="/flowdrop-history([^"#]*)#m-([^"]*)">([^<]*)', nav)
+    assert [link[1:] for link in links] == [
+        (uuids[0], "A step before the first question"),
+        (uuids[152], "A step in turn 15"),
+        (uuids[231], "Turn 23"),
+    ]
+    for path, uuid, _ in links:
+        assert re.search(f'id="m-{uuid}" class="[^"]*failed target', get(path))
+    monkeypatch.setattr("app.services.history.transcript.MAX_FAILURES", 1)
+    assert "and 2 more. List all failed turns" in text_of(get(TRANSCRIPT))
+
+
+def test_only_an_administrator_sees_a_runs_error(site, make_client):
+    site.sql("ALTER TABLE flowdrop_pipeline ADD error_message TEXT")
+    site.sql(
+        "UPDATE flowdrop_pipeline SET status = 'failed', error_message = '<Boom>' WHERE id = 1"
+    )
+    site.add_message(2, 1, role="user")
+    site.add_message(2, 2, role="log", execution_id="2")
+    client = make_client()
+    for path in ("/turns?outcome=failed", TRANSCRIPT):
+        pages = [client.request(f"/flowdrop-history{path}", c).text for c in ("rita", "boss")]
+        assert ['class="label red">Failed' in page for page in pages] == [True, True]
+        assert ["The run failed: &lt;Boom&gt;" in page for page in pages] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    ["pipeline.status=none", "pipeline.root_pipeline_id=none", "message.execution_id=none"],
+)
+def test_turns_on_a_site_without_an_optional_column(site, make_client, columns):
+    site.add_message(2, 1, role="user", status="failed")
+    page = make_client(columns=columns).request("/flowdrop-history/turns?outcome=failed", "boss")
+    assert session_uuid(2) in page.text
+
+
+def test_a_list_of_other_peoples_turns_is_audited(get, capsys):
+    get("/turns", "bob")
+    get("/turns?user=bob")
+    lines = map(json.loads, capsys.readouterr().err.splitlines())
+    viewed = [(line["uid"], line["listed"]) for line in lines if line["event"] == "viewed"]
+    assert viewed == [(RITA, [session_uuid(4)])]
