@@ -33,6 +33,10 @@ class LoginRequired(AccessDenied):
 class RefusedByDrupal(AccessDenied):
     default_text = "Access denied. Drupal does not let this caller view the session."
 
+    def __init__(self, drupal_status: int = 0) -> None:
+        super().__init__()
+        self.drupal_status = drupal_status
+
 
 class NotFound(ApiError):
     status, code = 404, "NOT_FOUND"
@@ -110,6 +114,10 @@ class DatabaseUnavailable(ApiError):
 class DrupalUnavailable(ApiError):
     status, code = 503, "UNAVAILABLE"
     default_text = "Drupal has not confirmed that this caller may read. Try again shortly."
+
+    def __init__(self, drupal_status: int = 0) -> None:
+        super().__init__()
+        self.drupal_status = drupal_status
 
 
 class DatabaseMisconfigured(ApiError):

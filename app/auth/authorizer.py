@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from app.auth.confirm.confirmer import Confirmed, Confirmer
-from app.auth.confirm.lists import ListAccess, confirm_list
+from app.auth.confirm.lists import SessionCheck, confirm_list
 from app.auth.credential import Credential
 from app.auth.permissions import AccessLevel, Caller, caller_for
 from app.errors import AccessDenied, Conflict, LoginRequired, Maintenance, NotFound, Unauthorized
@@ -67,10 +67,12 @@ class Authorizer:
             raise AccessDenied("This credential may not delete. Make a key with --delete.")
         return store, caller
 
-    def confirm_list(self, credential: Credential, store: Store, caller: Caller) -> ListAccess:
+    def confirm_list(
+        self, credential: Credential, store: Store, caller: Caller
+    ) -> SessionCheck | None:
         """Require that Drupal agrees, before the caller reads across sessions."""
         if self._confirmer is None or credential.sql_only:
-            return ListAccess()
+            return None
         require_login = partial(self.authorize_caller, credential)
         return confirm_list(self._confirmer, store, credential, caller, require_login)
 

@@ -7,7 +7,7 @@ import json
 import math
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -57,8 +57,15 @@ class Reply(NamedTuple):
 class HttpClient:
     """Sends every request to the server in `url`, whatever its `Host` header says."""
 
-    def __init__(self, url: str, timeout: float, max_bytes: float = math.inf) -> None:
+    def __init__(
+        self, url: str, timeout: float, max_bytes: float = math.inf, hosts: Collection[str] = ()
+    ) -> None:
+        """If `url` names one of the site's `hosts`, TLS asks for the one in the `Host` header.
+
+        Apache answers 421 where the two differ.
+        """
         self._url = urlsplit(url)
+        self._hosts = hosts if self._url.hostname in hosts else ()
         self._timeout = timeout
         self._max_bytes = max_bytes
 
@@ -68,7 +75,7 @@ class HttpClient:
         headers = {**headers, "Connection": "close", "User-Agent": "flowdrop-sidecar"}
         try:
             with (
-                self._connect() as pool,
+                self._connect(headers.get("Host", "")) as pool,
                 pool.urlopen(
                     method, path, headers=headers, redirect=False, preload_content=False
                 ) as response,
@@ -79,10 +86,12 @@ class HttpClient:
         except ValueError:  # Its text quotes the header.
             raise NoReply("a header cannot be sent") from None
 
-    def _connect(self) -> HTTPConnectionPool:
+    def _connect(self, host_header: str) -> HTTPConnectionPool:
         options: dict[str, Any] = {"timeout": self._timeout, "retries": False}
         host, port = self._url.hostname or "", self._url.port
         if self._url.scheme == "https":
+            asked = host_header.lower().partition(":")[0]
+            options["server_hostname"] = asked if asked in self._hosts else None
             return HTTPSConnectionPool(host, port, ssl_context=_tls_context(), **options)
         return HTTPConnectionPool(host, port, **options)
 

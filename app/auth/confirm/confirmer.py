@@ -8,10 +8,10 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from app.auth.confirm.confirmation import Confirmation, Mismatch
+from app.auth.confirm import scheduler
+from app.auth.confirm.confirmation import EXTENSION_SECONDS, Confirmation, Mismatch
 from app.auth.confirm.report import Reporter
 from app.auth.confirm.request import credential_digest
-from app.auth.confirm.scheduler import Scheduler
 from app.auth.confirm.verdict import Result, Verdict, Verifier
 from app.auth.credential import Credential
 from app.errors import DrupalUnavailable, HandedOver, RefusedByDrupal
@@ -34,7 +34,7 @@ class Confirmed(NamedTuple):
 
 
 class RecentVerdicts(NamedTuple):
-    """What Drupal last said of a credential, on any session."""
+    """What Drupal last said of a user, on any session."""
 
     confirmed_session: str | None = None
     refused_at: float = -math.inf
@@ -53,14 +53,14 @@ class Confirmer:
     def __init__(self, verifier: Verifier, has_access_hooks: bool) -> None:
         self.has_access_hooks = has_access_hooks
         self._verifier = verifier
-        self._scheduler = Scheduler()
+        self._scheduler = scheduler.Scheduler()
         self._reporter = Reporter()
         self._lock = threading.Lock()
         self._confirmations: OrderedDict[_Key, Confirmation] = OrderedDict()
-        self._by_credential: OrderedDict[bytes, RecentVerdicts] = OrderedDict()
+        self._by_user: OrderedDict[int, RecentVerdicts] = OrderedDict()
         self._by_session: OrderedDict[str, Mismatch] = OrderedDict()
-        # Whether rows differed the last time that there were any to compare.
-        self._rows_differ = False
+        # The keys in which rows differed the last time that there were any to compare.
+        self._row_keys: frozenset[str] = frozenset()
 
     def require(self, credential: Credential, uid: int, session_uuid: str) -> Confirmed:
         """Raise unless Drupal lets the caller read this session. SQL must have allowed it."""
@@ -75,7 +75,7 @@ class Confirmer:
             is_refused = confirmation.result is Result.REFUSED
             if credential.can_fall_back:
                 raise HandedOver("refused" if is_refused else "unconfirmed")
-            raise RefusedByDrupal if is_refused else DrupalUnavailable
+            raise (RefusedByDrupal if is_refused else DrupalUnavailable)(confirmation.status)
         mismatch = Mismatch.NONE
         if credential.can_fall_back:
             mismatch = max(confirmation.mismatch, self._by_session.get(session_uuid, mismatch))
@@ -84,9 +84,8 @@ class Confirmer:
         recheck_at = max(confirmation.renew_at, now + _RECHECK_SECONDS)
         return Confirmed(mismatch is Mismatch.ROWS, recheck_at)
 
-    def recent_verdicts(self, credential: Credential, uid: int) -> RecentVerdicts:
-        digest = credential_digest(_as_sent(credential, uid))
-        return self._by_credential.get(digest, RecentVerdicts())
+    def recent_verdicts(self, uid: int) -> RecentVerdicts:
+        return self._by_user.get(uid, RecentVerdicts())
 
     def _find(self, key: _Key) -> Confirmation:
         with suppress(KeyError):
@@ -99,19 +98,23 @@ class Confirmer:
         answered = None
         with self._lock:
             confirmation = self._find(key)
+            # Its turn may not come in time. One that ended long ago must be asked about itself.
+            if (self._scheduler.is_full and confirmation.stands(now)) or (
+                self._scheduler.is_failing and confirmation.stands(now - EXTENSION_SECONDS)
+            ):
+                confirmation.extend(now)
             must_wait = not (confirmation.stands(now) or credential.can_fall_back)
             ask_at = confirmation.retry_at if must_wait else confirmation.renew_at
-            if now >= ask_at and confirmation.answered is None:
-                if self._scheduler.reserve(uid, must_wait):
-                    answered = confirmation.answered = threading.Event()
-                    _remember(self._confirmations, key, confirmation)
-                elif self._scheduler.is_behind and confirmation.result is not Result.REFUSED:
-                    confirmation.record(Result.NO_VERDICT, now)
+            is_due = now >= ask_at and confirmation.answered is None
+            if is_due and self._scheduler.reserve(uid, must_wait):
+                answered = confirmation.answered = threading.Event()
+                _remember(self._confirmations, key, confirmation)
         if answered:
-            ask = partial(self._verifier.verify, credential, key.session_uuid)
+            ask = partial(self._verifier.verify, credential, key.session_uuid, self._row_keys)
             self._scheduler.start(uid, ask, partial(self._record, key, confirmation, answered, uid))
         if must_wait and (answered := confirmation.answered):
-            answered.wait()
+            # A little longer, so that a request which was sent at once has had its time.
+            answered.wait(scheduler.VERDICT_SECONDS + 0.1)
         return confirmation
 
     def _record(
@@ -120,26 +123,30 @@ class Confirmer:
         confirmation: Confirmation,
         answered: threading.Event,
         uid: int,
-        verdict: Verdict,
+        verdict: Verdict | None,
         has_ended: bool,
     ) -> None:
-        is_repeat = answered.is_set() and verdict.result is Result.NO_VERDICT
-        if not is_repeat:
+        if verdict and not (answered.is_set() and verdict.result is Result.NO_VERDICT):
             self._reporter.report(verdict, uid, key.session_uuid)
         with self._lock:
-            now = time.monotonic()
-            recent = self._by_credential.get(key.credential, RecentVerdicts())
-            if verdict.result is Result.REFUSED:
-                recent = recent._replace(refused_at=now)
-            elif verdict.result is not Result.NO_VERDICT:
-                recent = recent._replace(confirmed_session=key.session_uuid)
-                earlier = confirmation.mismatch
-                confirmation.mismatch = self._note_mismatch(key.session_uuid, earlier, verdict)
-            _remember(self._by_credential, key.credential, recent)
-            confirmation.record(verdict.result, now)
+            if verdict:
+                self._apply(verdict, key.session_uuid, confirmation, uid)
             if has_ended:
                 confirmation.answered = None
         answered.set()
+
+    def _apply(
+        self, verdict: Verdict, session_uuid: str, confirmation: Confirmation, uid: int
+    ) -> None:
+        now, recent = time.monotonic(), self.recent_verdicts(uid)
+        if verdict.result in (Result.AGREED, Result.MISMATCH):
+            recent = recent._replace(confirmed_session=session_uuid)
+            earlier = confirmation.mismatch
+            confirmation.mismatch = self._note_mismatch(session_uuid, earlier, verdict)
+        elif verdict.result is Result.REFUSED and verdict.status != 401:  # That is about a token.
+            recent = recent._replace(refused_at=now)
+        _remember(self._by_user, uid, recent)
+        confirmation.record(verdict, now)
 
     def _note_mismatch(self, session_uuid: str, earlier: Mismatch, verdict: Verdict) -> Mismatch:
         kinds = {Mismatch.ROWS if "." in key else Mismatch.ENVELOPE for key in verdict.keys}
@@ -151,9 +158,9 @@ class Confirmer:
         else:
             self._by_session.pop(session_uuid, None)
         if verdict.compared_rows:
-            self._rows_differ = Mismatch.ROWS in kinds
+            self._row_keys = frozenset(key for key in verdict.keys if "." in key)
         # A chat is first confirmed while it is empty. Its rows would differ as others do.
-        return max(mismatch, Mismatch.ROWS) if self._rows_differ else mismatch
+        return max(mismatch, Mismatch.ROWS) if self._row_keys else mismatch
 
 
 def _as_sent(credential: Credential, uid: int) -> Credential:

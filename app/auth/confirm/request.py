@@ -29,7 +29,6 @@ def build_request(
     route = _poll_route(environ.get("PATH_INFO", ""), session_uuid, site)
     headers = {
         **_login_headers(credential),
-        "X-Forwarded-Proto": environ["wsgi.url_scheme"],
         "X-Forwarded-For": credential.address,
         "Accept": "application/json",
         CONFIRM_HEADER: "1",
@@ -41,17 +40,22 @@ def build_request(
 
 
 def credential_digest(credential: Credential) -> bytes:
-    """Return what identifies the credential to Drupal, in a form that is safe to keep."""
-    return hashlib.sha256("\n".join(_login_headers(credential).values()).encode()).digest()
+    """Return what identifies the caller to Drupal, in a form that is safe to keep."""
+    paths = (credential.request.get(name, "") for name in (BASE_PATH, PATH_PREFIX))
+    parts = (*_login_headers(credential).values(), *paths)
+    return hashlib.sha256("\n".join(parts).encode()).digest()
 
 
 def _login_headers(credential: Credential) -> dict[str, str]:
     environ = credential.request
+    authorization = environ.get("HTTP_AUTHORIZATION", "")
+    # Beside a cookie, only the password of a site behind Basic authentication matters.
+    is_needed = credential.is_bearer or authorization.lower().startswith("basic ")
     return {
         "Host": environ.get("HTTP_HOST", ""),
+        "X-Forwarded-Proto": environ.get("wsgi.url_scheme", ""),
         "Cookie": credential.cookie,
-        # A token or, beside a cookie, the password of a site behind Basic authentication.
-        "Authorization": environ.get("HTTP_AUTHORIZATION", ""),
+        "Authorization": authorization if is_needed else "",
         "JWT-Authorization": environ.get("HTTP_JWT_AUTHORIZATION", ""),
     }
 

@@ -10,6 +10,9 @@ from app.errors import Busy
 from app.fairness import FairQueue
 from app.observability.logs import describe, log
 
+# Takes the verdict, or None if the turn to ask never came, and whether the request has ended.
+OnVerdict = Callable[[Verdict | None, bool], None]
+
 VERDICT_SECONDS = 5
 # A Drupal that fails at once would otherwise be asked hundreds of times a second.
 PAUSE_AFTER_FAILURE_SECONDS = 1
@@ -29,12 +32,12 @@ class Scheduler:
         # Counts no more than a user's share, so that one user's waiters cannot fill it.
         self._total = 0
         self._lock = threading.Lock()
-        self._last_failed = False
+        # Whether the latest request failed or took too long.
+        self.is_failing = False
 
     @property
-    def is_behind(self) -> bool:
-        """Whether the queue is full, or the latest request failed or took too long."""
-        return self._last_failed or self._total >= _BACKGROUND
+    def is_full(self) -> bool:
+        return self._total >= _BACKGROUND
 
     def reserve(self, uid: int, is_waited_for: bool) -> bool:
         """Take a place in the queue, if there is one. `start` must then follow."""
@@ -49,40 +52,32 @@ class Scheduler:
                 self._total += is_within_share
             return has_room
 
-    def start(
-        self, uid: int, ask: Callable[[], Verdict], on_verdict: Callable[[Verdict, bool], None]
-    ) -> None:
-        """`on_verdict` is also told whether the request has ended.
+    def start(self, uid: int, ask: Callable[[], Verdict], on_verdict: OnVerdict) -> None:
+        """After 5 s of asking, `on_verdict` gets no verdict, but a later answer still counts.
 
-        After 5 s it gets no verdict, but a later answer still counts. Otherwise a Drupal that is
-        slow because it has all the polls could never be rid of them.
+        Otherwise a Drupal that is slow because it has all the polls could never be rid of them.
         """
         threading.Thread(target=self._run, args=(uid, ask, on_verdict), daemon=True).start()
 
-    def _run(
-        self, uid: int, ask: Callable[[], Verdict], on_verdict: Callable[[Verdict, bool], None]
-    ) -> None:
+    def _run(self, uid: int, ask: Callable[[], Verdict], on_verdict: OnVerdict) -> None:
         def overdue() -> None:
-            self._last_failed = True
+            self.is_failing = True
             on_verdict(Verdict(Result.NO_VERDICT, f"no answer in {VERDICT_SECONDS} s"), False)
 
-        def finish(verdict: Verdict) -> None:
-            was_overdue = timer.finished.is_set()
-            timer.cancel()
-            timer.join()
-            self._last_failed = was_overdue or verdict.result is Result.NO_VERDICT
-            on_verdict(verdict, True)
-
-        timer = threading.Timer(VERDICT_SECONDS, overdue)
-        timer.start()
         try:
             with self._queue.turn(uid):
+                timer = threading.Timer(VERDICT_SECONDS, overdue)
+                timer.start()
                 verdict = _without_raising(ask)
-                finish(verdict)
-                if verdict.result is Result.NO_VERDICT:
+                was_overdue = timer.finished.is_set()
+                timer.cancel()
+                timer.join()
+                self.is_failing = was_overdue or verdict.is_failure
+                on_verdict(verdict, True)
+                if verdict.is_failure:
                     time.sleep(PAUSE_AFTER_FAILURE_SECONDS)
-        except Busy as error:
-            finish(Verdict(Result.NO_VERDICT, str(error)))
+        except Busy:
+            on_verdict(None, True)
         finally:
             self._release(uid)
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from enum import StrEnum, auto
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from app.auth.confirm.client import HttpClient, NoReply, Reply
 from app.auth.confirm.differences import Severity, differences
@@ -44,6 +45,13 @@ class Verdict(NamedTuple):
     keys: frozenset[str] = frozenset()
     # How many rows were compared, or None if the answers were not.
     compared_rows: int | None = None
+    # Drupal's status, where it was not 200.
+    status: int = 0
+
+    @property
+    def is_failure(self) -> bool:
+        """Whether Drupal is in trouble. FlowDrop's 409 is about one session's workflow."""
+        return self.result is Result.NO_VERDICT and self.status != 409
 
 
 class Verifier:
@@ -51,15 +59,21 @@ class Verifier:
         self._url = drupal_url
         self._settings = settings
         self._read_page = read_page
-        self._http = HttpClient(drupal_url, _TIMEOUT_SECONDS, _MAX_BYTES)
+        self._http = HttpClient(drupal_url, _TIMEOUT_SECONDS, _MAX_BYTES, site_hosts(settings))
 
-    def verify(self, credential: Credential, session_uuid: str) -> Verdict:
-        """Rows change between two reads, so a difference counts only if a second try shows it."""
+    def verify(
+        self, credential: Credential, session_uuid: str, known: frozenset[str] = frozenset()
+    ) -> Verdict:
+        """Rows change between two reads, so a difference counts only if a second try shows it.
+
+        A difference in the `known` keys has shown before, and needs no second try.
+        """
         first = self._ask_both(credential, session_uuid)
         if isinstance(first, Verdict):
             return first
         theirs, ours = first
-        if keys := self._differing_keys(theirs, ours):
+        keys = self._differing_keys(theirs, ours)
+        if keys - known:
             second = self._ask_both(credential, session_uuid)
             if isinstance(second, Verdict):
                 return second
@@ -92,12 +106,16 @@ class Verifier:
         return frozenset(each.key for each in found if each.severity is not Severity.HARMLESS)
 
 
+def site_hosts(settings: Settings) -> frozenset[str]:
+    return frozenset(urlsplit(f"//{url.host}").hostname or "" for url in settings.site_file.urls)
+
+
 def _verdict_without_rows(reply: Reply) -> Verdict | None:
     if reply.from_sidecar:
         return Verdict(Result.NO_VERDICT, "a sidecar answered")
     if reply.status != 200:
         result = Result.REFUSED if reply.status in _REFUSALS else Result.NO_VERDICT
-        return Verdict(result, f"status {reply.status}")
+        return Verdict(result, f"status {reply.status}", status=reply.status)
     if _ENVELOPE_START.match(reply.partial_body):
         return Verdict(Result.AGREED)
     match reply.body:

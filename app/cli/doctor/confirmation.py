@@ -8,7 +8,7 @@ from app.auth.authorizer import Authorizer
 from app.auth.confirm.client import CONFIRM_HEADER, HttpClient, NoReply, Reply
 from app.auth.confirm.lists import sessions_to_try
 from app.auth.confirm.request import build_request
-from app.auth.confirm.verdict import Result, Verdict, Verifier
+from app.auth.confirm.verdict import Result, Verdict, Verifier, site_hosts
 from app.auth.credential import Credential
 from app.cli.drupal_client import DrupalClient, secret_from
 from app.errors import ApiError
@@ -35,7 +35,8 @@ def check_confirmation(
         return
     # As callers address the site.
     listed = sorted(settings.site_file.urls, key=lambda each: each.scheme != "https")
-    public = public_url or next((f"{u.scheme}://{u.host}{u.path}" for u in listed), url)
+    urls = [f"{each.scheme}://{each.host}{each.path}" for each in listed]
+    public = public_url or next(iter(urls), url)
     client = DrupalClient(settings, url, public, secret_from(environ))
     client.strip_language(site.current().config.language_prefixes)
     if client.public.scheme == "https" and _is_plain_over_network(url):
@@ -45,7 +46,13 @@ def check_confirmation(
         )
     finding = _check_base_path(settings, site, url) or _check_address(settings, url, client)
     yield finding
-    if client.secret and finding.level is not Level.FAIL:
+    if finding.level is Level.FAIL:
+        return
+    for other in (each for each in urls if each != public):
+        finding = _check_address(settings, url, DrupalClient(settings, url, other, None))
+        if finding.level is Level.FAIL:
+            yield warn(f"Callers of {other} cannot be confirmed. {finding.text}", *finding.lines)
+    if client.secret:
         yield from _check_login(settings, site, url, client)
 
 
@@ -73,7 +80,7 @@ def _check_base_path(settings: Settings, site: Site, url: str) -> Finding | None
 
 def _check_address(settings: Settings, url: str, client: DrupalClient) -> Finding:
     """Ask as an anonymous caller, for a poll and for /user, whose redirect shows Drupal's view."""
-    http = HttpClient(url, _TIMEOUT_SECONDS)
+    http = HttpClient(url, _TIMEOUT_SECONDS, hosts=site_hosts(settings))
     environ = {"HTTP_HOST": client.public.netloc, "wsgi.url_scheme": client.public.scheme}
     poll = build_request(Credential(request=environ), _UNKNOWN_SESSION, url, settings.site_file)
     try:
@@ -100,6 +107,11 @@ def _explain(reply: Reply, url: str, client: DrupalClient) -> Finding:
         return fail(
             f"{url} only redirects, to {target.scheme}://{target.netloc}.",
             f"No redirect is followed. Set {_SETTING} to the address that serves the site.",
+        )
+    if target.hostname not in (None, client.public.hostname) and not reply.from_drupal:
+        return fail(
+            f"{url} redirects to {target.netloc}, as a login gateway before Drupal would.",
+            f"A gateway's cookies are not passed on. Set {_SETTING} to an address behind it.",
         )
     if target.scheme not in ("", scheme):
         return fail(

@@ -91,6 +91,8 @@ class HistoryAccess:
         with queue.turn(client_of(caller, credential), request.is_gone) as waited:
             # Again, since the wait may have been long.
             store, caller = authorize(credential)
+            if writer and not waited:  # The reader may lag. Drupal is yet to be waited for.
+                last_id = last_row_id(store.on(writer))
             store = store.on(self._reader)
             actor = Actor(
                 caller.deletable if writer else caller.viewable,
@@ -100,7 +102,7 @@ class HistoryAccess:
                 log.bind(request_id=request.id, uid=caller.uid),
                 partial(self._authorizer.authorize_session, credential),
                 request.check_cancelled,
-                last_id if waited else None,
+                last_id,
                 cache(partial(self._authorizer.confirm_list, credential, store, caller)),
             )
             snapshot = Snapshot(store, self._site.current().config)

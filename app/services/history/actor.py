@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import tzinfo
 from typing import NamedTuple
 
-from app.auth.confirm.lists import ListAccess
+from app.auth.confirm.lists import SessionCheck
 from app.services.history.audit import Audit
 from db.flowdrop.filters import SessionScope
 
@@ -22,10 +22,10 @@ class Actor(NamedTuple):
     authorize_session: Callable[[str], object]
     # Raises once they no longer want the result. A delete calls it wherever it can still stop.
     check_cancelled: Callable[[], None]
-    # If their delete had to queue: the newest message's row id when they asked for it.
+    # For a delete over HTTP: the newest message's row id when they asked for it.
     last_message_id: int | None = None
     # Asks Drupal on its first call, and raises if Drupal refuses them altogether.
-    list_access: Callable[[], ListAccess] = ListAccess
+    confirm_list: Callable[[], SessionCheck | None] = lambda: None
 
     @property
     def is_operator(self) -> bool:

@@ -57,6 +57,6 @@ def _require_whole(selection: Selection, session_ids: list[int], selected: Colle
 
 
 def _asked_for(selection: Selection, batches: KeyBatches) -> Iterator[MessageKey]:
-    """Leave out the messages that were written while the request was in a queue."""
+    """Leave out the messages that were written while the request waited."""
     last_id = selection.actor.last_message_id
     return (key for batch in batches for key in batch if last_id is None or key.id <= last_id)

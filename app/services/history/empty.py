@@ -8,7 +8,7 @@ from db.flowdrop.history import count_sessions
 
 def why_empty(selection: Selection, by: str) -> str:
     """Return a sentence that names the cause. `by` is what was asked for, such as "turn"."""
-    if selection.confirms_each_session:
+    if selection.confirms_each_session and selection.count_sessions():
         return "Nothing that you may view matches."
     return _without_sessions(selection) or _without_matches(selection.filter, by)
 

@@ -6,7 +6,6 @@ from functools import lru_cache
 from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
-from app.errors import RefusedByDrupal
 from app.fairness import paced_map
 from app.services.history.actor import Actor
 from app.services.history.turns import batched, read_turns
@@ -72,25 +71,18 @@ class Selection:
             filters={**wanted.logged(), **(refinement.logged if refinement else {})}
         )
         self._refinement = refinement
-        self._access = actor.list_access()
-        self.confirms_each_session = self._access.may_show is not None
-        self.may_count = self._access.may_count
-
-    def require_counting(self) -> None:
-        """Call this before counting, which takes in sessions that Drupal might refuse."""
-        if not self.may_count:
-            raise RefusedByDrupal
+        self._check_session = actor.confirm_list()
+        self.confirms_each_session = self._check_session is not None
 
     def may_show(self, session_id: int) -> bool:
         """Return whether Drupal lets the actor see this session's name and text, or delete it."""
-        may_show = self._access.may_show
+        may_show = self._check_session
         if may_show is None:
             return True
         self.actor.check_cancelled()
         return any(may_show(session.uuid) for session in self.sessions([session_id]))
 
     def count_sessions(self) -> int:
-        self.require_counting()
         return history.count_sessions(self.store, self.criteria)
 
     def sessions(
@@ -155,7 +147,6 @@ class Selection:
 
     def keys_to_count(self) -> KeyBatches:
         """Yield the keys of the matching messages in batches, and mark those with feedback."""
-        self.require_counting()
         return self._keys(find_feedback=True)
 
     def ordered_keys(

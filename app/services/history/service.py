@@ -42,9 +42,8 @@ class History:
 
     def choices(self, declared: filters.Filter) -> list[str]:
         """Return the values that a form offers for a filter."""
-        if declared.choices is None or not self.actor.list_access().may_count:
-            return []
-        return list(declared.choices(self._reader, self.actor))
+        self.actor.confirm_list()
+        return list(declared.choices(self._reader, self.actor)) if declared.choices else []
 
     def has_workflow(self, name: str) -> bool:
         return workflow_exists(self._reader, name)

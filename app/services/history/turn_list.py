@@ -89,7 +89,7 @@ def list_turns(selection: Selection, after: TurnPosition | None) -> TurnList:
     is_secret = selection.filter.words and selection.confirms_each_session
     return TurnList(
         list(_describe(selection, shown)),
-        scan.total if selection.may_count and not is_secret else None,
+        None if is_secret else scan.total,
         bool(scan.below_session or scan.from_session),
         further,
         scan.reached if scan.from_session else None,

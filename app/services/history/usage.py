@@ -96,7 +96,6 @@ def within_period(wanted: HistoryFilter, zone: tzinfo) -> HistoryFilter:
 
 def count_usage(selection: Selection) -> Usage:
     """Count what the lists would show for the same filter, which comes from `within_period`."""
-    selection.require_counting()
     wanted, zone = selection.filter, selection.actor.zone
     first, last = (_day(second or 0, zone) for second in (wanted.first_second, wanted.last_second))
     days = [first + timedelta(n) for n in range((last - first).days + 1)]

@@ -25,6 +25,14 @@ def mismatches(capsys):
     return [event for event in events if event["event"] == "mismatch"]
 
 
+def test_a_known_difference_costs_no_second_try(poll, drupal, clock):
+    drupal.alter = each_row(nodeId="other")
+    poll()
+    clock(291)
+    poll()
+    assert (len(drupal.paths), poll(), poll(query=EMPTY)) == (2 + 1, 424, 200)
+
+
 def test_where_rows_differ_only_empty_polls_stay_ours(client, poll, drupal, clock, counted, capsys):
     drupal.alter = each_row(nodeId="SECRET", content="SECRET")
     row = "/" + client.page(1)["data"][0]["id"]

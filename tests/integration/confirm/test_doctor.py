@@ -37,9 +37,14 @@ def test_it_asks_under_the_sites_public_name(doctor, drupal, site_file):
     path = site_file(urls=["http://other.test", "https://www.example.test"])
     cookie = alice_under("www.example.test", "https")["Cookie"]
     assert "confirmed that login" in doctor("OK", site_file=path, check_cookie=cookie)[1]
-    assert {(r["Host"], r["X-Forwarded-Proto"]) for r in drupal.requests} == {
-        ("www.example.test", "https")
-    }
+    asked = [(r["Host"], r["X-Forwarded-Proto"]) for r in drupal.requests]
+    assert (asked[-1], len(set(asked))) == (("www.example.test", "https"), 2)
+
+
+def test_each_of_the_sites_urls_is_tried(doctor, drupal, site_file):
+    drupal.alter = lambda *_: 400 if drupal.requests[-1]["Host"] == "b.test" else None
+    status, said = doctor("WARN", site_file=site_file(urls=["http://a.test", "http://b.test"]))
+    assert (status, "Callers of http://b.test cannot be confirmed" in said) == (0, True)
 
 
 @pytest.mark.parametrize(
@@ -48,6 +53,7 @@ def test_it_asks_under_the_sites_public_name(doctor, drupal, site_file):
         (409, {"X-FlowDrop-Sidecar": "0.3.0"}, "A sidecar answers"),
         (301, {"Location": "https://www.example.test/user"}, "only redirects"),
         (302, {"Location": "http://www.example.test/user/login"}, "takes https for http"),
+        (302, {"Location": "https://sso.example.test/login"}, "login gateway"),
         (400, {}, "refuses the host www.example.test"),
         (403, {}, "answers 403"),
         (404, {}, "answers 404"),

@@ -144,23 +144,56 @@ def test_a_delete_spares_refused_sessions(site, hooked, drupal):
     assert (site.value(count, n=3), site.value(count, n=1)) == (120, 8 - listed)
 
 
-def test_a_caller_whom_drupal_refuses_everything_gets_no_counts(hooked, drupal):
-    drupal.alter = lambda *_: 403
-    listed = hooked.request(PAGES, "rita")
-    assert (listed.status_code, sessions_in(listed.text)) == (200, set())
-    assert "support_bot" not in listed.text
-    assert hooked.request(f"{PAGES}/usage", "rita").status_code == 403
-    assert hooked.request(STATS, READER).status_code == 403
+@pytest.mark.parametrize(("status", "asked"), [(401, 1), (403, 25)])
+def test_a_caller_whom_drupal_refuses_everything_gets_403_and_costs_little(
+    site, hooked, drupal, status, asked
+):
+    for number in range(100, 200):
+        site.add_session(number)
+    drupal.alter = lambda *_: status
+    views = (
+        "",
+        "/usage",
+        "/turns",
+        "/people",
+        "/?user=bob",
+        "/?user=nobody",
+        "/download?user=nobody",
+    )
+    for path in (*(PAGES + view for view in views), STATS, PATH):
+        assert hooked.request(path, READER).status_code == 403, path
+    assert len(drupal.paths) == asked
 
 
-@pytest.mark.parametrize("trouble", ["logout", "failure"])
-def test_a_download_is_not_silently_shortened(site, hooked, drupal, monkeypatch, trouble):
+@pytest.mark.parametrize("status", [409, 500])
+def test_one_session_that_drupal_cannot_serve_closes_no_list(client, hooked, drupal, status):
+    drupal.alter = lambda path, *_: status if session_uuid(6) in path else None
+    assert client.request(PAGES).status_code == 200
+    listed = hooked.request(PAGES)
+    expected = (200, {1, 2, 3}) if status == 409 else (503, set())
+    assert (listed.status_code, sessions_in(listed.text)) == expected
+
+
+def test_a_refusal_counts_for_all_of_a_users_credentials(client, drupal):
+    drupal.alter = hiding(3)
+    assert client.status(3) == 403
+    assert sessions_in(client.request(f"{PAGES}/download", ERASER).text) == {1, 6}
+
+
+def test_a_delete_spares_what_is_written_while_drupal_is_asked(site, client, drupal):
+    drupal.alter = lambda *_: site.add_message(1, 500, role="user") and None
+    assert Api(client).delete(caller=ERASER) > 0
+    assert site.value("SELECT COUNT(*) FROM flowdrop_session_message WHERE sequence_number = 500")
+
+
+@pytest.mark.parametrize(("trouble", "status"), [("logout", 403), (401, 403), (500, 503)])
+def test_a_download_is_not_silently_shortened(site, hooked, drupal, monkeypatch, trouble, status):
     monkeypatch.setattr(selection, "_CONFIRMED_AT_ONCE", 1)
 
     def alter(path, *_):
         if messages_path(3) in path:
-            return (site.log_out(ALICE) or 403) if trouble == "logout" else 500
+            return (site.log_out(ALICE) or 403) if trouble == "logout" else trouble
         return None
 
     drupal.alter = alter
-    assert hooked.request(f"{PAGES}/download").status_code == (403 if trouble == "logout" else 503)
+    assert hooked.request(f"{PAGES}/download").status_code == status

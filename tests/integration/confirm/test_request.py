@@ -9,6 +9,8 @@ import jwt
 import pytest
 
 from app.auth.confirm import client as http
+from app.auth.confirm.verdict import Verifier
+from app.auth.credential import Credential
 from tests.support.certificates import certificate
 from tests.support.drupal import CALLERS, alice_under, messages_path
 from tests.support.replay import Replay
@@ -100,6 +102,26 @@ def test_tls_is_verified(
         assert make_client(drupal_url=f"https://{host}:{drupal.server_port}").status(1) == status
         settle()
     assert len(drupal.requests) == (status == 200)
+
+
+@pytest.mark.parametrize(
+    ("host", "name"), [("de.example.test", "de.example.test"), ("other.test", "localhost")]
+)
+def test_tls_asks_for_the_callers_host_if_it_is_the_sites(
+    make_client, site_file, tmp_path, host, name
+):
+    tls, names = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
+    tls.load_cert_chain(certificate(tmp_path / "drupal.pem"))
+    tls.sni_callback = lambda _, asked, __: names.append(asked)
+    site = site_file(urls=["http://localhost", "http://de.example.test"])
+    with Replay(tls=tls) as drupal:
+        verifier = Verifier(
+            url := f"https://localhost:{drupal.server_port}",
+            make_client(drupal_url=url, site_file=site).settings,
+            None,
+        )
+        verifier.verify(Credential(request={"HTTP_HOST": f"{host}:443"}), "any")
+    assert names == [name]
 
 
 def test_the_credential_is_neither_logged_nor_kept(client, drupal, settle, capsys):

@@ -159,11 +159,53 @@ def test_a_refused_renewal_counts_at_once(client, poll, drupal, clock):
 def test_without_a_verdict_a_confirmation_stands_for_an_hour(client, poll, drupal, clock):
     poll()
     drupal.alter = lambda *_: 503
-    for seconds in (291, 100, 3100):
+    for seconds in (291, *[100] * 32):
         clock(seconds)
         assert (poll(), client.status(1)) == (200, 200)
     clock(110)
     assert (poll(), client.status(1)) == (424, 503)
+
+
+@pytest.mark.parametrize(("later", "status"), [(403, 403), (502, 200)])
+def test_an_old_failure_counts_only_if_drupal_still_fails(
+    client, poll, drupal, clock, later, status
+):
+    poll()
+    clock(291)
+    drupal.alter = lambda *_: 502
+    poll()
+    clock(3000)
+    drupal.alter = lambda *_: later
+    assert client.request("/flowdrop-history/download").status_code == status
+
+
+def test_a_full_queue_does_not_bring_an_ended_confirmation_back(
+    site, client, poll, drupal, clock, counted, monkeypatch
+):
+    poll()
+    clock(3000)
+    drupal.alter = lambda *_: drupal.thaw.wait(30) and 403
+    monkeypatch.setattr(scheduler, "VERDICT_SECONDS", 0.1)
+    for session in range(100, 110):
+        site.add_session(session)
+        for caller in ("alice", "rita", "boss", "admin"):
+            poll(session, caller=caller, wait=False)
+    assert [poll(wait=False), client.status(1), poll(wait=False)] == [424, 503, 424]
+    eventually(lambda: counted() == {"agreed": 1, "no_verdict": 2})
+
+
+def test_each_language_is_confirmed_by_itself(site, client, drupal):
+    site.set_languages("de", "fr")
+    drupal.alter = lambda path, *_: None if path.startswith("/de") else 403
+    statuses = [client.request(p + messages_path(1)).status_code for p in ("", "/de", "/fr")]
+    assert statuses == [403, 200, 403]
+
+
+def test_a_stray_header_beside_a_cookie_gets_no_new_try(client, drupal):
+    drupal.alter = lambda *_: 403
+    for number in range(3):
+        client.request(messages_path(1), extra={"Authorization": f"x{number}"})
+    assert len(drupal.paths) == 1
 
 
 def test_sql_still_decides_each_request(site, client, drupal):
@@ -247,7 +289,7 @@ def test_confirmations_stand_while_drupal_is_too_slow_to_be_asked(
     clock(291)
     for session in sessions:
         poll(session, wait=False)
-    eventually(lambda: counted().get("no_verdict") == 8)
+    eventually(lambda: counted().get("no_verdict") == 1)
     clock(60)
     assert {poll(session, wait=False) for session in sessions} == {200}
     assert len(drupal.requests) == 21
