@@ -14,14 +14,21 @@ from statistics import median
 
 from bench.data import METADATA, key, key_entries
 from bench.rig import bystander, p99, require, table
+from db.connection.url import parse_url
 from tests.support.drupal import ALICE, BOSS, Drupal, headers, messages_path, session_uuid
-from tests.support.processes import COMMAND, Sidecar, environment, memory_mb
+from tests.support.processes import COMMAND, Sidecar, environment, find_program, memory_mb
 
 SIZES = (100_000, 1_000_000)
 SESSION_ROWS = 50
 _DAYS = 29
 _DELETED_ROWS = 50_000
 _FIRST = 100  # The first made-up session's id.
+_POLL = f"{messages_path(3)}?since=120", headers("alice")
+# What a script would read to work out turns.
+_READ = (
+    "SELECT session_id, sequence_number, role, status, timestamp, execution_id, metadata"
+    " FROM flowdrop_session_message"
+)
 _AT_ONCE = 20  # Sessions whose rows lie interleaved.
 
 
@@ -37,7 +44,7 @@ def history(server_url: str, folder: Path) -> None:
 
 
 def _fill(site: Drupal, size: int) -> None:
-    """Sessions of 50 rows over 29 days. One row in 16 is rated, and one in 97 failed."""
+    """Sessions of 25 turns over 29 days, each turn with its own run. Some are rated or failed."""
     sessions, start = size // SESSION_ROWS, int(time.time()) - _DAYS * 86400
     step = _DAYS * 86400 / size
     block = _AT_ONCE * SESSION_ROWS
@@ -55,13 +62,19 @@ def _fill(site: Drupal, size: int) -> None:
         SELECT UUID(), {_FIRST} + seq DIV {block} * {_AT_ONCE} + seq MOD {_AT_ONCE},
             1 + seq MOD {block} DIV {_AT_ONCE}, IF(seq DIV {_AT_ONCE} MOD 2, 'assistant', 'user'),
             CONCAT(REPEAT(CONCAT(MD5(seq), ' '), 9), IF(seq = 5, 'Zwölf', '')),
-            {start} + seq * {step}, IF(seq MOD 97, 'completed', 'failed'), '2', 'chat_output.1',
+            {start} + seq * {step}, IF(seq MOD 97, 'completed', 'failed'),
+            {_FIRST} + seq DIV {2 * _AT_ONCE} * {_AT_ONCE} + seq MOD {_AT_ONCE}, 'chat_output.1',
             IF(seq MOD 16, :plain, :rated)
         FROM seq_0_to_{size - 1}""",
         plain=METADATA,
         rated=json.dumps(json.loads(METADATA) | {"feedback": {"rating": "THUMBS_UP"}}),
     )
-    site.sql("ANALYZE TABLE flowdrop_session, flowdrop_session_message")
+    site.sql(
+        f"""INSERT INTO flowdrop_pipeline (id, uuid, status, root_pipeline_id)
+        SELECT seq, UUID(), IF(seq MOD 199, 'completed', 'failed'), seq
+        FROM seq_{_FIRST}_to_{_FIRST + size // 2}"""
+    )
+    site.sql("ANALYZE TABLE flowdrop_session, flowdrop_session_message, flowdrop_pipeline")
 
 
 def _measure(site: Drupal, folder: Path, size: int) -> Iterator[tuple[str, str]]:
@@ -72,17 +85,22 @@ def _measure(site: Drupal, folder: Path, size: int) -> Iterator[tuple[str, str]]
     yield "`export`", f"{receipt['messages'] / seconds:,.0f} rows/s in {peak:.0f} MB"
     receipt, seconds, _ = _command(settings, "export", "--search=zwolf", output)
     require(receipt["messages"] == 1, "the search missed its word")
+    by_turn, seconds_by_turn, peak = _command(settings, "export", "--by=turn", output)
+    yield (
+        "`export --by turn`",
+        f"{by_turn['turns'] / seconds_by_turn:,.0f} turns/s in {peak:.0f} MB",
+    )
     yield "`export --search` for a rare word", f"{seconds:.1f} s"
 
     with Sidecar(folder, history_pages=True, api_keys=key_entries(BOSS), **settings) as sidecar:
         pages = {
             "The list": "/",
             "A transcript": f"/sessions/{session_uuid(_FIRST)}",
-            "30 days of usage": "/usage",
             "A search page, common word": "/?q=abc",
             "A search page, rare word": "/?q=zwolf",
         }
-        with bystander(sidecar, (f"{messages_path(3)}?since=120", headers("alice"))) as waits:
+        yield from _turns(site, sidecar)
+        with bystander(sidecar, _POLL) as waits:
             times = {
                 name: median(_page_ms(sidecar, path) for _ in range(5))
                 for name, path in pages.items()
@@ -114,6 +132,35 @@ def _measure(site: Drupal, folder: Path, size: int) -> Iterator[tuple[str, str]]
     require(receipt["messages"] >= _DELETED_ROWS, "the long session stayed")
     figures = f"{seconds:.1f} s; a writer waits up to {max(waits):.2f} s"
     yield "`prune` of one session of 50,000", figures
+
+
+def _turns(site: Drupal, sidecar: Sidecar) -> Iterator[tuple[str, str]]:
+    """Time the pages that read every turn, against the `mariadb` client on the same rows."""
+    url = parse_url(site.url)
+    client = [find_program("mariadb"), "--no-defaults", "--quick", f"--host={url.host}"]
+    client += f"--port={url.port}", f"--user={url.username}", url.database, f"--execute={_READ}"
+    _page_ms(sidecar, "/")
+    (worker,) = sidecar.workers
+    before = memory_mb(worker, "VmHWM")
+    with bystander(sidecar, _POLL) as alone:
+        time.sleep(5)
+    waits: list[float] = []
+    for name, path in (("30 days of usage", "/usage"), ("Failed turns", "/turns?outcome=failed")):
+        rounds = []
+        for _ in range(5):
+            started = time.perf_counter()
+            subprocess.run(client, stdout=subprocess.DEVNULL, check=True)
+            floor_ms = (time.perf_counter() - started) * 1000
+            ms = _page_ms(sidecar, path)
+            rounds.append((ms, ms / floor_ms))
+        ms, ratio = map(median, zip(*rounds, strict=True))
+        yield name, f"{ms / 1000:.2f} s, or {ratio:.1f} times the client"
+        with bystander(sidecar, _POLL) as beside:
+            for _ in range(3):
+                _page_ms(sidecar, path)
+        waits += beside
+    yield "The worker's peak grows by", f"{memory_mb(worker, 'VmHWM') - before:.0f} MB"
+    yield "A bystander's p99, before and beside", f"{p99(alone):.0f} and {p99(waits):.0f} ms"
 
 
 def _command(settings: dict[str, str], *arguments: str) -> tuple[dict[str, int], float, float]:

@@ -5,8 +5,9 @@ from itertools import islice
 
 from sqlalchemy import ColumnElement, case, func, select
 
+from db.layout.resolve import Layout
 from db.layout.store import Store
-from db.layout.tables import ZERO, TableFields, in_ids
+from db.layout.tables import ZERO, AnySelect, TableFields, in_list
 
 _SMALL_METADATA_BYTES = 4096
 _ROWS_AT_ONCE = 900
@@ -23,10 +24,9 @@ def read_metadata(store: Store, message_ids: Collection[int]) -> Iterator[tuple[
     """Yield each message's id and metadata. A large value is read alone."""
     message = TableFields(store.layout.message, "m")
     row_id, metadata, raw = message["id"], message["metadata"], message.raw("metadata")
-    small = case((func.length(metadata) <= _SMALL_METADATA_BYTES, raw))
     ids = iter(sorted(message_ids))
     while chunk := list(islice(ids, _ROWS_AT_ONCE)):
-        for found, stored in store.rows(select(row_id, small).where(in_ids(row_id, chunk))):
+        for found, stored in store.rows(store.statement(_small_metadata), ids=chunk):
             if stored:
                 yield found, stored
                 continue
@@ -34,3 +34,10 @@ def read_metadata(store: Store, message_ids: Collection[int]) -> Iterator[tuple[
             alone = select(raw, case((raw.is_(None), metadata))).where(row_id == found)
             for large, as_text in store.rows(alone):
                 yield found, large or (as_text or "").encode()
+
+
+def _small_metadata(layout: Layout) -> AnySelect:
+    message = TableFields(layout.message, "m")
+    is_small = func.length(message["metadata"]) <= _SMALL_METADATA_BYTES
+    statement = select(message["id"], case((is_small, message.raw("metadata"))))
+    return statement.where(in_list(message["id"], "ids"))

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-import orjson
 from sqlalchemy import (
     ColumnElement,
     LargeBinary,
@@ -18,7 +17,7 @@ from db.flowdrop.filters import Criteria
 from db.flowdrop.keys import sort_columns
 from db.flowdrop.records import MessageKey, StoredSession
 from db.layout.store import Store
-from db.layout.tables import TableFields, core_table, in_ids
+from db.layout.tables import TableFields, core_table, in_ids, json_rows, read_json_rows
 
 SESSIONS_AT_ONCE = 200
 SCANNED_AT_ONCE = 100_000
@@ -100,6 +99,22 @@ def read_session_ids(store: Store, criteria: Criteria) -> list[int]:
     return sorted(ids, reverse=True)
 
 
+def read_brief_sessions(
+    store: Store, criteria: Criteria, ids: Collection[int]
+) -> list[StoredSession]:
+    """As `read_sessions`, but without names and metadata, and several times as fast."""
+    session = TableFields(store.layout.session, "s")
+    fields = "id", "uuid", "uid", "workflow_id", "status", "changed"
+    statement = json_rows(*(session[field] for field in fields))
+    rows = store.rows(statement.where(in_ids(session["id"], ids), *criteria.on_session(session)))
+    return sorted(
+        StoredSession(
+            n, uuid, None, uid, (flow or "").encode(), (status or "").encode(), None, time
+        )
+        for n, uuid, uid, flow, status, time in read_json_rows(rows)
+    )
+
+
 def read_page_of_keys(
     store: Store,
     criteria: Criteria,
@@ -137,7 +152,7 @@ def _distinct(
     values = table.using("PRIMARY", select(func.group_concat(table[field].distinct())))
     while (start := store.rows(select(func.min(row_id)).where(row_id >= start))[0][0]) is not None:
         step = values.where(row_id.between(start, start + SCANNED_AT_ONCE - 1), *conditions)
-        found.update(orjson.loads(f"[{store.rows(step)[0][0] or ''}]"))
+        found.update(read_json_rows(store.rows(step)))
         start += SCANNED_AT_ONCE
     return found
 

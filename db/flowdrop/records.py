@@ -2,6 +2,14 @@
 
 from typing import NamedTuple
 
+# The flags of a `MessageKey`. They are plain numbers, since an enum's operators are slow.
+REPLY, MAY_HAVE_FEEDBACK = 1, 2
+# These are read only for turns. MATCHES is for the filter's conditions on messages, dates aside.
+QUESTION, FAILED, RUN_FAILED, IN_PERIOD, MATCHES = 4, 8, 16, 32, 64
+# These are set once the feedback has been read.
+HELPFUL, UNHELPFUL = 128, 256
+SELECTED = IN_PERIOD | MATCHES
+
 
 class StoredSession(NamedTuple):
     id: int
@@ -21,16 +29,15 @@ class MessageKey(NamedTuple):
     session_id: int
     number: int
     id: int
-    # Each of these is 1 or 0.
-    is_reply: int = 0
-    may_have_feedback: int = 0
-    # These are read only for turns.
-    is_question: int = 0
-    has_failed: int = 0
-    run_failed: int = 0
-    in_period: int = 0
-    # Whether it meets the filter's other conditions on messages.
-    matches: int = 0
+    flags: int = 0
+
+    @property
+    def is_reply(self) -> bool:
+        return bool(self.flags & REPLY)
+
+    @property
+    def may_have_feedback(self) -> bool:
+        return bool(self.flags & MAY_HAVE_FEEDBACK)
 
 
 class Turn(NamedTuple):
@@ -45,17 +52,15 @@ class Turn(NamedTuple):
     # Until the first reply.
     seconds: int | None
     rating: str | None
+    # Whether it was asked in the filter's period, and holds a matching message.
+    matches: bool
 
     @property
     def question(self) -> MessageKey:
         return self.keys[0]
 
-    def matches(self) -> bool:
-        """Return whether it was asked in the filter's period, and holds a matching message."""
-        return bool(self.outcome and self.keys[0].in_period and any(k.matches for k in self.keys))
-
     def matching_keys(self) -> list[MessageKey]:
-        return [key for key in self.keys if key.in_period and key.matches]
+        return [key for key in self.keys if key.flags & SELECTED == SELECTED]
 
 
 class TurnPosition(NamedTuple):

@@ -69,7 +69,10 @@ def join_run(
     source = join_pipeline(message.table, own, message["execution_id"])
     if "root_pipeline_id" not in own:
         return source, own.raw(field)
-    source = join_pipeline(source, root, own["root_pipeline_id"])
+    # Most pipelines are their own root, which then need not be looked up again.
+    source = join_pipeline(
+        source, root, func.nullif(own["root_pipeline_id"], message["execution_id"])
+    )
     return source, func.coalesce(root.raw(field), own.raw(field), type_=LargeBinary)
 
 

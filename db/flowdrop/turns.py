@@ -1,12 +1,25 @@
 """Defines a turn: a `user` row, and all rows after it up to the next one."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
-from db.flowdrop.records import MessageKey, StoredSession, Turn
+from db.flowdrop.records import (
+    FAILED,
+    HELPFUL,
+    IN_PERIOD,
+    MATCHES,
+    QUESTION,
+    REPLY,
+    RUN_FAILED,
+    UNHELPFUL,
+    MessageKey,
+    StoredSession,
+    Turn,
+)
 
 OUTCOMES = ("answered", "failed", "unanswered", "waiting")
 RATINGS = ("helpful", "unhelpful")
 
+_RATINGS = dict(zip((HELPFUL, UNHELPFUL), RATINGS, strict=True))
 _BUSY = (b"running", b"awaiting_input")
 
 
@@ -14,7 +27,7 @@ def split_turns(keys: Iterable[MessageKey]) -> Iterator[tuple[list[MessageKey], 
     """Yield each turn's keys, and whether it ends its session. Takes whole sessions, in order."""
     turn: list[MessageKey] = []
     for key in keys:
-        if turn and ((ends := key.session_id != turn[0].session_id) or key.is_question):
+        if turn and ((ends := key.session_id != turn[0].session_id) or key.flags & QUESTION):
             yield turn, ends
             turn = []
         turn.append(key)
@@ -22,28 +35,27 @@ def split_turns(keys: Iterable[MessageKey]) -> Iterator[tuple[list[MessageKey], 
         yield turn, True
 
 
-def make_turn(
-    session: StoredSession, keys: list[MessageKey], is_last: bool, ratings: Mapping[int, str]
-) -> Turn:
-    """Work out how a turn went. `ratings` holds those of its replies, by row id."""
-    question = keys[0]
-    if not question.is_question:
-        return Turn(session, keys, [], None, None, None)
-    replies = [key for key in keys if key.is_reply]
+def make_turn(session: StoredSession, keys: list[MessageKey], is_last: bool) -> Turn:
+    """Work out how a turn went."""
+    question, replies = keys[0], []
+    if not question.flags & QUESTION:
+        return Turn(session, keys, [], None, None, None, False)
+    any_row, dialogue = 0, question.flags
+    seconds = rating = None
+    for key in keys:
+        any_row |= key.flags
+        if key.flags & REPLY:
+            dialogue |= key.flags
+            replies.append(key)
+            rating = _RATINGS.get(key.flags & (HELPFUL | UNHELPFUL), rating)
     # A step that failed on the way to an answer does not fail the turn.
-    has_failed = any(
-        key.run_failed or (key.has_failed and (key.is_question or key.is_reply or not replies))
-        for key in keys
-    )
-    if has_failed:
+    if any_row & RUN_FAILED or (dialogue if replies else any_row) & FAILED:
         outcome = "failed"
     elif is_last and session.status in _BUSY:
         outcome = "waiting"
     else:
         outcome = "answered" if replies else "unanswered"
-    is_timed = replies and question.time and replies[0].time
-    seconds = max(0, replies[0].time - question.time) if is_timed else None
-    rating = None
-    for reply in replies:
-        rating = ratings.get(reply.id, rating)
-    return Turn(session, keys, replies, outcome, seconds, rating)
+    if replies and question.time and replies[0].time:
+        seconds = max(0, replies[0].time - question.time)
+    matches = bool(any_row & MATCHES and question.flags & IN_PERIOD)
+    return Turn(session, keys, replies, outcome, seconds, rating, matches)

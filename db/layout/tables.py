@@ -1,8 +1,9 @@
 """SQLAlchemy handles on Drupal's tables and FlowDrop's."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
+import orjson
 from sqlalchemy import (
     ColumnElement,
     LargeBinary,
@@ -83,6 +84,18 @@ def in_list(subject: ColumnElement[Any], name: str) -> ColumnElement[bool]:
 def json_row(tag: str, *columns: ColumnElement[Any]) -> AnySelect:
     """Select one JSON array, since PyMySQL spends longer describing a column than reading it."""
     return select(cast(func.json_array(literal_column(f"'{tag}'"), *columns), LargeBinary))
+
+
+def json_rows(*columns: ColumnElement[Any]) -> AnySelect:
+    """Select all rows as one value, in no order: PyMySQL takes longer over a row than the server.
+
+    They must be short, and few enough for `group_concat_max_len`.
+    """
+    return select(func.group_concat(func.json_array(*columns)))
+
+
+def read_json_rows(result: Sequence[Sequence[Any]]) -> Any:
+    return orjson.loads(f"[{result[0][0] or ''}]")
 
 
 class TableFields:

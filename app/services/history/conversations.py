@@ -3,12 +3,10 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
 
 from app.services.history.selection import Selection
-from app.services.history.turns import read_turns
 from db.drupal.users import user_names
 from db.flowdrop.conversations import (
     Excerpt,
@@ -78,7 +76,7 @@ def _steps(selection: Selection, after: Position | None) -> Iterator[Step]:
         yield from find_conversations(store, criteria, after, LIST_SIZE + 1, size)
         return
     for found, reached in find_conversations(store, criteria, after, _BY_TURN, min(size, _BY_TURN)):
-        groups = selection.session_groups(place.session_id for place, _ in found)
+        groups = selection.brief_sessions([place.session_id for place, _ in found])
         batches = chain.from_iterable(map(selection.keys_of, groups))
         last = {key.session_id: key.id for batch in batches for key in batch}
         yield Step([(p, last[p.session_id]) for p, _ in found if p.session_id in last], reached)
@@ -86,9 +84,8 @@ def _steps(selection: Selection, after: Position | None) -> Iterator[Step]:
 
 def _failed_turns(selection: Selection, sessions: list[StoredSession]) -> Counter[int]:
     """Count each session's failed turns among those that the filter selects, words aside."""
-    criteria = selection.criteria._replace(filter=replace(selection.filter, words=()))
-    turns = read_turns(selection.store, criteria, sessions, selection.feedback)
-    return Counter(t.session.id for t in turns if t.outcome == "failed" and t.matches())
+    turns = selection.without_words().matching_turns(sessions)
+    return Counter(turn.session.id for turn in turns if turn.outcome == "failed")
 
 
 def _describe(selection: Selection, found: list[tuple[Position, int | None]]) -> list[Conversation]:

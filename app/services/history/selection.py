@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from functools import lru_cache
+from copy import copy
+from dataclasses import replace
+from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
 from app.fairness import paced_map
 from app.services.history.actor import Actor
-from app.services.history.turns import batched, read_turns
+from app.services.history.turns import batched, read_ahead, read_rated_keys, to_turns
 from db.flowdrop import history
 from db.flowdrop.feedback import read_metadata
 from db.flowdrop.filters import DIALOGUE, Criteria, HistoryFilter, MetadataMatch
 from db.flowdrop.keys import KEYS_AT_ONCE, read_keys
 from db.flowdrop.messages import load_messages
 from db.flowdrop.packing import size_of
-from db.flowdrop.records import MessageKey, StoredSession, Turn
+from db.flowdrop.records import RUN_FAILED, MessageKey, StoredSession, Turn
 from db.flowdrop.runs import read_run_errors
 from db.flowdrop.sorted_keys import (
     BY_SESSION_AND_NUMBER,
@@ -37,6 +39,7 @@ KeyBatches = Iterator[Sequence[MessageKey]]
 _CACHED_SESSIONS = 4096
 _MAX_SERVER_SORTED = 2000
 _CONFIRMED_AT_ONCE = 200
+_BRIEF_FACTOR = 18
 
 
 class TooManyMessages(Exception):
@@ -97,11 +100,17 @@ class Selection:
         """Return the ids of those sessions that may be active in the period, newest first."""
         return history.read_session_ids(self.store, self.criteria)
 
-    def session_groups(self, ids: Iterable[int] | None = None) -> Iterator[list[StoredSession]]:
+    def session_groups(self) -> Iterator[list[StoredSession]]:
         """Yield the same sessions a few hundred at a time, without their metadata."""
-        for wanted in [None] if ids is None else batched(ids, history.SESSIONS_AT_ONCE):
-            sessions = (session._replace(metadata=None) for session in self.sessions(wanted))
-            yield from batched(sessions, history.SESSIONS_AT_ONCE)
+        sessions = (session._replace(metadata=None) for session in self.sessions())
+        return batched(sessions, history.SESSIONS_AT_ONCE)
+
+    def brief_sessions(self, ids: Iterable[int]) -> Iterator[list[StoredSession]]:
+        """Yield these sessions in groups, without names. A filter on metadata is not applied."""
+        # A search looks at the clock after each group.
+        size = history.SESSIONS_AT_ONCE * (1 if self.filter.words else _BRIEF_FACTOR)
+        read = partial(history.read_brief_sessions, self.store, self.criteria)
+        return filter(None, map(read, batched(ids, size)))
 
     def matching_sessions(self, group: Sequence[StoredSession]) -> list[StoredSession]:
         """Return those with a matching message or, if only sessions are filtered, all of them."""
@@ -112,12 +121,21 @@ class Selection:
 
     def turns(self, group: Sequence[StoredSession]) -> Iterator[Turn]:
         """Yield the turns of these sessions that meet the filter's conditions on turns."""
-        self.actor.check_cancelled()
-        return read_turns(self.store, self.criteria, group, self.feedback)
+        return chain.from_iterable(to_turns(self._turn_keys(group), group, self.filter))
+
+    def turns_to_count(self, group: Sequence[StoredSession]) -> Iterator[list[Turn]]:
+        """Yield the same turns in batches, and faster. Run no statement between two batches."""
+        return to_turns(read_ahead(self._turn_keys(group)), group, self.filter)
 
     def matching_turns(self, group: Sequence[StoredSession]) -> Iterator[Turn]:
         """Yield the turns that the whole filter selects. Drupal is not asked about them."""
-        return filter(Turn.matches, self.turns(group))
+        return (turn for turn in self.turns(group) if turn.matches)
+
+    def without_words(self) -> "Selection":
+        other = copy(self)
+        other.filter = replace(self.filter, words=())
+        other.criteria = self.criteria._replace(filter=other.filter)
+        return other
 
     def confirmed_turns(self, group: Sequence[StoredSession]) -> Iterator[Turn]:
         may_show = lru_cache(1)(self.may_show)
@@ -131,7 +149,7 @@ class Selection:
         failed = {
             key.id: turn.question.id
             for turn in (turns if self.actor.administers else ())
-            for key in islice((key for key in turn.keys if key.run_failed), 1)
+            for key in islice((key for key in turn.keys if key.flags & RUN_FAILED), 1)
         }
         errors = read_run_errors(self.store, failed) if failed else {}
         return {failed[row_id]: error for row_id, error in errors.items()}
@@ -214,6 +232,10 @@ class Selection:
 
         found = paced_map(read, read_metadata(self.store, ids), lambda row: len(row[1]))
         return {row_id: feedback for row_id, feedback in found if feedback}
+
+    def _turn_keys(self, group: Sequence[StoredSession]) -> Iterator[list[MessageKey]]:
+        self.actor.check_cancelled()
+        return read_rated_keys(self.store, self.criteria, [s.id for s in group], self.feedback)
 
     def _with_sessions(
         self, batches: KeyBatches, describe: Callable[[StoredSession], S]

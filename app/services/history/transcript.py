@@ -10,7 +10,7 @@ from app.services.history.selection import Selection
 from db.flowdrop.conversations import read_excerpts
 from db.flowdrop.messages import load_messages
 from db.flowdrop.packing import size_of
-from db.flowdrop.records import StoredSession, Turn
+from db.flowdrop.records import FAILED, StoredSession, Turn
 from db.flowdrop.transcript import count_messages, locate_message, read_message_ids
 from db.layout.fields import Message
 from schemas.flowdrop.message import MessageSchema, message_values
@@ -77,11 +77,11 @@ class Transcript:
         shown, failed, total = {}, list[tuple[int, int, bool]](), 0
         position = number = 0
         for turn in self._selection.turns([self.session]):
-            number += turn.question.is_question
+            number += bool(turn.outcome)
             if turn.outcome and position in part.positions:
                 shown[turn.question.id] = turn
             position += len(turn.keys)
-            first = next((key for key in turn.keys if key.has_failed), None)
+            first = next((key for key in turn.keys if key.flags & FAILED), None)
             if first or turn.outcome == "failed":
                 total += 1
                 if total <= MAX_FAILURES:

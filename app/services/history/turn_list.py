@@ -3,14 +3,15 @@
 import heapq
 import time
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
+from operator import attrgetter
 from typing import NamedTuple
 
 from app.services.history import conversations
 from app.services.history.selection import Selection
 from db.drupal.users import user_names
 from db.flowdrop.conversations import Excerpt, read_excerpts
-from db.flowdrop.records import Turn, TurnPosition
+from db.flowdrop.records import MATCHES, QUESTION, REPLY, Turn, TurnPosition
 
 # Drupal may refuse some, so more turns than a page's are kept.
 _KEPT = 200
@@ -61,8 +62,9 @@ class _Scan:
             for n in selection.session_ids()
             if n >= self.from_session and (not self.below_session or n < self.below_session)
         ]
-        for group in selection.session_groups(ids):
-            for turn in selection.matching_turns(group):
+        for group in selection.brief_sessions(ids):
+            turns = chain.from_iterable(selection.turns_to_count(group))
+            for turn in filter(attrgetter("matches"), turns):
                 self.total += 1
                 if not after or _place(turn) < after[:2]:
                     yield turn
@@ -116,7 +118,7 @@ def _describe(selection: Selection, turns: list[Turn]) -> Iterator[ListedTurn]:
 
 def _rows_to_show(turn: Turn, is_search: bool) -> Iterable[int]:
     """Return the row ids of the question, a reply and another match. 0 stands for none."""
-    matches = [key for key in turn.keys if is_search and key.matches]
+    matches = [key for key in turn.keys if is_search and key.flags & MATCHES]
     reply = next(iter([key for key in matches if key.is_reply] or turn.replies), None)
-    is_shown = not matches or any(key.is_question or key.is_reply for key in matches)
+    is_shown = not matches or any(key.flags & (QUESTION | REPLY) for key in matches)
     return turn.question.id, reply.id if reply else 0, 0 if is_shown else matches[0].id

@@ -1,16 +1,25 @@
 """Reads sessions turn by turn."""
 
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, groupby, islice
 from operator import attrgetter
 from typing import TypeVar
 
 from app.fairness import heavy_work
-from db.flowdrop.filters import Criteria
+from db.flowdrop.filters import Criteria, HistoryFilter
 from db.flowdrop.keys import read_turn_keys
-from db.flowdrop.records import MessageKey, StoredSession, Turn
+from db.flowdrop.records import (
+    HELPFUL,
+    MAY_HAVE_FEEDBACK,
+    UNHELPFUL,
+    MessageKey,
+    StoredSession,
+    Turn,
+)
 from db.flowdrop.sorted_keys import BY_SESSION_AND_NUMBER, sort_keys
-from db.flowdrop.turns import RATINGS, make_turn, split_turns
+from db.flowdrop.turns import make_turn, split_turns
 from db.layout.store import Store
 from schemas.common import feedback
 
@@ -19,36 +28,57 @@ T = TypeVar("T")
 # A longer session is sorted on disk.
 MAX_SORTED_IN_MEMORY = 10_000
 
-_TURNS_AT_ONCE = 500
-_RATINGS = dict[str | None, str](zip(feedback.RATINGS, RATINGS, strict=True))
+_TURNS_AT_ONCE = 1000
+_RATING_FLAGS = dict[str | None, int](zip(feedback.RATINGS, (HELPFUL, UNHELPFUL), strict=True))
+
+FeedbackReader = Callable[[Collection[int]], Mapping[int, feedback.Feedback]]
 
 
-def read_turns(
-    store: Store,
-    criteria: Criteria,
-    sessions: Sequence[StoredSession],
-    read_feedback: Callable[[Collection[int]], Mapping[int, feedback.Feedback]],
-) -> Iterator[Turn]:
-    """Yield the turns that meet the filter's conditions on turns, by session and in order.
+def read_rated_keys(
+    store: Store, criteria: Criteria, session_ids: Collection[int], read_feedback: FeedbackReader
+) -> Iterator[list[MessageKey]]:
+    """Yield batches of the keys of whole sessions, with every flag that makes up a turn."""
+    for keys in read_turn_keys(store, session_ids, criteria):
+        places = {key.id: n for n, key in enumerate(keys) if key.flags & MAY_HAVE_FEEDBACK}
+        for row_id, found in read_feedback(places).items():
+            key = keys[places[row_id]]
+            flags = key.flags | _RATING_FLAGS.get(found.rating, 0)
+            keys[places[row_id]] = key._replace(flags=flags)
+        yield keys
+
+
+def to_turns(
+    keys: Iterable[Sequence[MessageKey]], sessions: Sequence[StoredSession], wanted: HistoryFilter
+) -> Iterator[list[Turn]]:
+    """Yield batches of the turns that meet the filter's conditions on turns, in order.
 
     Without such conditions, the rows before a session's first question come too.
     """
     by_id = {session.id: session for session in sessions}
-    tests = criteria.filter.tests("turn")
-    keys = _in_order(read_turn_keys(store, by_id, criteria)) if by_id else ()
-    for batch in batched(split_turns(keys), _TURNS_AT_ONCE):
-        rated = read_feedback(
-            [key.id for keys, _ in batch for key in keys if key.may_have_feedback]
-        )
-        ratings = {n: _RATINGS[each.rating] for n, each in rated.items() if each.rating in _RATINGS}
+    tests = wanted.tests("turn")
+    for batch in batched(split_turns(_in_order(keys)), _TURNS_AT_ONCE):
         with heavy_work():
-            turns = [
-                make_turn(by_id[keys[0].session_id], keys, is_last, ratings)
-                for keys, is_last in batch
-            ]
+            turns = [make_turn(by_id[rows[0].session_id], rows, is_last) for rows, is_last in batch]
             for test, value in tests:
                 turns = [turn for turn in turns if test(turn, value)]
-        yield from turns
+        yield turns
+
+
+def read_ahead(batches: Iterator[list[T]]) -> Iterator[list[T]]:
+    """Read each batch while the caller works on the one before. Counting turns gains a fifth.
+
+    The caller should run no statement meanwhile, or it would hold two connections.
+    """
+    reader = ThreadPoolExecutor(1)
+    try:
+        batch = next(batches, None)
+        while batch is not None:
+            coming = reader.submit(next, batches, None)
+            time.sleep(1e-6)  # Lets the reader send its statement.
+            yield batch
+            batch = coming.result()
+    finally:
+        reader.shutdown(wait=False)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -5,17 +5,18 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta, tzinfo
-from itertools import accumulate, groupby
-from operator import attrgetter
+from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 from app.errors import NotFound
+from app.fairness import heavy_work
 from app.services.history.filters import FilterError
 from app.services.history.formats import FORMATS
 from app.services.history.selection import Selection
 from db.drupal.users import user_names
 from db.flowdrop.filters import HistoryFilter
-from db.flowdrop.records import Turn
+from db.flowdrop.records import SELECTED
 from db.flowdrop.turns import OUTCOMES, RATINGS
 from schemas.common.dates import start_of_day
 from schemas.common.stored import text
@@ -24,13 +25,15 @@ DEFAULT_DAYS = 30
 MAX_DAYS = 366
 PEOPLE_PER_PAGE = 100
 
+# A turn's outcome, rating and reply time.
+_Kind = tuple[str | None, str | None, int | None]
+
 
 @dataclass
 class Figures:
     # How many conversations each owner has.
     owners: Counter[int | None] = field(default_factory=Counter)
-    # How many turns have each outcome, rating and reply time.
-    turns: Counter[tuple[str | None, str | None, int | None]] = field(default_factory=Counter)
+    turns: Counter[_Kind] = field(default_factory=Counter)
 
     def summary(self) -> dict[str, float | None]:
         """Return the figures by name. Anonymous visitors cannot be told apart, so are no people."""
@@ -101,22 +104,32 @@ def count_usage(selection: Selection) -> Usage:
     days = [first + timedelta(n) for n in range((last - first).days + 1)]
     day_ends = [start_of_day(day, zone) for day in days[1:]]
     total, daily = Figures(), [Figures() for _ in days]
-    by_workflow: dict[str, Figures] = defaultdict(Figures)
-    sessions = {}
-    for group in selection.session_groups(selection.session_ids()):
-        for session, turns in groupby(selection.turns(group), attrgetter("session")):
-            workflow = by_workflow[text(session.workflow) or ""]
-            active = set[int]()
-            for turn in turns:
-                active.update(bisect_right(day_ends, key.time) for key in turn.matching_keys())
-                if turn.matches():
-                    _add(turn, total, workflow, daily[bisect_right(day_ends, turn.question.time)])
-            if active:
+    by_workflow: dict[bytes | None, Figures] = defaultdict(Figures)
+    sessions, day_of = {}, partial(bisect_right, day_ends)
+    for group in selection.brief_sessions(selection.session_ids()):
+        kinds, active = Counter[tuple[bytes | None, int, _Kind]](), set[tuple[int, int]]()
+        for turns in selection.turns_to_count(group):
+            with heavy_work():
+                kinds.update(
+                    (t.session.workflow, day_of(t.keys[0].time), (t.outcome, t.rating, t.seconds))
+                    for t in turns
+                    if t.matches
+                )
+                keys = (key for t in turns for key in t.keys if key.flags & SELECTED == SELECTED)
+                active.update((key.session_id, day_of(key.time)) for key in keys)
+        with heavy_work():
+            for (workflow, day, kind), count in kinds.items():
+                for figures in (total, by_workflow[workflow], daily[day]):
+                    figures.turns[kind] += count
+            by_id = {session.id: session for session in group}
+            for session_id, day in active:
+                daily[day].owners[by_id[session_id].owner] += 1
+            for session in map(by_id.__getitem__, {session_id for session_id, _ in active}):
                 sessions[session.owner] = session.id
-                for figures in (total, workflow, *(daily[day] for day in active)):
-                    figures.owners[session.owner] += 1
-    used = [item for item in by_workflow.items() if item[1].owners or item[1].turns]
-    busiest = sorted(used, key=lambda item: (-item[1].owners.total(), item[0]))
+                total.owners[session.owner] += 1
+                by_workflow[session.workflow].owners[session.owner] += 1
+    named = ((text(name) or "", figures) for name, figures in by_workflow.items())
+    busiest = sorted(named, key=lambda item: (-item[1].owners.total(), item[0]))
     return Usage(total, dict(zip(days, daily, strict=True)), dict(busiest), sessions)
 
 
@@ -132,12 +145,6 @@ def list_people(selection: Selection, page: int) -> People:
     names = user_names(selection.store, [uid for _, uid in shown])
     people = [Person(uid, names.get(uid), -count) for count, uid in shown]
     return People(people, len(ranked), last_page, min(usage.by_day), max(usage.by_day))
-
-
-def _add(turn: Turn, *sums: Figures) -> None:
-    kind = turn.outcome, turn.rating, turn.seconds
-    for figures in sums:
-        figures.turns[kind] += 1
 
 
 def _percentiles(times: Counter[int]) -> dict[str, float | None]:

@@ -149,7 +149,9 @@ class Model:
 def model(site, request, monkeypatch):
     # Small steps, so that turns and sessions lie across every kind of boundary.
     monkeypatch.setattr("db.flowdrop.keys.TURN_KEYS_AT_ONCE", 67)
+    monkeypatch.setattr("db.flowdrop.keys._SESSIONS_PER_STEP", 5)
     monkeypatch.setattr("db.flowdrop.history.SESSIONS_AT_ONCE", 15)
+    monkeypatch.setattr("app.services.history.selection._BRIEF_FACTOR", 2)
     monkeypatch.setattr("db.flowdrop.history.SCANNED_AT_ONCE", 150)
     monkeypatch.setattr("app.services.history.turns.MAX_SORTED_IN_MEMORY", 12)
     monkeypatch.setattr("app.services.history.turns._TURNS_AT_ONCE", 19)
