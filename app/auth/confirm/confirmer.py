@@ -23,7 +23,7 @@ V = TypeVar("V")
 MAX_REMEMBERED = 20_000
 
 _RECHECK_SECONDS = 2
-_REFUSAL_COUNTS_SECONDS = 3600
+_RECENT_SECONDS = 3600
 
 
 class Confirmed(NamedTuple):
@@ -41,7 +41,19 @@ class RecentVerdicts(NamedTuple):
 
     @property
     def was_refused(self) -> bool:
-        return time.monotonic() - self.refused_at < _REFUSAL_COUNTS_SECONDS
+        return time.monotonic() - self.refused_at < _RECENT_SECONDS
+
+
+class _RowDifference(NamedTuple):
+    """The latest keys in which rows differed. They count until that session agrees."""
+
+    keys: frozenset[str] = frozenset()
+    session_uuid: str = ""
+    seen_at: float = -math.inf
+
+    @property
+    def recent_keys(self) -> frozenset[str]:
+        return self.keys if time.monotonic() - self.seen_at < _RECENT_SECONDS else frozenset()
 
 
 class _Key(NamedTuple):
@@ -59,8 +71,7 @@ class Confirmer:
         self._confirmations: OrderedDict[_Key, Confirmation] = OrderedDict()
         self._by_user: OrderedDict[int, RecentVerdicts] = OrderedDict()
         self._by_session: OrderedDict[str, Mismatch] = OrderedDict()
-        # The keys in which rows differed the last time that there were any to compare.
-        self._row_keys: frozenset[str] = frozenset()
+        self._row_difference = _RowDifference()
 
     def require(self, credential: Credential, uid: int, session_uuid: str) -> Confirmed:
         """Raise unless Drupal lets the caller read this session. SQL must have allowed it."""
@@ -110,7 +121,8 @@ class Confirmer:
                 answered = confirmation.answered = threading.Event()
                 _remember(self._confirmations, key, confirmation)
         if answered:
-            ask = partial(self._verifier.verify, credential, key.session_uuid, self._row_keys)
+            known = self._row_difference.recent_keys
+            ask = partial(self._verifier.verify, credential, key.session_uuid, known)
             self._scheduler.start(uid, ask, partial(self._record, key, confirmation, answered, uid))
         if must_wait and (answered := confirmation.answered):
             # A little longer, so that a request which was sent at once has had its time.
@@ -158,9 +170,13 @@ class Confirmer:
         else:
             self._by_session.pop(session_uuid, None)
         if verdict.compared_rows:
-            self._row_keys = frozenset(key for key in verdict.keys if "." in key)
+            # Another session may agree only because it has no value under those keys.
+            keys = frozenset(key for key in verdict.keys if "." in key)
+            if keys or session_uuid == self._row_difference.session_uuid:
+                self._row_difference = _RowDifference(keys, session_uuid, time.monotonic())
+            return mismatch
         # A chat is first confirmed while it is empty. Its rows would differ as others do.
-        return max(mismatch, Mismatch.ROWS) if self._row_keys else mismatch
+        return max(mismatch, Mismatch.ROWS) if self._row_difference.recent_keys else mismatch
 
 
 def _as_sent(credential: Credential, uid: int) -> Credential:

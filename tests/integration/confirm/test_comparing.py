@@ -119,6 +119,19 @@ def test_a_session_confirmed_while_empty_is_trusted_as_others_are(
     assert poll(2) == status
 
 
+@pytest.mark.parametrize(("seconds", "status"), [(0, 424), (3600, 200)])
+def test_a_session_that_agrees_does_not_clear_anothers_difference(
+    site, poll, drupal, clock, seconds, status
+):
+    drupal.alter = each_row(nodeId="other")
+    poll(1)
+    drupal.alter = each_row()
+    clock(seconds)
+    poll(3), poll(2)
+    site.add_message(2, 1)
+    assert (poll(3), poll(2)) == (200, status)
+
+
 def test_an_answer_too_large_to_compare_still_confirms(site, poll, drupal, clock):
     site.add_message(2, 1, content="x" * (verdict._MAX_BYTES + 1))
     assert [poll(2), poll(2)] == [424, 200]
