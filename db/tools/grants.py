@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import func, select, text
 
 from db.connection.database import Database
-from db.connection.errors import NO_SUCH_TABLE, DatabaseError
+from db.connection.errors import DatabaseError
 from db.layout.resolve import PIPELINE_TABLE, TABLE_PAIRS, Layout
 from db.layout.tables import CORE_COLUMNS, OAUTH_COLUMNS
 
@@ -35,7 +35,7 @@ class RequiredGrant(NamedTuple):
 class GrantStatus(Enum):
     GRANTED = "granted"
     DENIED = "denied"
-    NO_TABLE = "no such table"
+    NO_TABLE = "no such table or column"
 
 
 def select_grant(prefix: str, name: str, optional: bool = False) -> RequiredGrant:
@@ -78,7 +78,7 @@ def check(database: Database, grant: RequiredGrant) -> GrantStatus:
     try:
         database.rows(text(trial))
     except DatabaseError as error:
-        if error.code == NO_SUCH_TABLE:
+        if error.schema_changed:
             return GrantStatus.NO_TABLE
         if error.not_granted:
             return GrantStatus.DENIED

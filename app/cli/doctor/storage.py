@@ -32,8 +32,9 @@ def check_grants(
     ]
     if absent:
         yield fail(
-            f"Missing tables: {', '.join(dict.fromkeys(absent))}.",
+            f"Missing tables, or columns of them: {', '.join(dict.fromkeys(absent))}.",
             "Check the database name and FLOWDROP_TABLE_PREFIX, and that their module is on.",
+            "If it was uninstalled, run `refresh`.",
         )
     if denied:
         # Without that table, rows only lack their lineage.

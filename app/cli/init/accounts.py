@@ -44,7 +44,9 @@ class Accounts(NamedTuple):
     def reader(self, current_url: str) -> DatabaseAccount | None:
         """Return the reading account, or None if `current_url` has one of the operator's own."""
         database = self.description["database"]
-        names = (*CORE_COLUMNS, *OAUTH_COLUMNS, *flowdrop_tables(self.description).values())
+        # The consumers module can be there alone, and then lacks simple_oauth's columns.
+        oauth = OAUTH_COLUMNS if database["prefix"] + "oauth2_token" in database["tables"] else ()
+        names = (*CORE_COLUMNS, *oauth, *flowdrop_tables(self.description).values())
         grants = [select_grant(database["prefix"], name) for name in names]
         return self._account("", current_url, [g for g in grants if g.table in database["tables"]])
 

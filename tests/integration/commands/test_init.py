@@ -131,6 +131,16 @@ def test_only_a_route_with_another_rule_is_warned_of(init, requirements, warns):
     assert ("not the sidecar's rule" in init(description)[1]) == warns
 
 
+@pytest.mark.server
+def test_a_site_with_consumers_but_no_simple_oauth(site, init, out, run):
+    site.sql("DROP TABLE oauth2_token, oauth2_token__scopes")
+    site.sql("ALTER TABLE consumer_field_data DROP COLUMN user_id")
+    assert re.search("Missing tables.*consumer_field_data(?s:.*)run `refresh`", run("doctor")[1])
+    assert init(described_on(site))[0] == 0
+    run_sql(site, out / "account.sql")
+    assert "consumer" not in (out / "account.sql").read_text()
+
+
 def test_simple_oauths_own_policy_is_no_access_hook(init, out):
     said = init(described(access_hooks=["group", "simple_oauth"]))[1]
     assert "cannot see: group." in said
