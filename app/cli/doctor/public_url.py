@@ -143,7 +143,7 @@ def _check_polls(settings: Settings, site: Site, client: DrupalClient) -> Iterat
         if finding := _check_drupal_agrees(client, _poll_path(settings, session)):
             yield finding
             return
-    yield ok("Drupal serves that user the same sessions.")
+    yield ok(f"Drupal agrees on that user's newest session{'s' * (len(sessions) > 1)}.")
 
 
 def _check_routing(settings: Settings, client: DrupalClient, language: str, path: str) -> Finding:
