@@ -14,6 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from app import __version__
 from app.http.error_handlers import Problem
 from app.observability.logs import REQUEST_ID
+from app.pages.excerpt import show_excerpt
 from app.pages.text import highlight, label_colour
 from schemas.common.stored import text, to_datetime
 
@@ -69,6 +70,7 @@ _templates.filters |= {
     "duration": _duration,
     "number": "{:,}".format,
     "highlight": highlight,
+    "excerpt": show_excerpt,
     "label_colour": label_colour,
 }
 _templates.tests["plain_date"] = _is_plain_date

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial, wraps
+from functools import wraps
 from importlib.resources import files
 
 from flask import Blueprint, Response, request
@@ -13,7 +13,7 @@ from app.http.history_request import history_request
 from app.http.streaming import download, streamed
 from app.pages import lists, query
 from app.pages.render import HEADERS, PREFIX, render
-from app.pages.transcript import in_runs, to_entry
+from app.pages.transcript import in_runs, read_entries
 from app.services.history.access import HistoryAccess, HistoryRequest
 from app.services.history.export import EXPORTS
 from app.services.history.filters import FilterError
@@ -100,7 +100,8 @@ class HistoryViews:
                 "transcript.html",
                 session=transcript.session,
                 owner_name=history.user_name(transcript.session.owner),
-                runs=in_runs(transcript.read(part, partial(to_entry, words))),
+                runs=in_runs(read_entries(transcript, part, words, target)),
+                words=words,
                 target=target,
                 total=part.total_messages,
                 number=part.number,
@@ -115,8 +116,12 @@ class HistoryViews:
     def whole_message(self, asked: HistoryRequest, uuid: str, message_id: str) -> Response:
         with ExitStack() as held:
             history = held.enter_context(self._access.exporting(asked))
-            content = history.transcript(uuid).content(message_id)
-            response = streamed([content], "text/plain; charset=utf-8", held.pop_all().close)
+            transcript = history.transcript(uuid)
+            if query.choice("format", ("text", "json")) == "json":
+                content, kind = transcript.as_json(message_id), "application/json"
+            else:
+                content, kind = transcript.content(message_id), "text/plain; charset=utf-8"
+            response = streamed([content], kind, held.pop_all().close)
         response.headers.update(HEADERS)
         response.content_length = len(content)
         return response

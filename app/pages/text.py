@@ -2,13 +2,15 @@
 
 import colorsys
 import re
+from collections import deque
 from collections.abc import Sequence
-from typing import Any
 
-from markdown_it import MarkdownIt
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
-from db.fold import fold
+from db.fold import find_spans
+
+# In one text. A search for one letter would otherwise make a page several times as large.
+MAX_MARKS = 200
 
 # The stylesheet's label colours, by hue in steps of 60 degrees.
 _HUES = ("red", "amber", "green", "teal", "blue", "violet")
@@ -19,26 +21,35 @@ _COLOUR_NAMES = {
     **dict.fromkeys(("primary", "purple", "pink"), "violet"),
     **{"success": "green", "info": "blue", "cyan": "teal"},
 }
+# A browser shows nothing for these, so they become their symbols, such as ␀.
+_CONTROLS = {code: 0x2400 + code for code in range(0x20) if chr(code) not in "\t\n\r"}
 
 
 def highlight(text: str, words: Sequence[str]) -> Markup:
     """Escape the text, and mark the search words in it."""
-    if not words:
-        return escape(text)
-    pattern = "|".join(re.escape(fold(word)) for word in sorted(words, key=len, reverse=True))
-    parts: list[str] = []
-    end = 0
-    for match in re.finditer(pattern, fold(text)):
-        parts += (
-            text[end : match.start()],
-            Markup("<mark>%s</mark>") % text[match.start() : match.end()],
-        )
-        end = match.end()
-    return Markup().join([*parts, text[end:]])
+    return highlight_parts([text], words)
 
 
-def render_markdown(text: str, words: Sequence[str]) -> Markup:
-    return Markup(_markdown.render(text, {"words": words}))
+def highlight_parts(parts: Sequence[str], words: Sequence[str]) -> Markup:
+    """As `highlight`, for text between tags, which are Markup. A phrase may run across them."""
+    whole = "".join(part for part in parts if not isinstance(part, Markup))
+    spans, shown = deque(find_spans(whole, words)[:MAX_MARKS]), whole.translate(_CONTROLS)
+    pieces: list[str] = []
+    done = 0
+    for part in parts:
+        if isinstance(part, Markup):
+            pieces.append(part)
+            continue
+        part_end = done + len(part)
+        while spans and spans[0][0] < part_end and done < part_end:
+            start, end = max(spans[0][0], done), min(spans[0][1], part_end)
+            pieces += shown[done:start], Markup("<mark>"), shown[start:end], Markup("</mark>")
+            done = end
+            if end == spans[0][1]:
+                spans.popleft()
+        pieces.append(shown[done:part_end])
+        done = part_end
+    return Markup().join(pieces)
 
 
 def label_colour(stored: str | None) -> str:
@@ -49,29 +60,3 @@ def label_colour(stored: str | None) -> str:
         hue, saturation, _ = colorsys.rgb_to_hsv(*bytes.fromhex(full))
         return _HUES[round(hue * 6) % 6] if saturation > 0.2 else "grey"
     return _COLOUR_NAMES.get(name, "grey")
-
-
-class _SafeMarkdown(MarkdownIt):
-    def validateLink(self, url: str) -> bool:
-        return url.lower().startswith(("http://", "https://", "mailto:"))
-
-
-def _render_text(_renderer: Any, tokens: Any, index: int, _options: Any, env: Any) -> str:
-    return str(highlight(tokens[index].content, env["words"]))
-
-
-def _render_opening(renderer: Any, tokens: Any, index: int, options: Any, env: Any) -> str:
-    token = tokens[index]
-    token.attrs.pop("style", None)  # A table's alignment, which the page's policy would block.
-    if token.tag == "a":
-        token.attrs["rel"] = "nofollow noreferrer"
-    elif token.type.startswith("heading"):  # A message's headings are not the page's.
-        token.tag, token.attrs = "p", {"class": "heading"} if token.nesting == 1 else {}
-    return str(renderer.renderToken(tokens, index, options, env))
-
-
-_markdown = _SafeMarkdown("commonmark", {"html": False, "breaks": True})
-_markdown.enable(["table", "strikethrough"]).disable("image")
-_markdown.add_render_rule("text", _render_text)
-for _name in ("link_open", "heading_open", "heading_close", "th_open", "td_open"):
-    _markdown.add_render_rule(_name, _render_opening)

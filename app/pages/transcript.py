@@ -1,17 +1,45 @@
-"""Prepares a transcript's messages for its template."""
+"""Prepares a transcript's messages for its template, within limits on each and on the page."""
 
-from collections.abc import Iterable, Sequence
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+import orjson
 from markupsafe import Markup
 
-from app.pages.text import highlight, render_markdown
+from app.pages.markdown import Allowance, NotRendered, render_markdown
+from app.pages.text import highlight
+from app.services.history.conversations import SEARCH_SECONDS
+from app.services.history.search import around_match
+from app.services.history.transcript import Part, Transcript
+from db.flowdrop.records import END_OF_REASONING, Excerpt
 from db.layout.fields import Message
 from schemas.common.feedback import Feedback, read_feedback
 
+# Of a message's text, and of each thing beside it: reasoning, tool results, metadata and labels.
 MAX_CHARACTERS = 8000
-MAX_LABELS = 20
+# Those things share an allowance on each page. Once it is used up, each gets only a little.
+PAGE_CHARACTERS, MIN_CHARACTERS = 400_000, 500
+PAGE_STEPS = 150_000
+
+# A label's HTML is about this long.
+_LABEL_CHARACTERS = 30
+_OPENS_REASONING = re.compile(r"\s*<(think|thinking|reasoning)>")
+_DETAILS = {"Tool results": "toolArtifacts", "Metadata": "metadata"}
+
+
+class Text(NamedTuple):
+    html: Markup
+    omitted_characters: int
+    is_rendered: bool = False
+    # Why a reply is not.
+    why_typed: str = ""
+
+    @property
+    def is_marked(self) -> bool:
+        return "<mark>" in self.html
 
 
 class Entry(NamedTuple):
@@ -23,12 +51,31 @@ class Entry(NamedTuple):
     status: str | None
     time: int
     node: str | None
-    html: Markup
-    omitted_characters: int
+    is_log: bool
+    reasoning: Text | None
+    content: Text
     hierarchy: list[dict[str, str]]
     tags: list[dict[str, str]]
     feedback: Feedback | None
-    is_log: bool
+    # Outlines, by title.
+    details: dict[str, str]
+    # Whether labels or details were cut.
+    has_more_details: bool
+    # A search word in the text that was cut.
+    later_match: Excerpt | None = None
+
+
+def read_entries(
+    transcript: Transcript, part: Part, words: Sequence[str], target: str
+) -> Iterator[Entry]:
+    """Yield a page's messages. `target` is the UUID of the one at which it opens."""
+    deadline = time.monotonic() + SEARCH_SECONDS
+    for entry, omitted in transcript.read(part, _Page(words).to_entry):
+        found = None
+        if words and (time.monotonic() < deadline or entry.id.lower() == target):
+            empty = Excerpt(entry.id, entry.time, (entry.role or "").encode(), "")
+            found = around_match(empty, omitted, words)
+        yield entry._replace(later_match=found and found._replace(starts_late=True))
 
 
 def in_runs(entries: Iterable[Entry]) -> list[list[Entry]]:
@@ -36,23 +83,91 @@ def in_runs(entries: Iterable[Entry]) -> list[list[Entry]]:
     return [list(run) for _, run in groupby(entries, lambda entry: entry.is_log)]
 
 
-def to_entry(words: Sequence[str], row: dict[str, Any], stored: Message) -> Entry:
-    is_log = row["role"] == "log" or row.get("display") in ("log", "hidden")
-    shown = row["content"][:MAX_CHARACTERS]
-    feedback = read_feedback(row["metadata"])
-    if feedback and feedback.content:
-        feedback = feedback._replace(content=feedback.content[:MAX_CHARACTERS])
-    return Entry(
-        row["id"],
-        stored.id,
-        row["role"],
-        row["status"],
-        stored.timestamp,
-        row["nodeId"],
-        (highlight if is_log else render_markdown)(shown, words),
-        len(row["content"]) - len(shown),
-        row.get("hierarchy", [])[:MAX_LABELS],
-        row.get("tags", [])[:MAX_LABELS],
-        feedback,
-        is_log,
-    )
+class _Page:
+    def __init__(self, words: Sequence[str]) -> None:
+        self._words = words
+        self._steps = Allowance(PAGE_STEPS)
+        self._characters = PAGE_CHARACTERS
+        self._was_cut = False
+
+    def to_entry(self, row: dict[str, Any], stored: Message) -> tuple[Entry, str]:
+        """Return the entry, and the part of its text that it leaves out."""
+        is_log = row["role"] == "log" or row.get("display") in ("log", "hidden")
+        is_reply = row["role"] == "assistant" and not is_log
+        reasoning, content = _split_reasoning(row["content"]) if is_reply else ("", row["content"])
+        shown_reasoning = self._cut([reasoning])
+        self._was_cut = False
+        feedback = read_feedback(row["metadata"])
+        entry = Entry(
+            row["id"],
+            stored.id,
+            row["role"],
+            row["status"],
+            stored.timestamp,
+            row["nodeId"],
+            is_log,
+            self._typed(reasoning, len(shown_reasoning)) if reasoning else None,
+            self._reply(content) if is_reply else self._typed(content, MAX_CHARACTERS),
+            self._labels(row.get("hierarchy", [])),
+            self._labels(row.get("tags", [])),
+            feedback and feedback._replace(content=self._cut([feedback.content or ""])),
+            {name: self._cut(_outline(row[key])) for name, key in _DETAILS.items() if row.get(key)},
+            self._was_cut,
+        )
+        return entry, _after(reasoning, len(shown_reasoning)) + _after(content, MAX_CHARACTERS)
+
+    def _typed(self, text: str, limit: int, why: str = "") -> Text:
+        return Text(highlight(text[:limit], self._words), max(0, len(text) - limit), False, why)
+
+    def _reply(self, text: str) -> Text:
+        try:
+            html = render_markdown(text[:MAX_CHARACTERS], self._words, self._steps)
+        except NotRendered as reason:
+            return self._typed(text, MAX_CHARACTERS, str(reason))
+        return Text(html, max(0, len(text) - MAX_CHARACTERS), bool(html))
+
+    def _labels(self, labels: list[dict[str, str]]) -> list[dict[str, str]]:
+        padding = " " * _LABEL_CHARACTERS
+        room, shown = len(self._cut(padding + each["label"] for each in labels)), []
+        for label in labels:
+            if (room := room - len(padding + label["label"])) < 0:
+                break
+            shown.append(label)
+        return shown
+
+    def _cut(self, pieces: Iterable[str]) -> str:
+        """Join as much of the pieces as the page has room for, and read no further."""
+        limit, text = max(MIN_CHARACTERS, min(MAX_CHARACTERS, self._characters)), ""
+        for piece in pieces:
+            text += piece[: limit + 1]
+            if len(text) > limit:
+                self._was_cut = True
+                break
+        self._characters -= min(len(text), limit)
+        return text[:limit]
+
+
+def _after(text: str, limit: int) -> str:
+    """Return what is cut, and enough before it for a phrase that runs across the cut."""
+    return text[max(0, limit - 100) :] if len(text) > limit else ""
+
+
+def _split_reasoning(reply: str) -> tuple[str, str]:
+    """Return a model's reasoning with its tags, and its answer. Some write only the closing tag."""
+    opening = _OPENS_REASONING.match(reply)
+    if not opening and "<think>" in reply:
+        return "", reply
+    closing = f"</{opening[1]}>" if opening else f"\n{END_OF_REASONING}"
+    reasoning, closed, answer = reply.partition(closing)
+    return (reasoning + closed, answer.lstrip("\r\n")) if closed or opening else ("", reply)
+
+
+def _outline(value: Any, indent: str = "\n") -> Iterator[str]:
+    """Yield a JSON value as indented lines, with its strings as they read."""
+    if not value or not isinstance(value, dict | list):
+        yield value if value and isinstance(value, str) else orjson.dumps(value).decode()
+        return
+    items = value.items() if isinstance(value, dict) else (("", each) for each in value)
+    for number, (key, item) in enumerate(items):
+        yield indent * bool(number or len(indent) > 1) + (f"{key}: " if key else "- ")
+        yield from _outline(item, indent + "  ")

@@ -4,8 +4,6 @@ import json
 import sqlite3
 import zlib
 
-from db.fold import fold
-
 # See `in_list`.
 sqlite3.register_adapter(list, json.dumps)
 
@@ -13,5 +11,4 @@ sqlite3.register_adapter(list, json.dumps)
 def connect(path: str) -> sqlite3.Connection:
     connection = sqlite3.connect(path, check_same_thread=False)
     connection.create_function("crc32", 1, zlib.crc32, deterministic=True)
-    connection.create_function("fold", 1, lambda text: fold(text or ""), deterministic=True)
     return connection

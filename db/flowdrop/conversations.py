@@ -7,21 +7,23 @@ from sqlalchemy import ColumnElement, LargeBinary, and_, case, cast, func, or_, 
 
 from db.flowdrop.filters import Criteria
 from db.flowdrop.records import Position
-from db.flowdrop.search import position
+from db.flowdrop.search import may_contain
 from db.layout.store import Store
-from db.layout.tables import ONE, ZERO, AnySelect, TableFields, in_ids
+from db.layout.tables import ZERO, AnySelect, TableFields, in_ids, json_rows, read_json_rows
 
 # The most messages that one statement searches.
-STEP_ROWS = 20_000
-EXCERPT_LENGTH = 220
+STEP_ROWS = 10_000
 
-_EXCERPT_LEAD = 60
 _MAX_WORKFLOWS = 500
 
 
-class Step(NamedTuple):
-    # Each session that matched, with its newest matching message if the filter is on messages.
-    found: list[tuple[Position, int | None]]
+class Candidates(NamedTuple):
+    """What one statement has searched."""
+
+    places: list[Position]
+    # The row ids of the messages that may match, by session and newest first.
+    messages: dict[int, list[int]]
+    # Where to go on, which may be within the last session.
     reached: Position
 
 
@@ -31,25 +33,76 @@ class SessionSummary(NamedTuple):
     first_question_id: int | None = None
 
 
-class Excerpt(NamedTuple):
-    message_uuid: str
-    time: int | None
-    text: bytes | None
-    starts_late: bool
-
-
-def find_conversations(
-    store: Store, criteria: Criteria, after: Position | None, count: int, searched: int
-) -> Iterator[Step]:
-    """Yield steps through the list: `count` sessions each, or up to `searched` in a search."""
-    message = TableFields(store.layout.message, "m")
-    conditions = criteria.on_message(message)
-    while places := _places(store, criteria, after, searched if conditions else count):
-        if conditions:
-            yield from _search(store, message, conditions, places)
-        else:
-            yield Step([(place, None) for place in places], places[-1])
+def read_places(
+    store: Store, criteria: Criteria, after: Position | None, count: int
+) -> Iterator[list[Position]]:
+    """Yield the sessions that meet the criteria, newest first and `count` at a time."""
+    while places := _places(store, criteria, after, count):
+        yield places
         after = places[-1]._replace(below_id=0)
+
+
+def read_titles(
+    store: Store, session_ids: Collection[int], words: Sequence[str]
+) -> dict[int, bytes]:
+    """Return the names that may hold the words, by session."""
+    session = TableFields(store.layout.session, "s")
+    statement = select(session["id"], session.raw("name")).where(in_ids(session["id"], session_ids))
+    rows = store.rows(statement.where(may_contain(session["name"], words)))
+    return {session_id: name for session_id, name in rows if name}
+
+
+def find_candidates(
+    store: Store, criteria: Criteria, places: Sequence[Position], skipped: Collection[int] = ()
+) -> Iterator[Candidates]:
+    """Yield the messages that meet the criteria's SQL, in steps of bounded size.
+
+    The sessions in `skipped` are not read. It may grow between two steps.
+    """
+    message = TableFields(store.layout.message, "m")
+    session, row_id, index = message["session_id"], message["id"], store.layout.session_index
+    statement = message.using(index, json_rows(session, row_id)).where(
+        *criteria.on_message(message)
+    )
+
+    def step(group: list[Position], reached: Position, *more: ColumnElement[bool]) -> Candidates:
+        ids = [place.session_id for place in group if place.session_id not in skipped]
+        found: dict[int, list[int]] = {}
+        rows = read_json_rows(store.rows(statement.where(in_ids(session, ids), *more)))
+        for session_id, message_id in sorted(rows, reverse=True):
+            found.setdefault(session_id, []).append(message_id)
+        return Candidates(group, found, reached)
+
+    def within(place: Position) -> Iterator[Candidates]:
+        """Search a long session from its end."""
+        whole = place._replace(below_id=0)
+        while True:
+            below = [row_id < place.below_id] if place.below_id else []
+            ids = message.using(index, select(row_id).where(session == place.session_id, *below))
+            edge = store.rows(ids.order_by(row_id.desc()).offset(STEP_ROWS).limit(1))
+            is_last = not edge or place.session_id in skipped
+            place = whole if is_last else place._replace(below_id=edge[0][0])
+            yield step([whole], place, *below, row_id >= place.below_id)
+            if is_last:
+                return
+
+    counts = _per_session(store, message, [place.session_id for place in places], func.count())
+    sizes = dict[int, int](store.rows(counts))
+    group: list[Position] = []
+    rows = 0
+    for place in places:
+        size = sizes.get(place.session_id, 0)
+        is_long = size > STEP_ROWS or place.below_id
+        if group and (is_long or rows + size > STEP_ROWS):
+            yield step(group, group[-1])
+            group, rows = [], 0
+        if is_long:
+            yield from within(place)
+        else:
+            group.append(place)
+            rows += size
+    if group:
+        yield step(group, group[-1])
 
 
 def summarize(store: Store, session_ids: Collection[int]) -> dict[int, SessionSummary]:
@@ -63,21 +116,6 @@ def summarize(store: Store, session_ids: Collection[int]) -> dict[int, SessionSu
         func.min(case((message.raw("role") == b"user", message["id"]))),
     )
     return {session_id: SessionSummary(*values) for session_id, *values in store.rows(statement)}
-
-
-def read_excerpts(
-    store: Store, message_ids: Collection[int], word: str | None
-) -> dict[int, Excerpt]:
-    """Return the start of each message or, given a word, the text around it."""
-    message = TableFields(store.layout.message, "m")
-    start: ColumnElement[Any] = ONE
-    if word:
-        found = position(message["content"], word)
-        start = case((found > _EXCERPT_LEAD, found - _EXCERPT_LEAD), else_=ONE)
-    text = cast(func.substr(message["content"], start, EXCERPT_LENGTH), LargeBinary)
-    statement = select(message["id"], message["uuid"], message["timestamp"], text, start > ONE)
-    rows = store.rows(statement.where(in_ids(message["id"], message_ids)))
-    return {row_id: Excerpt(*values) for row_id, *values in rows}
 
 
 def read_workflows(store: Store, criteria: Criteria) -> list[bytes]:
@@ -99,52 +137,6 @@ def _places(store: Store, criteria: Criteria, after: Position | None, count: int
         )
     rows = store.rows(statement.order_by(changed.desc(), row_id.desc()).limit(count))
     return [after if after and after[:2] == tuple(row) else Position(*row) for row in rows]
-
-
-def _search(
-    store: Store,
-    message: TableFields,
-    conditions: Sequence[ColumnElement[bool]],
-    places: list[Position],
-) -> Iterator[Step]:
-    def newest_matches(group: Sequence[Position], *more: ColumnElement[bool]) -> Step:
-        ids = [place.session_id for place in group]
-        statement = _per_session(store, message, ids, func.max(message["id"]))
-        newest = dict[int, int](store.rows(statement.where(*conditions, *more)))
-        return Step([(p, newest[p.session_id]) for p in group if p.session_id in newest], group[-1])
-
-    def within(place: Position) -> Iterator[Step]:
-        """Search a long session from its end, and stop at the first match."""
-        whole, row_id = place._replace(below_id=0), message["id"]
-        while True:
-            below = [row_id < place.below_id] if place.below_id else []
-            ids = select(row_id).where(message["session_id"] == place.session_id, *below)
-            ids = message.using(store.layout.session_index, ids).order_by(row_id.desc())
-            edge = store.rows(ids.offset(STEP_ROWS).limit(1))
-            step = newest_matches([whole], *below, *(row_id >= row[0] for row in edge))
-            if step.found or not edge:
-                yield step
-                return
-            place = place._replace(below_id=edge[0][0])
-            yield Step([], place)
-
-    counts = _per_session(store, message, [place.session_id for place in places], func.count())
-    sizes = dict[int, int](store.rows(counts))
-    group: list[Position] = []
-    rows = 0
-    for place in places:
-        size = sizes.get(place.session_id, 0)
-        is_long = size > STEP_ROWS or place.below_id
-        if group and (is_long or rows + size > STEP_ROWS):
-            yield newest_matches(group)
-            group, rows = [], 0
-        if is_long:
-            yield from within(place)
-        else:
-            group.append(place)
-            rows += size
-    if group:
-        yield newest_matches(group)
 
 
 def _per_session(

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
 
 from sqlalchemy import ColumnElement, false, func, or_, true
 
-from db.flowdrop.search import contains_words
+from db.flowdrop.search import may_contain
 from db.layout.tables import ZERO, TableFields, in_ids
 
 
@@ -75,12 +75,13 @@ class HistoryFilter:
         None
     )
     last_second: Annotated[int | None, Condition("period", lambda m, t: m["timestamp"] <= t)] = None
-    # Words or phrases. They are message text, so the log only counts them.
+    # Folded words or phrases. SQL only narrows by them, and `Selection` decides in Python.
+    # They are message text, so the log only counts them.
     words: Annotated[
         tuple[str, ...],
         Condition(
             "message",
-            lambda m, words: contains_words(m["content"], words),
+            lambda m, words: may_contain(m["content"], words),
             lambda words: {"search_words": len(words)},
         ),
     ] = ()

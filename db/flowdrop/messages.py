@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, FromClause, and_, bindparam, func, null, select
 
 from db.connection.errors import DatabaseError
-from db.flowdrop.packing import LargeRow, MessageRow, as_large, pack, unpack
+from db.flowdrop.packing import MessageRow, as_large, pack, unpack
 from db.flowdrop.runs import join_pipeline
 from db.layout.fields import MESSAGE_COLUMNS, Message
 from db.layout.resolve import Layout
@@ -50,7 +50,7 @@ def load_messages(store: Store, ids: Sequence[int]) -> Iterator[Message]:
 
 def load_large_rows(store: Store, rows: Sequence[MessageRow]) -> Iterator[MessageRow]:
     """Yield `rows`, reading those that were too large to pack. Deleted ones are left out."""
-    batches = _batches(filter(None, map(as_large, rows)))
+    batches = batches_by_size((row.id, row.size) for row in map(as_large, rows) if row)
     loaded: dict[int, Message | None] = {}
     for row in rows:
         large = as_large(row)
@@ -107,15 +107,16 @@ def _fields(
     return values, source
 
 
-def _batches(rows: Iterable[LargeRow]) -> Iterator[list[int]]:
+def batches_by_size(rows: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
+    """Group row ids, each given with its size, so that a group has about BATCH_BYTES."""
     batch: list[int] = []
-    size = 0
-    for row in rows:
-        if batch and size + row.size > BATCH_BYTES:
+    total = 0
+    for row_id, size in rows:
+        if batch and total + size > BATCH_BYTES:
             yield batch
-            batch, size = [], 0
-        batch.append(row.id)
-        size += row.size
+            batch, total = [], 0
+        batch.append(row_id)
+        total += size
     yield batch
 
 

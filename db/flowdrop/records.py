@@ -10,6 +10,9 @@ QUESTION, FAILED, RUN_FAILED, IN_PERIOD, MATCHES = 4, 8, 16, 32, 64
 HELPFUL, UNHELPFUL = 128, 256
 SELECTED = IN_PERIOD | MATCHES
 
+# In a reply, what a model thinks before it answers ends with this.
+END_OF_REASONING = "</think>"
+
 
 class StoredSession(NamedTuple):
     id: int
@@ -61,6 +64,16 @@ class Turn(NamedTuple):
 
     def matching_keys(self) -> list[MessageKey]:
         return [key for key in self.keys if key.flags & SELECTED == SELECTED]
+
+
+class Excerpt(NamedTuple):
+    """A part of a message's content."""
+
+    message_uuid: str
+    time: int | None
+    role: bytes | None
+    text: str
+    starts_late: bool = False
 
 
 class TurnPosition(NamedTuple):

@@ -1,70 +1,127 @@
-"""Matches words in a message's content, ignoring case and accents. It uses no index."""
+"""Narrows a search to the texts that may hold its words. `db.fold` decides which of them do.
 
-from collections.abc import Iterable
+No collation folds as `db.fold` does, so the server gets regular expressions for a few letters of
+the words. They have no repetition, so their time grows only with the text's length.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from itertools import groupby, pairwise
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, func
+from sqlalchemy import ColumnElement, and_, func, or_
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
+from db.fold import JOINERS, MARKS, character_folds
 
-class _Folded(FunctionElement[Any]):
-    """Text that compares without regard to case and accents."""
+# A scan of many rows passes over longer texts, which bounds its bytes. And MySQL would fail on
+# them, with its default regexp_time_limit.
+SHORT_BYTES = 16 * 1024
 
-    inherit_cache = True
-
-
-@compiles(_Folded)
-def _by_collation(element: _Folded, compiler: SQLCompiler, **options: Any) -> str:
-    # Under Drupal's own collation, every emoji equals every other.
-    text = compiler.process(element.clauses, **options)
-    return f"CONVERT({text} USING utf8mb4) COLLATE utf8mb4_unicode_520_ci"
+_MAX_PIECES, _PIECE_LENGTH = 3, 10
+_BY_FREQUENCY = "etaoinsrhldcumfpgwybvkxjqz"
 
 
-@compiles(_Folded, "sqlite")
-def _by_function(element: _Folded, compiler: SQLCompiler, **options: Any) -> str:
-    return f"fold({compiler.process(element.clauses, **options)})"
+def may_contain(text: ColumnElement[Any], words: Sequence[str]) -> ColumnElement[bool]:
+    """Return a test that misses no text with these folded words, and reads only short ones."""
+    return or_(func.length(text) > SHORT_BYTES, has_pieces(text, words))
 
 
-class _Like(FunctionElement[bool]):
-    """Takes the content and a pattern."""
+def has_pieces(text: ColumnElement[Any], words: Sequence[str]) -> ColumnElement[bool]:
+    """As `may_contain`, but it reads texts of any length."""
+    return and_(*(_HasPiece(text, piece, _pattern(piece)) for piece in _pieces(words)))
 
-    inherit_cache = True
 
-
-class _AsciiLike(_Like):
-    """As `_Like`, for a pattern that is all ASCII."""
+class _HasPiece(FunctionElement[bool]):
+    """Takes a text, a piece of a word, and its regular expression."""
 
     inherit_cache = True
 
 
-@compiles(_Like)
-def _like(element: _Like, compiler: SQLCompiler, **options: Any) -> str:
-    content, pattern = (compiler.process(_Folded(each), **options) for each in element.clauses)
-    return f"({content} LIKE {pattern} ESCAPE '!')"
+@compiles(_HasPiece)
+def _for_mysql(element: _HasPiece, compiler: SQLCompiler, **options: Any) -> str:
+    text, piece, pattern = (compiler.process(each, **options) for each in element.clauses)
+    raw = f"CAST({text} AS BINARY)"
+    lowered = f"CAST(LOWER(CONVERT({raw} USING latin1)) AS BINARY)"
+    exact = f"CONVERT({text} USING utf8mb4) COLLATE utf8mb4_bin"
+    # MariaDB stores lone surrogates, and then matches no expression at all.
+    other = f"{exact} REGEXP {pattern} OR NOT {exact} REGEXP '^'"
+    if not getattr(compiler.dialect, "is_mariadb", False):
+        other = f"LENGTH({text}) > {SHORT_BYTES} OR {exact} REGEXP {pattern}"
+    # ASCII without escapes needs no expression, and takes half the time.
+    is_plain = f"LENGTH({text}) = CHAR_LENGTH({text}) AND NOT INSTR({raw}, X'5c75')"
+    return f"(IF({is_plain}, INSTR({lowered}, CAST({piece} AS BINARY)) > 0, {other}))"
 
 
-@compiles(_AsciiLike, "mysql")
-def _ascii_like(element: _AsciiLike, compiler: SQLCompiler, **options: Any) -> str:
-    # On ASCII text, a one-byte collation gives the same result in half the time.
-    content, pattern = (compiler.process(each, **options) for each in element.clauses)
-    as_bytes = f"CONVERT(CAST({content} AS BINARY) USING latin1) COLLATE latin1_general_ci"
-    simple = f"{as_bytes} LIKE {pattern} ESCAPE '!'"
-    is_ascii = f"LENGTH({content}) = CHAR_LENGTH({content})"
-    # The cast also gives NULL for content above max_allowed_packet.
-    return f"COALESCE(IF({is_ascii}, {simple}, NULL), {_like(element, compiler, **options)})"
+@compiles(_HasPiece, "sqlite")
+def _for_sqlite(element: _HasPiece, compiler: SQLCompiler, **options: Any) -> str:
+    text, _, pattern = element.clauses
+    return f"({compiler.process(text, **options)} REGEXP {compiler.process(pattern, **options)})"
 
 
-def contains_words(content: ColumnElement[Any], words: Iterable[str]) -> ColumnElement[bool]:
-    return and_(*(contains_word(content, word) for word in words))
+def _pieces(words: Sequence[str]) -> list[str]:
+    """Return parts of the words that folding cannot have joined across a space or a mark."""
+    runs = (run for word in words for run in re.findall(r"[^\W_]+", word) or [word[0]])
+    longest = [run[:_PIECE_LENGTH] for run in sorted(runs, key=len, reverse=True)[:_MAX_PIECES]]
+    # The server stops wherever it meets a piece's first letter, so start with a rare one.
+    tails = (longest[0][n:] for n in range(max(1, len(longest[0]) - 2)))
+    return list(dict.fromkeys([max(tails, key=lambda tail: _BY_FREQUENCY.find(tail[0])), *longest]))
 
 
-def contains_word(content: ColumnElement[Any], word: str) -> ColumnElement[bool]:
-    escaped = word.replace("!", "!!").replace("%", "!%").replace("_", "!_")
-    return (_AsciiLike if word.isascii() else _Like)(content, f"%{escaped}%")
+@lru_cache(64)
+def _pattern(piece: str) -> str:
+    """Return an expression that matches wherever a text's fold has these characters.
+
+    After the first of them, it also accepts anything that folding may remove.
+    """
+    sources = _sources()
+
+    def spellings(characters: str) -> set[str]:
+        return {*characters, *(source for char in characters for source in sources.get(char, ()))}
+
+    rest = ""
+    for before, char in reversed(list(pairwise(piece))):
+        gaps = sources[""] | (set() if (before + char).isascii() else spellings(MARKS))
+        rest = f"(?:{_any_of(spellings(char))}{rest}|{_any_of(gaps)}|\\\\u)"
+    # These stand for two letters of the piece, or for part of one.
+    pairs = {a + b for a, b in pairwise(piece)}
+    several = {
+        c for c in spellings(piece) if any(p in c.translate(character_folds()) for p in pairs)
+    }
+    enough = several | set(JOINERS * (not piece.isascii()))
+    first = spellings(piece[0])
+    choices = [_any_of(first) + rest, _any_escape(first | enough)]
+    return "|".join([*choices, _any_of(enough)] if enough else choices)
 
 
-def position(content: ColumnElement[Any], word: str) -> ColumnElement[int]:
-    """Return where the word starts, counting from 1, or 0."""
-    return func.instr(_Folded(content), _Folded(word))
+@cache
+def _sources() -> dict[str, set[str]]:
+    """Return the characters whose fold holds each character. Those under "" fold to nothing."""
+    sources = defaultdict(set)
+    for code, folded in character_folds().items():
+        for char in folded or [""]:
+            sources[char].add(chr(code))
+    return dict(sources)
+
+
+def _any_of(characters: Iterable[str]) -> str:
+    """Return a character class that PCRE, ICU and Python read alike."""
+    ranges = []
+    for _, run in groupby(enumerate(sorted(characters)), lambda each: ord(each[1]) - each[0]):
+        literals = [re.sub(r"([ -/:-@\[-`{-~])", r"\\\1", char) for _, char in run]
+        ranges.append(literals[0] if len(literals) == 1 else f"{literals[0]}-{literals[-1]}")
+    return f"[{''.join(ranges)}]"
+
+
+def _any_escape(characters: Iterable[str]) -> str:
+    """Return an expression for how JSON writes these characters, and some of their neighbours."""
+    codes = sorted(char.encode("utf-16-be")[:2].hex() for char in characters)
+    choices = []
+    for start, run in groupby(codes, lambda code: code[:2]):
+        *_, third, fourth = zip(*run, strict=True)
+        choices.append(start + _any_of(set(third)) + _any_of(set(fourth)))
+    return f"\\\\u(?i:{'|'.join(choices)})"

@@ -2,21 +2,22 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
+from app.services.history.search import check_messages, read_excerpts
 from app.services.history.selection import Selection
 from db.drupal.users import user_names
 from db.flowdrop.conversations import (
-    Excerpt,
+    Candidates,
     SessionSummary,
-    Step,
-    find_conversations,
-    read_excerpts,
+    find_candidates,
+    read_places,
     summarize,
 )
-from db.flowdrop.records import Position, StoredSession
+from db.flowdrop.filters import DIALOGUE
+from db.flowdrop.records import QUESTION, REPLY, Excerpt, Position, StoredSession
 
 LIST_SIZE = 25
 # After this long, a search shows what it has and offers to go on.
@@ -25,6 +26,14 @@ SEARCH_SECONDS = 2.0
 # Sessions between two looks at the clock. Fewer where each is read turn by turn, and fewer
 # still where Drupal is asked about each match.
 _SEARCHED_PER_STEP, _BY_TURN, _CONFIRMED_PER_STEP = 900, 200, 50
+# The time for finding a question or reply in place of a listed match, such as a log row.
+_BETTER_MATCH_SECONDS = 0.5
+
+
+class _Step(NamedTuple):
+    # Each session that matched, with its newest matching message if the filter is on messages.
+    found: list[tuple[Position, int | None]]
+    reached: Position
 
 
 class Conversation(NamedTuple):
@@ -32,7 +41,7 @@ class Conversation(NamedTuple):
     owner_name: str | None
     summary: SessionSummary
     failed_turns: int
-    # The newest matching message or, without a filter on messages, the first question.
+    # A matching message or, if there is none, the first question.
     excerpt: Excerpt | None
     is_match: bool
 
@@ -69,32 +78,90 @@ def _find(selection: Selection, after: Position | None) -> ConversationList:
     )
 
 
-def _steps(selection: Selection, after: Position | None) -> Iterator[Step]:
-    store, criteria = selection.store, selection.criteria
+def _steps(selection: Selection, after: Position | None) -> Iterator[_Step]:
+    store, criteria, wanted = selection.store, selection.criteria, selection.filter
     size = _CONFIRMED_PER_STEP if selection.confirms_each_session else _SEARCHED_PER_STEP
-    if not selection.filter.tests("turn"):
-        yield from find_conversations(store, criteria, after, LIST_SIZE + 1, size)
-        return
-    for found, reached in find_conversations(store, criteria, after, _BY_TURN, min(size, _BY_TURN)):
-        groups = selection.brief_sessions([place.session_id for place, _ in found])
-        batches = chain.from_iterable(map(selection.keys_of, groups))
-        last = {key.session_id: key.id for batch in batches for key in batch}
-        yield Step([(p, last[p.session_id]) for p, _ in found if p.session_id in last], reached)
+    if wanted.tests("turn"):
+        for places in read_places(store, criteria, after, min(size, _BY_TURN)):
+            yield _match_turns(selection, places)
+    elif wanted.tests("period", "message"):
+        for places in read_places(store, criteria, after, size):
+            titled = selection.matching_titles([place.session_id for place in places])
+            yield from _search(selection, places, dict.fromkeys(titled))
+    else:
+        for places in read_places(store, criteria, after, LIST_SIZE + 1):
+            yield _Step([(place, None) for place in places], places[-1])
+
+
+def _match_turns(selection: Selection, places: list[Position]) -> _Step:
+    best: dict[int, tuple[bool, int]] = {}
+    groups = selection.brief_sessions([place.session_id for place in places])
+    for key in chain.from_iterable(chain.from_iterable(map(selection.keys_of, groups))):
+        rank = bool(key.flags & (QUESTION | REPLY)), key.id
+        best[key.session_id] = max(rank, best.get(key.session_id, rank))
+    return _Step([(p, best[p.session_id][1]) for p in places if p.session_id in best], places[-1])
+
+
+def _search(
+    selection: Selection, places: Sequence[Position], matches: dict[int, int | None]
+) -> Iterator[_Step]:
+    """Yield the sessions with a matching message, and those that are in `matches` already."""
+    listed = set[int]()
+    for candidates in find_candidates(selection.store, selection.criteria, places, matches):
+        for passed, reached in _check(selection, candidates, matches):
+            new = [p for p in passed if p.session_id in matches and p.session_id not in listed]
+            listed.update(place.session_id for place in new)
+            found = [(place, matches[place.session_id]) for place in new]
+            # The rest of a session that has matched need not be read.
+            is_done = reached.session_id in matches
+            yield _Step(found, reached._replace(below_id=0) if is_done else reached)
+
+
+def _check(
+    selection: Selection, candidates: Candidates, matches: dict[int, int | None]
+) -> Iterator[tuple[list[Position], Position]]:
+    """Add each session's newest match to `matches`. Yield the sessions so far, and the place."""
+    places, messages, reached = candidates
+    if words := selection.filter.words:
+        numbers = {n: i for i, p in enumerate(places) for n in messages.get(p.session_id, ())}
+        ids = (n for n, i in numbers.items() if places[i].session_id not in matches)
+        for found, last in check_messages(selection.store, ids, words):
+            for row_id in sorted(found, reverse=True):
+                matches.setdefault(places[numbers[row_id]].session_id, row_id)
+            yield places[: numbers[last] + 1], places[numbers[last]]._replace(below_id=last)
+    else:
+        matches |= {session_id: ids[0] for session_id, ids in messages.items()}
+    yield places, reached
+
+
+def _prefer_dialogue(
+    selection: Selection, found: list[tuple[Position, int | None]]
+) -> dict[int, int | None]:
+    """Return each session's match: a question or a reply if it has one, not a log row's copy."""
+    matches = {place.session_id: match for place, match in found}
+    wanted, deadline = selection.filter, time.monotonic() + _BETTER_MATCH_SECONDS
+    if wanted.words and not wanted.roles and not wanted.tests("turn") and found:
+        dialogue = selection.changed(roles=DIALOGUE.roles)
+        for step in _search(dialogue, [place for place, _ in found], {}):
+            matches |= {place.session_id: match for place, match in step.found}
+            if time.monotonic() > deadline:
+                break
+    return matches
 
 
 def _failed_turns(selection: Selection, sessions: list[StoredSession]) -> Counter[int]:
     """Count each session's failed turns among those that the filter selects, words aside."""
-    turns = selection.without_words().matching_turns(sessions)
+    turns = selection.changed(words=()).matching_turns(sessions)
     return Counter(turn.session.id for turn in turns if turn.outcome == "failed")
 
 
 def _describe(selection: Selection, found: list[tuple[Position, int | None]]) -> list[Conversation]:
     store = selection.store
-    matches = {place.session_id: match for place, match in found}
+    matches = _prefer_dialogue(selection, found)
     sessions = {s.id: s._replace(metadata=None) for s in selection.sessions(matches)}
     summaries = dict.fromkeys(sessions, SessionSummary()) | summarize(store, sessions)
     shown = {n: matches[n] or summaries[n].first_question_id or 0 for n in sessions}
-    excerpts = read_excerpts(store, shown.values(), next(iter(selection.filter.words), None))
+    excerpts = read_excerpts(store, shown.values(), matches.values(), selection.filter.words)
     failed = _failed_turns(selection, list(sessions.values()))
     names = user_names(store, {session.owner for session in sessions.values()})
     return [

@@ -10,6 +10,7 @@ from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
 from app.services.history.actor import Actor
+from app.services.history.search import parse_query
 from app.services.history.users import find_user
 from db.flowdrop.conversations import read_workflows
 from db.flowdrop.filters import Criteria, HistoryFilter
@@ -20,7 +21,6 @@ from schemas.common.dates import parse_bound
 from schemas.flowdrop.query import parse_uuid
 
 MAX_LENGTH = 500
-MAX_WORDS = 16
 ROLES = ("user", "assistant", "system", "tool", "log")
 
 # Three digits after a comma or a point could be thousands, and are refused.
@@ -59,15 +59,6 @@ class Filter(NamedTuple):
     @property
     def parameter(self) -> str:
         return self.short_name or self.name
-
-
-def _words(_store: Store, _actor: Actor, query: str) -> tuple[str, ...]:
-    """Split a query into words, and phrases in double quotes."""
-    parts = re.findall(r'"([^"]*)"?|([^\s"]+)', re.sub("[“”„]", '"', query))
-    words = tuple(dict.fromkeys(filter(None, ((phrase or word).strip() for phrase, word in parts))))
-    if not 0 < len(words) <= MAX_WORDS:
-        raise ValueError(f"needs 1 to {MAX_WORDS} words or phrases.")
-    return words
 
 
 def _workflow(store: Store, actor: Actor, name: str) -> str:
@@ -109,7 +100,7 @@ FILTERS = (
     Filter(
         "search",
         "words",
-        _words,
+        lambda _store, _actor, text: parse_query(text),
         metavar="WORDS",
         help="Words that a message must hold. Quotes make a phrase.",
         label="Search",

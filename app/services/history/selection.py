@@ -6,18 +6,20 @@ from copy import copy
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import chain, islice
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from app.fairness import paced_map
 from app.services.history.actor import Actor
+from app.services.history.search import matching_messages, matching_texts
 from app.services.history.turns import batched, read_ahead, read_rated_keys, to_turns
 from db.flowdrop import history
+from db.flowdrop.conversations import read_titles
 from db.flowdrop.feedback import read_metadata
 from db.flowdrop.filters import DIALOGUE, Criteria, HistoryFilter, MetadataMatch
 from db.flowdrop.keys import KEYS_AT_ONCE, read_keys
 from db.flowdrop.messages import load_messages
 from db.flowdrop.packing import size_of
-from db.flowdrop.records import RUN_FAILED, MessageKey, StoredSession, Turn
+from db.flowdrop.records import MATCHES, RUN_FAILED, MessageKey, StoredSession, Turn
 from db.flowdrop.runs import read_run_errors
 from db.flowdrop.sorted_keys import (
     BY_SESSION_AND_NUMBER,
@@ -116,8 +118,20 @@ class Selection:
         """Return those with a matching message or, if only sessions are filtered, all of them."""
         if self.filter.tests("period", "message", "turn"):
             found = {key.session_id for batch in self.keys_of(group) for key in batch}
+            found |= self.matching_titles([session.id for session in group])
             group = [session for session in group if session.id in found]
         return [session for session in group if self.may_show(session.id)]
+
+    def matching_titles(self, session_ids: Collection[int]) -> set[int]:
+        """Return the sessions that match by their name. It has no role, and is in no turn."""
+        words = self.filter.words
+        if not words or self.filter.roles or self.filter.tests("turn"):
+            return set()
+        found = matching_texts(read_titles(self.store, session_ids, words), words)
+        if self.filter.tests("period"):
+            keys = read_keys(self.store, found, self.changed(words=()).criteria)
+            return {key.session_id for batch in keys for key in batch}
+        return found
 
     def turns(self, group: Sequence[StoredSession]) -> Iterator[Turn]:
         """Yield the turns of these sessions that meet the filter's conditions on turns."""
@@ -131,9 +145,10 @@ class Selection:
         """Yield the turns that the whole filter selects. Drupal is not asked about them."""
         return (turn for turn in self.turns(group) if turn.matches)
 
-    def without_words(self) -> "Selection":
+    def changed(self, **fields: Any) -> "Selection":
+        """Return a selection whose filter differs in these fields."""
         other = copy(self)
-        other.filter = replace(self.filter, words=())
+        other.filter = replace(self.filter, **fields)
         other.criteria = self.criteria._replace(filter=other.filter)
         return other
 
@@ -188,6 +203,7 @@ class Selection:
             keys = batched(matching, KEYS_AT_ONCE)
         else:
             keys = read_keys(self.store, ids, self.criteria, find_feedback or bool(refinement))
+            keys = map(self._holding_words, keys)
         return refinement.keep(self, sort_keys(keys, BY_SESSION_AND_TIME)) if refinement else keys
 
     def sorted_keys(self, max_rows: int) -> SortedMessageKeys:
@@ -235,7 +251,18 @@ class Selection:
 
     def _turn_keys(self, group: Sequence[StoredSession]) -> Iterator[list[MessageKey]]:
         self.actor.check_cancelled()
-        return read_rated_keys(self.store, self.criteria, [s.id for s in group], self.feedback)
+        keys = read_rated_keys(self.store, self.criteria, [s.id for s in group], self.feedback)
+        return map(self._mark_matches, keys) if self.filter.words else keys
+
+    def _mark_matches(self, keys: list[MessageKey]) -> list[MessageKey]:
+        found = set(self._holding_words([key for key in keys if key.flags & MATCHES]))
+        return [key if key in found else MessageKey(*key[:4], key.flags & ~MATCHES) for key in keys]
+
+    def _holding_words(self, keys: Sequence[MessageKey]) -> Sequence[MessageKey]:
+        if not self.filter.words:
+            return keys
+        found = matching_messages(self.store, [key.id for key in keys], self.filter.words)
+        return [key for key in keys if key.id in found]
 
     def _with_sessions(
         self, batches: KeyBatches, describe: Callable[[StoredSession], S]

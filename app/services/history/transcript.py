@@ -1,18 +1,19 @@
 """Reads one session for a person, a part at a time."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from app.errors import NotFound
-from app.fairness import paced_map
+from app.fairness import heavy_work, paced_map
 from app.services.history.selection import Selection
-from db.flowdrop.conversations import read_excerpts
+from db.flowdrop.contents import read_starts
 from db.flowdrop.messages import load_messages
 from db.flowdrop.packing import size_of
 from db.flowdrop.records import FAILED, StoredSession, Turn
 from db.flowdrop.transcript import count_messages, locate_message, read_message_ids
 from db.layout.fields import Message
+from schemas.common.lines import json_line
 from schemas.flowdrop.message import MessageSchema, message_values
 from schemas.flowdrop.query import parse_uuid
 
@@ -22,8 +23,8 @@ PART_SIZE = 100
 MAX_FAILURES = 50
 
 _SCHEMA = MessageSchema()
-# Rendering content costs up to this many times as much, byte for byte, as decoding JSON.
-_RENDER_COST = 32
+# Rendering costs up to this many times as much, byte for byte, as decoding JSON.
+_RENDER_COST = 64
 _NO_SUCH_MESSAGE = "This conversation has no such message. It may have been deleted."
 
 
@@ -86,7 +87,7 @@ class Transcript:
                 total += 1
                 if total <= MAX_FAILURES:
                     failed.append((number, (first or turn.question).id, turn.outcome == "failed"))
-        rows = read_excerpts(self._store, [row_id for _, row_id, _ in failed], None)
+        rows = read_starts(self._store, [row_id for _, row_id, _ in failed])
         failures = [
             Failure(number, rows[row_id].message_uuid, fails)
             for number, row_id, fails in failed
@@ -94,26 +95,39 @@ class Transcript:
         ]
         return Turns(shown, self._selection.run_errors(shown.values()), failures, total)
 
-    def read(self, part: Part, render: Callable[[dict[str, Any], Message], T]) -> list[T]:
-        """Return what `render` makes of each row, as the poll publishes it and as it is stored."""
+    def read(self, part: Part, render: Callable[[dict[str, Any], Message], T]) -> Iterator[T]:
+        """Yield what `render` makes of each row, as the poll publishes it and as it is stored."""
         ids = read_message_ids(self._store, self.session.id, part.positions)
         self._audit(len(ids))
-        context = self.session.uuid, self._selection.actor.zone, self._selection.hidden
 
         def convert(message: Message) -> T:
-            return render(_SCHEMA.dump(message_values(message, *context)), message)
+            return render(self._published(message), message)
 
         def cost(message: Message) -> int:
-            return size_of(message) + _RENDER_COST * len(message.content or b"")
+            return _RENDER_COST * size_of(message)
 
-        return list(paced_map(convert, load_messages(self._store, ids), cost))
+        return paced_map(convert, load_messages(self._store, ids), cost)
 
     def content(self, message_uuid: str) -> bytes:
         """Return the whole text of one message."""
+        return self._message(message_uuid).content or b""
+
+    def as_json(self, message_uuid: str) -> bytes:
+        """Return one message as the poll publishes it."""
+        message = self._message(message_uuid)
+        with heavy_work():
+            return json_line(self._published(message))
+
+    def _message(self, message_uuid: str) -> Message:
         for message in load_messages(self._store, [self._locate(message_uuid)[0]]):
             self._audit(1)
-            return message.content or b""
+            return message
         raise NotFound(_NO_SUCH_MESSAGE)
+
+    def _published(self, message: Message) -> dict[str, Any]:
+        zone, hidden = self._selection.actor.zone, self._selection.hidden
+        row: dict[str, Any] = _SCHEMA.dump(message_values(message, self.session.uuid, zone, hidden))
+        return row
 
     def _locate(self, message_uuid: str) -> tuple[int, int]:
         uuid = parse_uuid(message_uuid)

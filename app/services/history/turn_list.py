@@ -8,10 +8,10 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from app.services.history import conversations
+from app.services.history.search import read_excerpts
 from app.services.history.selection import Selection
 from db.drupal.users import user_names
-from db.flowdrop.conversations import Excerpt, read_excerpts
-from db.flowdrop.records import MATCHES, QUESTION, REPLY, Turn, TurnPosition
+from db.flowdrop.records import MATCHES, QUESTION, REPLY, Excerpt, Turn, TurnPosition
 
 # Drupal may refuse some, so more turns than a page's are kept.
 _KEPT = 200
@@ -106,7 +106,8 @@ def _describe(selection: Selection, turns: list[Turn]) -> Iterator[ListedTurn]:
     store, words = selection.store, selection.filter.words
     wanted = [_rows_to_show(turn, bool(words)) for turn in turns]
     ids = [row_id for rows in wanted for row_id in rows]
-    excerpts = read_excerpts(store, ids, next(iter(words), None))
+    matches = {key.id for turn in turns for key in turn.keys if key.flags & MATCHES}
+    excerpts = read_excerpts(store, ids, matches, words)
     names = user_names(store, {turn.session.owner for turn in turns})
     errors = selection.run_errors(turns)
     for turn, rows in zip(turns, wanted, strict=True):

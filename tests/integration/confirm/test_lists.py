@@ -120,7 +120,8 @@ def test_a_refusal_shows_that_drupal_decides_by_session(client, drupal):
     assert sessions_in(client.request(PAGES).text) == {2, 6}
 
 
-def test_pages_stay_full_and_drupal_is_asked_only_about_them(site, hooked, drupal):
+def test_pages_stay_full_and_drupal_is_asked_only_about_them(site, hooked, drupal, monkeypatch):
+    monkeypatch.setattr("app.services.history.conversations.SEARCH_SECONDS", 60)
     for n in range(100, 200):
         site.add_session(n, workflow_id="many", changed=2_000_000_000 + n)
     site.add_messages([message(n, 1, timestamp=n, content=str(n)) for n in range(100, 200)])

@@ -22,8 +22,8 @@ def test_a_row_has_the_question_answer_outcome_and_reply_time(site, get):
     disliked = {"feedback": {"rating": "THUMBS_DOWN"}}
     site.add_message(2, 3, metadata=disliked, content="Because.", timestamp=NOON + 25)
     assert (
-        "1 turn , newest first Why? 2 Mar 2026, 13:00 Because. In a step: A needle support_bot"
-        " Answered in 25 s ▼ Rated unhelpful"
+        "1 turn , newest first Why? 2 Mar 2026, 13:00 Assistant : Because. Log : A needle"
+        " support_bot Answered in 25 s ▼ Rated unhelpful"
     ) in text_of(get("/turns?q=needle", "alice"))
     assert "13:00 Answered in 25 s Why?" in text_of(get(TRANSCRIPT, "alice"))
 

@@ -1,0 +1,30 @@
+"""Shows a line or two of a message, around a search word if it has one."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from markupsafe import Markup
+
+from app.fairness import heavy_work
+from app.pages.markdown import Allowance, NotRendered, without_marks
+from app.pages.text import highlight
+from db.flowdrop.records import Excerpt
+from db.fold import find_spans, found_words, unescape
+
+_LENGTH, _LEAD = 220, 60
+_STEPS = 1000
+
+
+def show_excerpt(excerpt: Excerpt, words: Sequence[str]) -> Markup:
+    with heavy_work():
+        texts = [unescape(excerpt.text), excerpt.text]
+        if excerpt.role == b"assistant":
+            with suppress(NotRendered):
+                texts.insert(0, without_marks(texts[0], Allowance(_STEPS)))
+        # The word may be one of the marks, or in a link's address.
+        text = next((each for each in texts if found_words(each, words)), texts[0])
+        spans = find_spans(text, words)
+        start = max(0, spans[0][0] - _LEAD) if spans else 0
+        before = "…" * bool(start or excerpt.starts_late)
+        after = "…" * bool(text[start + _LENGTH :].strip())
+        return highlight(before + " ".join(text[start : start + _LENGTH].split()) + after, words)

@@ -1,0 +1,186 @@
+"""A transcript shows what was really said."""
+
+import html
+import json
+import random
+import re
+import resource
+from collections import Counter
+
+import pytest
+
+from tests.support.drupal import headers, message, session_uuid
+from tests.support.processes import memory_mb
+
+PATH = f"/sessions/{session_uuid(2)}"
+
+
+def articles(page):
+    return re.findall(r"<article.*?</article>", page, re.S)
+
+
+def text_of(markup):
+    return html.unescape(re.sub("<[^>]*>", "", markup))
+
+
+@pytest.fixture
+def show(site, get):
+    """Stores one message, and returns its HTML."""
+
+    def show(content, query="", **columns):
+        site.add_message(2, 1, content=content, **columns)
+        return articles(get(PATH + query))[-1]
+
+    return show
+
+
+@pytest.mark.parametrize("role", ["user", "tool", "system", "log"])
+def test_only_replies_are_markdown(show, role):
+    typed = '2*3*4 \\\\server\\share **a** <b> &amp;\n{\n    "a": [1]\n}\n'
+    shown = show(typed, role=role)
+    assert (typed in text_of(shown), "Source" in shown) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "2*3*4 and (a)*(b)*(c)",
+        r"\\server\share C:\*.txt C:\_x",
+        "__init__.py, f(**a) and g(**b)",
+        r"\(5\,000\) \[a^*_1 * b^*\] $x^*+y^*$ $5 or $6",
+        "\\[\na\n=\n- b\n\\]",
+        "[Policy]: https://example.com/refunds",
+        "| Event | P |\n|---|---|\n| P(A|B) | 0.25 |",
+        "| a |\n|---|\n| b | ✓ |",
+        "&copy; &#65; <b>x</b>",
+        "[a](//example.com) [b](javascript:x) ![c](data:image/png;base64,AA)",
+        "Title\n=====",
+        "> " * 30 + "deep",
+    ],
+)
+def test_a_reply_keeps_what_markdown_would_drop(show, typed):
+    assert typed in text_of(show(typed).replace("<br>", ""))
+
+
+@pytest.mark.parametrize(
+    ("stored", "expected"),
+    [
+        ("**注意\uff1a**退款", "<strong>注意\uff1a</strong>退款"),
+        ("**Note:**text", "<strong>Note:</strong>text"),
+        ("_a_ *b* ~~c~~", "<em>a</em> <em>b</em> <s>c</s>"),
+        ("| a |\n|--:|\n| b<br/>c |", '<td class="right" dir="auto">b<br>\nc'),
+        ("[Policy](/policy)", '<a href="/policy" rel="nofollow noreferrer">Policy</a>.*/policy'),
+        ("![A chart](https://example.com/a.png)", 'class="image" href="https://.*>A chart</a>'),
+        ("3. a\n3. b\n\n+ c", r">3\. <.*>3\. <.*>\+ <"),
+        ("```js\nlet a\n```", '>js</p><pre dir="ltr"><code>let a'),
+    ],
+)
+def test_a_reply_is_formatted(show, get, stored, expected):
+    shown = show(stored)
+    assert re.search(expected, shown, re.S), shown
+    assert get(re.search(r'href="/flowdrop-history([^"]*)">Source', shown)[1]) == stored
+
+
+def test_control_characters_become_visible(show):
+    assert "a␀b␛" in show("a\0b\x1b")
+
+
+@pytest.mark.parametrize("opening", ["<think>", ""])
+def test_reasoning_is_folded_and_leaves_room_for_the_answer(show, opening):
+    shown = show(f"{opening}{'Hmm. ' * 1680}\n</think>\n\nIt is **42**.")
+    assert re.search(r"<details>\s*<summary>Reasoning.*</details>.*<strong>42<", shown, re.S)
+
+
+def test_tool_results_metadata_and_every_tag_are_shown(show):
+    metadata = {
+        "level": "error",
+        "duration": 0,
+        "outputs": {"errors": ["Timed out\nafter 30 s", {"id": 2**70}], "rows": []},
+        "toolArtifacts": [{"tool": "lookup"}],
+        "tags": [{"id": n, "label": f"Tag {n} " + "x" * 120} for n in range(40)],
+        "_held": "WITHHELD",
+    }
+    shown = text_of(show("", metadata=metadata))
+    assert "level: error\nduration: 0\noutputs: \n  errors: \n    - Timed out\nafter 30 s" in shown
+    assert all(each in shown for each in ("tool: lookup", str(2**70), "Tag 39 " + "x" * 120))
+    assert ("No text" in shown, "WITHHELD" in shown, "There is more" in shown) == (
+        True,
+        False,
+        False,
+    )
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"outputs": "x" * 9000 + "END"},
+        {"toolArtifacts": [*range(3000), "END"]},
+        {"tags": [{"id": n, "label": "END" if n == 999 else "a"} for n in range(1000)]},
+    ],
+)
+def test_long_details_are_one_link_away(show, get, metadata):
+    shown = show("a", metadata=metadata | {"_held": "WITHHELD"})
+    whole = get(re.search(r'href="/flowdrop-history([^"]*format=json)"', shown)[1])
+    assert ("END" in shown, "END" in whole, "WITHHELD" in whole) == (False, True, False)
+
+
+@pytest.mark.parametrize(
+    ("stored", "query", "marks"),
+    [
+        ("takes *up to* 3 days", '"takes up to 3"', ["takes ", "up to", " 3"]),
+        ("`needle`\n\n```\nneedle\n```", "needle", ["needle", "needle"]),
+        ("Re\u0301sume\u0301 <Straße>", "resume+strass", ["Re\u0301sume\u0301", "Straß"]),
+        ("hay " * 9000 + "needle", "needle", ["needle"]),
+        ("a" * 7997 + "needle", "needle", ["needle"]),
+    ],
+    ids=["phrase", "code", "accents", "past the cut", "across the cut"],
+)
+def test_search_words_are_marked(show, stored, query, marks):
+    assert re.findall("<mark>(.*?)</mark>", show(stored, f"?q={query}")) == marks
+
+
+PIECES = [
+    *"*_`~|[]()!<>#\\$:&;\"' \n\n\n",
+    *("**", "```", "\n\n", "\n- ", "\n7. ", "\n> ", "\n    ", "\n|-|-|\n", "\n---\n", "\n===\n"),
+    *("](/x1)", '](http://h/é "t")', "]: /y\n", "![", "&amp;", "&#66;", "<think>", "</think>"),
+    *(r"\(", r"\)", "$$", "<https://h/z>", "word", "é", "字", "42", "q"),
+]
+
+
+def test_every_letter_and_digit_is_on_the_page_or_one_link_away(site, get):
+    chance = random.Random(3)
+    texts = ["".join(chance.choices(PIECES, k=chance.randint(1, 40))) for _ in range(500)]
+    texts += ("".join(chance.choices(PIECES, k=4000)) for _ in range(4))
+    roles = chance.choices(["assistant", "user", "tool", "log"], [9, 1, 1, 1], k=len(texts))
+    site.add_messages([message(2, n, content=t, role=roles[n]) for n, t in enumerate(texts)])
+    shown = [each for n in range(6) for each in articles(get(f"{PATH}?page={n + 1}"))]
+    assert sum(">Source<" in each for each in shown) > 250
+    for stored, article in zip(texts, shown, strict=True):
+        if link := re.search(r'href="/flowdrop-history([^"]*)">Read the whole', article):
+            assert (len(stored) > 8000, get(link[1])) == (True, stored)
+            continue
+        body = article.partition("</p>")[2]  # Without the speaker and the time.
+        assert not Counter(filter(str.isalnum, stored)) - Counter(text_of(body)), stored
+
+
+COSTLY = [
+    ("|a" * 256 + "|\n" + "|-" * 256 + "|\n" + "a\n" * 256 + "\n") * 5,
+    f"[a]: https://example.com/{'x' * 3000}\n\n" + "[a] " * 1000,
+    *(piece * (8000 // len(piece)) for piece in ("[", "![", "*a", "- ", "> ", "\\[\n", "$a ", "&")),
+]
+
+
+def test_costly_messages_fit_under_a_cap_on_memory(site, serve):
+    deep = json.loads("[" * 200 + json.dumps([0] * 5000) + "]" * 200)
+    metadata = {"outputs": deep, "toolArtifacts": ["<" * 9000]}
+    site.add_messages(
+        [message(2, n, content=COSTLY[n % len(COSTLY)], metadata=metadata) for n in range(100)]
+    )
+    sidecar = serve()
+    assert sidecar.fetch("/flowdrop-history/?q=a", headers("alice")).status == 200
+    (worker,) = sidecar.workers
+    cap = int(memory_mb(worker, "VmSize") + 100) * 2**20
+    resource.prlimit(worker, resource.RLIMIT_AS, (cap, cap))
+    reply = sidecar.fetch(f"/flowdrop-history{PATH}?q=a", headers("alice"))
+    assert (reply.status, len(reply.body) < 4_000_000) == (200, True)
+    assert b"Shown as typed, since there is too much to format" in reply.body
