@@ -70,8 +70,11 @@ def export(
     written = {"sessions": counts["sessions"], "messages": counts["rows"]}
     if by == "turn":
         written["turns"] = counts["turns"]
-    noun = "turns" if by == "turn" else "messages"
-    summary = f"Exported {written[noun]:,} {noun} of {counts['sessions']:,} sessions. {reason}"
+    lines, sessions = (
+        f"{written[noun + 's']:,} {noun}{'s' * (written[noun + 's'] != 1)}"
+        for noun in ("turn" if by == "turn" else "message", "session")
+    )
+    summary = f"Exported {lines} of {sessions}. {reason}"
     receipt = json.dumps({"command": "export", **written}) if as_json else summary.strip()
     if is_standard_output(output):
         click.echo(receipt, err=True)

@@ -46,7 +46,9 @@ def _usage(history: History, wanted: HistoryFilter) -> Values:
 
 def _people(history: History, wanted: HistoryFilter) -> Values:
     number = query.number("page")
-    return {"page": history.people(wanted, number), "number": number}
+    page = history.people(wanted, number)
+    reason = not page.has_conversations and why_empty(history.select_period(wanted), "message")
+    return {"page": page, "number": number, "reason": reason}
 
 
 # By path: the template, and what it shows.
@@ -56,12 +58,19 @@ VIEWS: dict[str, tuple[str, Callable[[History, HistoryFilter], Values]]] = {
     "/usage": ("usage.html", _usage),
     "/people": ("people.html", _people),
 }
+_PAGED_BY = {"/": ["after"], "/turns": ["after"], "/people": ["page"]}
 
 
 def show(path: str, history: History) -> Response:
-    if "days" in request.args:  # A shortcut in the form. Dates make an address that can be shared.
+    if request.args.get("days"):  # A shortcut in the form. Dates make an address to share.
         start = datetime.now(history.actor.zone).date() - timedelta(query.number("days", 4) - 1)
-        target = link(request.environ, path, query.typed_filters(), {"from": start, "to": ""})
+        replaced = ("days", "from", "to", "after", "page", "by")
+        kept = {
+            name: list(filter(None, given))
+            for name, given in request.args.lists()
+            if name not in replaced
+        }
+        target = link(request.environ, path, kept, {"from": start})
         return Response(status=303, headers={**HEADERS, "Location": target})
     try:
         wanted = query.requested_filter(history)
@@ -82,7 +91,7 @@ def _render(path: str, history: History, error: FilterError | None, **values: An
         400 if error else 200,
         path=path,
         error=error,
-        unknown=None if error else query.describe_unknown(*query.PAGE_PARAMETERS),
+        unknown=None if error else query.describe_unknown("by", "days", *_PAGED_BY.get(path, ())),
         filters=typed,
         after=request.args.get("after", ""),
         by=request.args.get("by", ""),

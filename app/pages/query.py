@@ -10,9 +10,6 @@ from app.services.history.filters import FILTERS, Filter, FilterError
 from app.services.history.service import History
 from db.flowdrop.filters import HistoryFilter
 
-# What a page takes besides filters. The form sends `by` with each of its buttons.
-PAGE_PARAMETERS = ("after", "page", "by", "days")
-
 
 def typed_filters() -> dict[str, str]:
     """Return the filters as they were typed, by parameter, for the form and for links."""

@@ -47,7 +47,9 @@ def _counted(number: int, noun: str) -> str:
 def _duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:g} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.0f} h"
+    minutes, rest = divmod(seconds, 60)
+    units = zip((*divmod(minutes, 60), rest), ("h", "min", "s"), strict=True)
+    return " ".join(f"{number:,g} {unit}" for number, unit in units if number)
 
 
 def _is_plain_date(typed: str) -> bool:
@@ -79,7 +81,9 @@ _templates.tests["plain_date"] = _is_plain_date
 def link(environ: WSGIEnvironment, path: str, *queries: dict[str, Any], **more: Any) -> str:
     """Return the address of a view. Later parameters replace earlier ones; empty ones drop out."""
     merged = {name: value for query in (*queries, more) for name, value in query.items()}
-    query = _without_suffix(urlencode({name: value for name, value in merged.items() if value}))
+    query = _without_suffix(
+        urlencode({name: value for name, value in merged.items() if value}, True)
+    )
     return f"{_site_root(environ)}{PREFIX}{path}{'?' * bool(query)}{query}"
 
 

@@ -64,8 +64,10 @@ class HistoryViews:
                 raise BadRequest(
                     "Whole conversations come only as JSON Lines. For CSV, take turns."
                 )
-            if "session" in request.args:
-                history.session(request.args["session"])  # Refused as its transcript would be.
+            # The form sends its empty fields, `q` too. From a script, an empty id is a mistake.
+            uuid = request.args.get("session")
+            if uuid or (uuid is not None and "q" not in request.args):
+                history.session(uuid)  # Refused as its transcript would be.
             try:
                 selection = history.select(query.requested_filter(history))
             except FilterError as error:

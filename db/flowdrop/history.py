@@ -104,14 +104,13 @@ def read_brief_sessions(
 ) -> list[StoredSession]:
     """As `read_sessions`, but without names and metadata, and several times as fast."""
     session = TableFields(store.layout.session, "s")
-    fields = "id", "uuid", "uid", "workflow_id", "status", "changed"
-    statement = json_rows(*(session[field] for field in fields))
+    # As hex, since JSON cannot carry damaged text.
+    texts = (func.coalesce(func.hex(session[field]), "") for field in ("workflow_id", "status"))
+    statement = json_rows(*(session[field] for field in ("id", "uuid", "uid", "changed")), *texts)
     rows = store.rows(statement.where(in_ids(session["id"], ids), *criteria.on_session(session)))
     return sorted(
-        StoredSession(
-            n, uuid, None, uid, (flow or "").encode(), (status or "").encode(), None, time
-        )
-        for n, uuid, uid, flow, status, time in read_json_rows(rows)
+        StoredSession(n, uuid, None, uid, bytes.fromhex(flow), bytes.fromhex(status), None, changed)
+        for n, uuid, uid, changed, flow, status in read_json_rows(rows)
     )
 
 

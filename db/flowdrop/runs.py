@@ -70,9 +70,7 @@ def join_run(
     if "root_pipeline_id" not in own:
         return source, own.raw(field)
     # Most pipelines are their own root, which then need not be looked up again.
-    source = join_pipeline(
-        source, root, func.nullif(own["root_pipeline_id"], message["execution_id"])
-    )
+    source = join_pipeline(source, root, func.nullif(own["root_pipeline_id"], own["id"].concat("")))
     return source, func.coalesce(root.raw(field), own.raw(field), type_=LargeBinary)
 
 

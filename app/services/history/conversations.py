@@ -28,6 +28,8 @@ SEARCH_SECONDS = 2.0
 _SEARCHED_PER_STEP, _BY_TURN, _CONFIRMED_PER_STEP = 900, 200, 50
 # The time for finding a question or reply in place of a listed match, such as a log row.
 _BETTER_MATCH_SECONDS = 0.5
+# Counting failed turns reads every message, so one long session would slow every list.
+MAX_COUNTED_MESSAGES = 5000
 
 
 class _Step(NamedTuple):
@@ -40,7 +42,8 @@ class Conversation(NamedTuple):
     session: StoredSession
     owner_name: str | None
     summary: SessionSummary
-    failed_turns: int
+    # None where the session is too long to count them.
+    failed_turns: int | None
     # A matching message or, if there is none, the first question.
     excerpt: Excerpt | None
     is_match: bool
@@ -149,10 +152,11 @@ def _prefer_dialogue(
     return matches
 
 
-def _failed_turns(selection: Selection, sessions: list[StoredSession]) -> Counter[int]:
+def _failed_turns(selection: Selection, sessions: list[StoredSession]) -> dict[int, int]:
     """Count each session's failed turns among those that the filter selects, words aside."""
     turns = selection.changed(words=()).matching_turns(sessions)
-    return Counter(turn.session.id for turn in turns if turn.outcome == "failed")
+    failed = Counter(turn.session.id for turn in turns if turn.outcome == "failed")
+    return {session.id: failed[session.id] for session in sessions}
 
 
 def _describe(selection: Selection, found: list[tuple[Position, int | None]]) -> list[Conversation]:
@@ -162,14 +166,15 @@ def _describe(selection: Selection, found: list[tuple[Position, int | None]]) ->
     summaries = dict.fromkeys(sessions, SessionSummary()) | summarize(store, sessions)
     shown = {n: matches[n] or summaries[n].first_question_id or 0 for n in sessions}
     excerpts = read_excerpts(store, shown.values(), matches.values(), selection.filter.words)
-    failed = _failed_turns(selection, list(sessions.values()))
+    short = [s for n, s in sessions.items() if summaries[n].messages <= MAX_COUNTED_MESSAGES]
+    failed = _failed_turns(selection, short)
     names = user_names(store, {session.owner for session in sessions.values()})
     return [
         Conversation(
             sessions[n],
             names.get(sessions[n].owner),
             summaries[n],
-            failed[n],
+            failed.get(n),
             excerpts.get(shown[n]),
             bool(match),
         )

@@ -42,6 +42,7 @@ _CACHED_SESSIONS = 4096
 _MAX_SERVER_SORTED = 2000
 _CONFIRMED_AT_ONCE = 200
 _BRIEF_FACTOR = 18
+_SEARCHED_IF_CONFIRMED = 50
 
 
 class TooManyMessages(Exception):
@@ -111,6 +112,8 @@ class Selection:
         """Yield these sessions in groups, without names. A filter on metadata is not applied."""
         # A search looks at the clock after each group.
         size = history.SESSIONS_AT_ONCE * (1 if self.filter.words else _BRIEF_FACTOR)
+        if self.filter.words and self.confirms_each_session:
+            size = min(size, _SEARCHED_IF_CONFIRMED)
         read = partial(history.read_brief_sessions, self.store, self.criteria)
         return filter(None, map(read, batched(ids, size)))
 
@@ -250,9 +253,11 @@ class Selection:
         return {row_id: feedback for row_id, feedback in found if feedback}
 
     def _turn_keys(self, group: Sequence[StoredSession]) -> Iterator[list[MessageKey]]:
-        self.actor.check_cancelled()
-        keys = read_rated_keys(self.store, self.criteria, [s.id for s in group], self.feedback)
-        return map(self._mark_matches, keys) if self.filter.words else keys
+        for keys in read_rated_keys(
+            self.store, self.criteria, [s.id for s in group], self.feedback
+        ):
+            self.actor.check_cancelled()
+            yield self._mark_matches(keys) if self.filter.words else keys
 
     def _mark_matches(self, keys: list[MessageKey]) -> list[MessageKey]:
         found = set(self._holding_words([key for key in keys if key.flags & MATCHES]))

@@ -38,7 +38,10 @@ class History:
 
     def parse(self, typed: Mapping[str, str | None]) -> HistoryFilter:
         """Read filters as people type them, by name. Raises FilterError."""
-        return filters.parse_filters(self._reader, self.actor, typed)
+        wanted = filters.parse_filters(self._reader, self.actor, typed)
+        if wanted.session_uuid:  # Counts would otherwise describe a session that Drupal refuses.
+            self.actor.authorize_session(wanted.session_uuid)
+        return wanted
 
     def choices(self, declared: filters.Filter) -> list[str]:
         """Return the values that a form offers for a filter."""

@@ -63,7 +63,11 @@ class _Scan:
             if n >= self.from_session and (not self.below_session or n < self.below_session)
         ]
         for group in selection.brief_sessions(ids):
-            turns = chain.from_iterable(selection.turns_to_count(group))
+            turns = (
+                selection.confirmed_turns(group)
+                if _hides_matches(selection)
+                else chain.from_iterable(selection.turns_to_count(group))
+            )
             for turn in filter(attrgetter("matches"), turns):
                 self.total += 1
                 if not after or _place(turn) < after[:2]:
@@ -87,15 +91,18 @@ def list_turns(selection: Selection, after: TurnPosition | None) -> TurnList:
     elif scan.from_session:
         further = TurnPosition(0, 0, below_session=scan.from_session)
     selection.audit_list([turn.session for turn in shown])
-    # A count of hits would tell what a session that Drupal refuses holds.
-    is_secret = selection.filter.words and selection.confirms_each_session
     return TurnList(
         list(_describe(selection, shown)),
-        None if is_secret else scan.total,
+        None if _hides_matches(selection) else scan.total,
         bool(scan.below_session or scan.from_session),
         further,
         scan.reached if scan.from_session else None,
     )
+
+
+def _hides_matches(selection: Selection) -> bool:
+    """Return whether a count or a link could tell which words a refused session holds."""
+    return bool(selection.filter.words) and selection.confirms_each_session
 
 
 def _place(turn: Turn) -> tuple[int, int]:

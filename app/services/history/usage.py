@@ -24,6 +24,8 @@ from schemas.common.stored import text
 DEFAULT_DAYS = 30
 MAX_DAYS = 366
 PEOPLE_PER_PAGE = 100
+# A person is listed once Drupal confirms one of their sessions, among this many.
+_TRIED_SESSIONS = 10
 
 # A turn's outcome, rating and reply time.
 _Kind = tuple[str | None, str | None, int | None]
@@ -56,8 +58,8 @@ class Usage(NamedTuple):
     by_day: dict[date, Figures]
     # The busiest first.
     by_workflow: dict[str, Figures]
-    # The row id of one counted session of each owner.
-    sessions: dict[int | None, int]
+    # The row ids of a few counted sessions of each owner.
+    sessions: dict[int | None, list[int]]
 
     def as_csv(self, by: str) -> bytes:
         """Return the table by "day" or by "workflow"."""
@@ -80,12 +82,15 @@ class People(NamedTuple):
     # The period.
     first: date
     last: date
+    has_conversations: bool
 
 
 def within_period(wanted: HistoryFilter, zone: tzinfo) -> HistoryFilter:
     """Return the filter with both ends of its period set. Raises FilterError."""
     if wanted.words:  # No time limit could bound it, as one bounds a list's search.
-        raise FilterError("search", "does not apply to usage. Search the conversations instead.")
+        raise FilterError(
+            "search", "does not apply to usage or people. Search the conversations instead."
+        )
     start, end = wanted.first_second, wanted.last_second
     if end is None:
         latest = max(datetime.now(zone).date(), _day(start or 0, zone))
@@ -105,7 +110,7 @@ def count_usage(selection: Selection) -> Usage:
     day_ends = [start_of_day(day, zone) for day in days[1:]]
     total, daily = Figures(), [Figures() for _ in days]
     by_workflow: dict[bytes | None, Figures] = defaultdict(Figures)
-    sessions, day_of = {}, partial(bisect_right, day_ends)
+    sessions, day_of = defaultdict[int | None, list[int]](list), partial(bisect_right, day_ends)
     for group in selection.brief_sessions(selection.session_ids()):
         kinds, active = Counter[tuple[bytes | None, int, _Kind]](), set[tuple[int, int]]()
         for turns in selection.turns_to_count(group):
@@ -125,7 +130,8 @@ def count_usage(selection: Selection) -> Usage:
             for session_id, day in active:
                 daily[day].owners[by_id[session_id].owner] += 1
             for session in map(by_id.__getitem__, {session_id for session_id, _ in active}):
-                sessions[session.owner] = session.id
+                if len(sessions[session.owner]) < _TRIED_SESSIONS:
+                    sessions[session.owner].append(session.id)
                 total.owners[session.owner] += 1
                 by_workflow[session.workflow].owners[session.owner] += 1
     named = ((text(name) or "", figures) for name, figures in by_workflow.items())
@@ -141,10 +147,14 @@ def list_people(selection: Selection, page: int) -> People:
     if page > last_page:
         raise NotFound(f"This list ends on page {last_page}.")
     shown = ranked[(page - 1) * PEOPLE_PER_PAGE :][:PEOPLE_PER_PAGE]
-    shown = [(count, uid) for count, uid in shown if selection.may_show(usage.sessions[uid])]
+    shown = [
+        (count, uid) for count, uid in shown if any(map(selection.may_show, usage.sessions[uid]))
+    ]
     names = user_names(selection.store, [uid for _, uid in shown])
     people = [Person(uid, names.get(uid), -count) for count, uid in shown]
-    return People(people, len(ranked), last_page, min(usage.by_day), max(usage.by_day))
+    return People(
+        people, len(ranked), last_page, min(usage.by_day), max(usage.by_day), bool(usage.sessions)
+    )
 
 
 def _percentiles(times: Counter[int]) -> dict[str, float | None]:

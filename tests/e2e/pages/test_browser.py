@@ -54,7 +54,7 @@ def test_a_support_lead_finds_an_order_by_keyboard_and_reads_the_chat(site, open
     assert page.get_by_text("Rated unhelpful").is_visible()
     assert page.get_by_text("1 failed", exact=True).is_visible()
     assert not page.get_by_text("Fetched the order").is_visible()
-    page.locator("summary").first.press("Enter")
+    page.locator(".chat > details > summary").first.press("Enter")
     assert page.locator(".trail li").all_inner_texts() == ["Support bot", "Order lookup"]
     colours = [
         tag.evaluate("e => getComputedStyle(e).color") for tag in page.locator("ul .label").all()
@@ -147,6 +147,34 @@ def test_usage_on_a_phone_and_on_paper(open_as):
     assert table.evaluate("table => table.scrollWidth") <= 680
     assert not page.get_by_role("search").is_visible()
     assert page.get_by_text("Workflow: summariser").is_visible()
+
+
+def test_tables_keep_their_numbers_and_code_its_order(site, open_as):
+    table = "| Item | Net price | Tax |\n|---|--:|--:|\n| A long-lived lamp | 1,234.56 | 7,890.12 |"
+    arabic = "مرحبا\n\n```\nconst order = 1;\n```\n\nSee it here!"
+    site.add_messages([message(2, n, content=text) for n, text in enumerate((table, arabic))])
+    page = open_as("rita", f"/sessions/{session_uuid(2)}")
+    page.set_viewport_size({"width": 320, "height": 600})
+    lines = """cell => {
+        const text = document.createRange();
+        text.selectNodeContents(cell);
+        return text.getClientRects().length;
+    }"""
+    assert page.get_by_role("cell", name="1,234.56").evaluate(lines) == 1
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
+    blocks = page.locator(".content").last.locator("> *")
+    directions = blocks.evaluate_all("all => all.map(each => getComputedStyle(each).direction)")
+    assert directions == ["rtl", "ltr", "ltr"]
+    assert Axe().run(page).violations_count == 0
+
+
+def test_printing_unfolds_why_a_step_failed(site, open_as):
+    site.add_message(2, 1, role="log", status="failed", metadata={"error": "Quota exceeded"})
+    page = open_as("rita", f"/sessions/{session_uuid(2)}")
+    reason = page.get_by_text("Quota exceeded")
+    assert not reason.evaluate("each => each.checkVisibility()")
+    page.emulate_media(media="print")
+    assert reason.evaluate("each => each.checkVisibility()")
 
 
 def test_every_view_is_accessible_and_fits_a_phone(open_as):

@@ -198,3 +198,17 @@ def test_a_download_is_not_silently_shortened(site, hooked, drupal, monkeypatch,
 
     drupal.alter = alter
     assert hooked.request(f"{PAGES}/download").status_code == status
+
+
+def test_no_link_or_count_tells_of_one_refused_session(site, hooked, drupal):
+    site.add_messages([message(4, 10 + n, role="user", content="filler") for n in range(201)])
+    drupal.alter = hiding(4)
+    found, absent = (hooked.request(f"{PAGES}/turns?q={q}", "rita") for q in ("filler", "absent"))
+    assert found.text.replace("filler", "absent") == absent.text
+    assert hooked.request(f"{PAGES}/usage?session={session_uuid(4)}", "rita").status_code == 403
+
+
+@pytest.mark.parametrize("refused", [(1, 3), (3, 6), (1, 6)])
+def test_a_person_with_one_confirmed_session_is_listed(hooked, drupal, refused):
+    drupal.alter = hiding(*refused)
+    assert ">alice<" in hooked.request(f"{PAGES}/people?to=2026-01-31", "rita").text

@@ -296,3 +296,18 @@ def test_the_list_shows_the_date_that_orders_it_and_labels_the_matchs(site, get)
         "Updated 28 May 2026, 22:26",
         "Match on 2 Feb 2026, 03:40",
     ]
+
+
+@pytest.mark.parametrize(
+    ("path", "said"),
+    [
+        ("/turns?outcom=failed&days=7", "“outcom” is not one of the filters"),
+        ("/?user=alice&user=bob&days=7", "is given twice"),
+        ("/turns?page=3", "“page” is not one of the filters"),
+        ("/?days=", "Every kind of row"),
+        ("/download?q=&session=", "Every kind of row"),
+        ("/people?user=999", "No user has the ID 999"),
+    ],
+)
+def test_no_parameter_is_lost_and_an_empty_one_is_none(client, path, said):
+    assert said in client.request(f"/flowdrop-history{path}", "rita", follow_redirects=True).text

@@ -98,3 +98,38 @@ def test_a_list_of_other_peoples_turns_is_audited(get, capsys):
     lines = map(json.loads, capsys.readouterr().err.splitlines())
     viewed = [(line["uid"], line["listed"]) for line in lines if line["event"] == "viewed"]
     assert viewed == [(RITA, [session_uuid(4)])]
+
+
+@pytest.mark.server
+@pytest.mark.parametrize(
+    "change",
+    [
+        "ALTER TABLE flowdrop_pipeline CONVERT TO CHARACTER SET utf8mb4 COLLATE utf8mb4_unicode_ci",
+        "ALTER TABLE flowdrop_session_message"
+        " CONVERT TO CHARACTER SET utf8mb4 COLLATE utf8mb4_unicode_ci",
+        "UPDATE IGNORE flowdrop_session SET workflow_id = X'61eda080', status = X'eda080'"
+        " WHERE id = 4",
+    ],
+)
+def test_mixed_collations_and_damaged_text_break_no_view(site, get, change):
+    site.sql("ALTER TABLE flowdrop_session MODIFY status VARCHAR(64) CHARACTER SET utf8mb4")
+    site.sql(change)
+    for path in ("/?q=order", "/turns", "/usage?to=2026-01-31", "/download?by=turn"):
+        assert "support_bot" in get(path)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "shown"), [(119, "119 s"), (149, "2 min 29 s"), (7201, "2 h 1 s")]
+)
+def test_reply_times_are_not_rounded(site, get, seconds, shown):
+    site.add_message(2, 1, role="user", timestamp=NOON)
+    site.add_message(2, 2, timestamp=NOON + seconds)
+    assert f"Answered in {shown} " in text_of(get(TRANSCRIPT))
+
+
+def test_the_list_does_not_read_a_long_session_for_its_failures(site, get, monkeypatch):
+    monkeypatch.setattr("app.services.history.conversations.MAX_COUNTED_MESSAGES", 1)
+    site.add_message(2, 1, role="user", status="failed")
+    assert "1 failed turn" in get(f"/?session={session_uuid(2)}")
+    site.add_message(2, 2)
+    assert "Open it to see any failures" in get(f"/?session={session_uuid(2)}")
