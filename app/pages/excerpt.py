@@ -24,7 +24,10 @@ def show_excerpt(excerpt: Excerpt, words: Sequence[str]) -> Markup:
         # The word may be one of the marks, or in a link's address.
         text = next((each for each in texts if found_words(each, words)), texts[0])
         spans = find_spans(text, words)
-        start = max(0, spans[0][0] - _LEAD) if spans else 0
+        start = 0
+        if spans and spans[0][0] > 2 * _LEAD:
+            start = spans[0][0] - _LEAD
+            start = text.find(" ", start, spans[0][0]) + 1 or start
         before = "…" * bool(start or excerpt.starts_late)
         after = "…" * bool(text[start + _LENGTH :].strip())
         return highlight(before + " ".join(text[start : start + _LENGTH].split()) + after, words)

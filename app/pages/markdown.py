@@ -15,7 +15,7 @@ from markupsafe import Markup
 from app.pages.text import highlight, highlight_parts
 
 # A step is a token of a block, or a try to read a mark within one. A table's cell takes four.
-MAX_STEPS = 10_000
+MAX_STEPS = 5000
 
 _LINK = re.compile(r"(https?://|mailto:|/(?!/))[^\s\\\0-\x1f]*", re.IGNORECASE)
 _BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
@@ -23,7 +23,6 @@ _MATH = {r"\(": r"\)", r"\[": r"\]", "$$": "$$"}
 # Not prices: "$5 or $6".
 _DOLLAR_MATH = re.compile(r"\$(?!\s)[^$`\n]{1,200}(?<!\s)\$(?!\d)")
 _SYNTAX = re.compile(r"""[\s*_~`#>|:\[\]()!<"'\\-]+""")
-_HAS_DIRECTION = {"p", "ul", "ol", "li", "blockquote", "table", "th", "td"}
 
 
 class NotRendered(Exception):
@@ -113,7 +112,9 @@ def _tag(token: Token) -> Iterator[str]:
     style = str(token.attrs.get("style", "")).removeprefix("text-align:")
     kind = "heading" if is_heading else "marked" if marker else style
     wrapper = '<div class="table" tabindex="0" dir="auto">' * (name == "table")
-    attributes = f' class="{kind}"' * bool(kind) + ' dir="auto"' * (name in _HAS_DIRECTION)
+    # A browser ignores inner elements that have `dir`, so only a reply's outermost blocks get it.
+    has_direction = token.block and not token.level and not wrapper
+    attributes = f' class="{kind}"' * bool(kind) + ' dir="auto"' * has_direction
     yield Markup(f"{wrapper}<{name}{attributes}>")
     if marker:
         yield from (Markup('<span class="marker">'), marker + " ", Markup("</span>"))

@@ -22,7 +22,7 @@ from schemas.common.feedback import Feedback, read_feedback
 MAX_CHARACTERS = 8000
 # Those things share an allowance on each page. Once it is used up, each gets only a little.
 PAGE_CHARACTERS, MIN_CHARACTERS = 400_000, 500
-PAGE_STEPS = 150_000
+PAGE_STEPS = 100_000
 
 # A label's HTML is about this long.
 _LABEL_CHARACTERS = 30
@@ -162,12 +162,14 @@ def _split_reasoning(reply: str) -> tuple[str, str]:
     return (reasoning + closed, answer.lstrip("\r\n")) if closed or opening else ("", reply)
 
 
-def _outline(value: Any, indent: str = "\n") -> Iterator[str]:
+def _outline(value: Any, indent: str = "\n", starts_line: bool = True) -> Iterator[str]:
     """Yield a JSON value as indented lines, with its strings as they read."""
-    if not value or not isinstance(value, dict | list):
-        yield value if value and isinstance(value, str) else orjson.dumps(value).decode()
-        return
-    items = value.items() if isinstance(value, dict) else (("", each) for each in value)
-    for number, (key, item) in enumerate(items):
-        yield indent * bool(number or len(indent) > 1) + (f"{key}: " if key else "- ")
-        yield from _outline(item, indent + "  ")
+    if value and isinstance(value, str):
+        yield value[: MAX_CHARACTERS + 1].replace("\n", indent[:20])
+    elif value and isinstance(value, dict | list):
+        items = value.items() if isinstance(value, dict) else ((None, each) for each in value)
+        for number, (key, item) in enumerate(items):
+            yield indent * bool(number or not starts_line) + ("- " if key is None else f"{key}: ")
+            yield from _outline(item, indent + "  ", starts_line=key is None)
+    else:
+        yield orjson.dumps(value).decode()

@@ -151,7 +151,7 @@ def test_usage_on_a_phone_and_on_paper(open_as):
 
 def test_tables_keep_their_numbers_and_code_its_order(site, open_as):
     table = "| Item | Net price | Tax |\n|---|--:|--:|\n| A long-lived lamp | 1,234.56 | 7,890.12 |"
-    arabic = "مرحبا\n\n```\nconst order = 1;\n```\n\nSee it here!"
+    arabic = "مرحبا\n\n```\nconst order = 1;\n```\n\nSee it here!\n\n1. مرحبا"
     site.add_messages([message(2, n, content=text) for n, text in enumerate((table, arabic))])
     page = open_as("rita", f"/sessions/{session_uuid(2)}")
     page.set_viewport_size({"width": 320, "height": 600})
@@ -164,7 +164,7 @@ def test_tables_keep_their_numbers_and_code_its_order(site, open_as):
     assert page.evaluate("document.documentElement.scrollWidth") <= 320
     blocks = page.locator(".content").last.locator("> *")
     directions = blocks.evaluate_all("all => all.map(each => getComputedStyle(each).direction)")
-    assert directions == ["rtl", "ltr", "ltr"]
+    assert directions == ["rtl", "ltr", "ltr", "rtl"]
     assert Axe().run(page).violations_count == 0
 
 

@@ -68,7 +68,7 @@ def test_a_reply_keeps_what_markdown_would_drop(show, typed):
         ("**注意\uff1a**退款", "<strong>注意\uff1a</strong>退款"),
         ("**Note:**text", "<strong>Note:</strong>text"),
         ("_a_ *b* ~~c~~", "<em>a</em> <em>b</em> <s>c</s>"),
-        ("| a |\n|--:|\n| b<br/>c |", '<td class="right" dir="auto">b<br>\nc'),
+        ("| a |\n|--:|\n| b<br/>c |", '<td class="right">b<br>\nc'),
         ("[Policy](/policy)", '<a href="/policy" rel="nofollow noreferrer">Policy</a>.*/policy'),
         ("![A chart](https://example.com/a.png)", 'class="image" href="https://.*>A chart</a>'),
         ("3. a\n3. b\n\n+ c", r">3\. <.*>3\. <.*>\+ <"),
@@ -101,7 +101,7 @@ def test_tool_results_metadata_and_every_tag_are_shown(show):
         "_held": "WITHHELD",
     }
     shown = text_of(show("", metadata=metadata))
-    assert "level: error\nduration: 0\noutputs: \n  errors: \n    - Timed out\nafter 30 s" in shown
+    assert "level: error\nduration: 0\noutputs: \n  errors: \n    - Timed out\n      after" in shown
     assert all(each in shown for each in ("tool: lookup", str(2**70), "Tag 39 " + "x" * 120))
     assert ("No text" in shown, "WITHHELD" in shown, "There is more" in shown) == (
         True,
