@@ -27,6 +27,12 @@ class Candidates(NamedTuple):
     reached: Position
 
 
+class _Extent(NamedTuple):
+    rows: int
+    first_id: int
+    last_id: int
+
+
 class SessionSummary(NamedTuple):
     messages: int = 0
     newest_time: int | None = None
@@ -61,16 +67,27 @@ def find_candidates(
     """
     message = TableFields(store.layout.message, "m")
     session, row_id, index = message["session_id"], message["id"], store.layout.session_index
-    statement = message.using(index, json_rows(session, row_id)).where(
-        *criteria.on_message(message)
-    )
+    statement = json_rows(session, row_id).where(*criteria.on_message(message))
+    ids = [place.session_id for place in places]
+    counts = _per_session(store, message, ids, func.count(), func.min(row_id), func.max(row_id))
+    counted = read_json_rows(store.rows(json_rows(*counts.subquery("c").c)))
+    extents = {n: _Extent(*values) for n, *values in counted}
 
     def step(group: list[Position], reached: Position, *more: ColumnElement[bool]) -> Candidates:
-        ids = [place.session_id for place in group if place.session_id not in skipped]
+        wanted = {p.session_id for p in group if p.session_id not in skipped} & extents.keys()
+        # Sessions of the same days lie together. Scanning their range of ids takes a third less
+        # time than looking each row up.
+        last = max((extents[n].last_id for n in wanted), default=0)
+        first = last - 2 * sum(extents[n].rows for n in wanted)
+        near = set() if more else {n for n in wanted if extents[n].first_id >= first}
+        first = min((extents[n].first_id for n in near), default=0)
+        in_range = message.using("PRIMARY", statement).where(row_id.between(first, last))
         found: dict[int, list[int]] = {}
-        rows = read_json_rows(store.rows(statement.where(in_ids(session, ids), *more)))
-        for session_id, message_id in sorted(rows, reverse=True):
-            found.setdefault(session_id, []).append(message_id)
+        for some, way in ((near, in_range), (wanted - near, message.using(index, statement))):
+            narrowed = way.where(in_ids(session, some), *more)
+            pairs = read_json_rows(store.rows(narrowed)) if some else ()
+            for session_id, message_id in sorted(pairs, reverse=True):
+                found.setdefault(session_id, []).append(message_id)
         return Candidates(group, found, reached)
 
     def within(place: Position) -> Iterator[Candidates]:
@@ -78,20 +95,18 @@ def find_candidates(
         whole = place._replace(below_id=0)
         while True:
             below = [row_id < place.below_id] if place.below_id else []
-            ids = message.using(index, select(row_id).where(session == place.session_id, *below))
-            edge = store.rows(ids.order_by(row_id.desc()).offset(STEP_ROWS).limit(1))
+            rest = message.using(index, select(row_id).where(session == place.session_id, *below))
+            edge = store.rows(rest.order_by(row_id.desc()).offset(STEP_ROWS).limit(1))
             is_last = not edge or place.session_id in skipped
             place = whole if is_last else place._replace(below_id=edge[0][0])
             yield step([whole], place, *below, row_id >= place.below_id)
             if is_last:
                 return
 
-    counts = _per_session(store, message, [place.session_id for place in places], func.count())
-    sizes = dict[int, int](store.rows(counts))
     group: list[Position] = []
     rows = 0
     for place in places:
-        size = sizes.get(place.session_id, 0)
+        size = extents[place.session_id].rows if place.session_id in extents else 0
         is_long = size > STEP_ROWS or place.below_id
         if group and (is_long or rows + size > STEP_ROWS):
             yield step(group, group[-1])

@@ -24,6 +24,9 @@ SHORT_BYTES = 16 * 1024
 
 _MAX_PIECES, _PIECE_LENGTH = 3, 10
 _BY_FREQUENCY = "etaoinsrhldcumfpgwybvkxjqz"
+_ESCAPE, _NOT_PLAIN = rb"\u", rb"[\x80-\xff]|\\u"
+# MariaDB stores these invalid bytes, and then matches no expression in the text.
+_SURROGATE = rb"\xed[\xa0-\xbf]"
 
 
 def may_contain(text: ColumnElement[Any], words: Sequence[str]) -> ColumnElement[bool]:
@@ -48,13 +51,20 @@ def _for_mysql(element: _HasPiece, compiler: SQLCompiler, **options: Any) -> str
     raw = f"CAST({text} AS BINARY)"
     lowered = f"CAST(LOWER(CONVERT({raw} USING latin1)) AS BINARY)"
     exact = f"CONVERT({text} USING utf8mb4) COLLATE utf8mb4_bin"
-    # MariaDB stores lone surrogates, and then matches no expression at all.
-    other = f"{exact} REGEXP {pattern} OR NOT {exact} REGEXP '^'"
-    if not getattr(compiler.dialect, "is_mariadb", False):
-        other = f"LENGTH({text}) > {SHORT_BYTES} OR {exact} REGEXP {pattern}"
+    if getattr(compiler.dialect, "is_mariadb", False):
+        is_plain = f"NOT {raw} REGEXP {_hex(_NOT_PLAIN)}"
+        cannot_tell = f"{raw} REGEXP {_hex(_SURROGATE)}"
+    else:
+        is_plain = f"LENGTH({text}) = CHAR_LENGTH({text}) AND NOT INSTR({raw}, {_hex(_ESCAPE)})"
+        cannot_tell = f"LENGTH({text}) > {SHORT_BYTES}"
     # ASCII without escapes needs no expression, and takes half the time.
-    is_plain = f"LENGTH({text}) = CHAR_LENGTH({text}) AND NOT INSTR({raw}, X'5c75')"
-    return f"(IF({is_plain}, INSTR({lowered}, CAST({piece} AS BINARY)) > 0, {other}))"
+    simple = f"INSTR({lowered}, CAST({piece} AS BINARY)) > 0"
+    found = f"IF({is_plain}, {simple}, {cannot_tell} OR {exact} REGEXP {pattern})"
+    return f"(COALESCE({found}, {text} IS NOT NULL))"  # Casts give NULL above max_allowed_packet.
+
+
+def _hex(literal: bytes) -> str:
+    return f"X'{literal.hex()}'"
 
 
 @compiles(_HasPiece, "sqlite")

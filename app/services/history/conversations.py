@@ -9,6 +9,7 @@ from typing import NamedTuple
 from app.services.history.search import check_messages, read_excerpts
 from app.services.history.selection import Selection
 from db.drupal.users import user_names
+from db.flowdrop.contents import read_starts
 from db.flowdrop.conversations import (
     Candidates,
     SessionSummary,
@@ -18,6 +19,7 @@ from db.flowdrop.conversations import (
 )
 from db.flowdrop.filters import DIALOGUE
 from db.flowdrop.records import QUESTION, REPLY, Excerpt, Position, StoredSession
+from schemas.common.stored import text
 
 LIST_SIZE = 25
 # After this long, a search shows what it has and offers to go on.
@@ -143,9 +145,11 @@ def _prefer_dialogue(
     """Return each session's match: a question or a reply if it has one, not a log row's copy."""
     matches = {place.session_id: match for place, match in found}
     wanted, deadline = selection.filter, time.monotonic() + _BETTER_MATCH_SECONDS
-    if wanted.words and not wanted.roles and not wanted.tests("turn") and found:
-        dialogue = selection.changed(roles=DIALOGUE.roles)
-        for step in _search(dialogue, [place for place, _ in found], {}):
+    if wanted.words and not wanted.roles and not wanted.tests("turn"):
+        starts = read_starts(selection.store, list(filter(None, matches.values())))
+        good = {n for n, start in starts.items() if text(start.role) in DIALOGUE.roles}
+        others = [place for place, match in found if match not in good]
+        for step in _search(selection.changed(roles=DIALOGUE.roles), others, {}):
             matches |= {place.session_id: match for place, match in step.found}
             if time.monotonic() > deadline:
                 break

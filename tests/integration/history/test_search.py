@@ -199,6 +199,14 @@ def test_the_server_loses_no_match_in_any_script(site, get):
             assert {n for n, other in enumerate(texts) if find_spans(other, [word])} == expected
 
 
+def test_a_session_that_was_resumed_much_later_is_searched_whole(site, get):
+    store(site, ["needle", "hay", "needle"])
+    site.add_messages([message(100, 2, id=5000), message(101, 2, id=5001, content="needle")])
+    site.add_session(103)
+    site.add_message(103, 1, content="needle")
+    assert sessions_in(get("/", q="needle")) == {0, 1, 2, 3}
+
+
 def test_a_title_counts_in_the_list_and_its_download(site, get):
     store(site, ["hay", "hay", "a lämp"])
     site.add_session(103, name="No messages, only a lamp")
