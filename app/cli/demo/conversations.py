@@ -51,7 +51,9 @@ _WORKFLOWS = {
         Exchange(
             "When is the refund for order {} due?",
             "Payment lookup",
-            "The refund for order {} was sent today. Banks take *up to three days*.",
+            "The refund for order {} was sent today. Banks take *up to three days*.\n\n"
+            "| Item | Paid | Refunded |\n|---|--:|--:|\n| Desk lamp | 1,249.00 | 1,249.00 |\n"
+            "| Postage | 6.90 | 0.00 |\n\nSee the [returns policy](https://example.com/returns).",
         ),
     ),
     "ticket_summary": (
@@ -129,6 +131,7 @@ def _turn(
     yield
     trail = [top, {"id": "step", "label": exchange.step}]
     trace = {"level": "info", "duration": 182, "hierarchy": trail, "tags": _TAGS[: 1 + order % 2]}
+    trace |= {"level": "error", "duration": 1000, "error": "No answer in 1 s"} if fails else {}
     logged = f"GET /records/{order} {'timed out' if fails else 'took 182 ms'}"
     site.say(
         session,
@@ -146,6 +149,7 @@ def _turn(
         return
     shown: dict[str, Any] = {"origin": "workflow", "hierarchy": [top]}
     shown |= {"feedback": feedback} if feedback and not fails else {}
+    shown |= {} if fails else {"toolArtifacts": [{"tool": exchange.step, "order": order}]}
     reply = (
         "Sorry, I could not look that up. Please try again."
         if fails
