@@ -4,12 +4,12 @@ A text is folded twice, as typed and as it reads without JSON's escapes and Mark
 A word that is in either counts, so `a_b` and `*` can still be searched for.
 """
 
-import json
 import re
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
 # Markdown's emphasis, code, links and escapes start with one of these.
@@ -18,9 +18,9 @@ MARKS = "*_~`[]\\"
 JOINERS = "".join(map(chr, (*range(0x1160, 0x1200), 0x3099, 0x309A, 0xFF9E, 0xFF9F)))
 
 # Accents, Hebrew's and Arabic's vowel signs, and invisible characters. The vowel signs of Indic
-# scripts and of Thai are letters, and stay.
+# scripts and of Thai are letters, and stay. So does the stroke of ≠.
 _IGNORED = re.compile(
-    "[\u00ad\u0300-\u036f\u0483-\u0489\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7"
+    "[\u00ad\u0300-\u0337\u0339-\u036f\u0483-\u0489\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7"
     "\u0610-\u061a\u061c\u0640\u064b-\u065f\u0670\u1ab0-\u1aff\u1dc0-\u1dff\u200b-\u200f"
     "\u202a-\u202e\u2060-\u2069\u20d0-\u20ff\ufe00-\ufe0f\ufe20-\ufe2f\ufeff]"
 )
@@ -29,10 +29,11 @@ _ALIKE: dict[int, str | int] = {
     **dict.fromkeys(map(ord, "\u00b4\u02b9\u02bb\u02bc\u2018\u2019\u201b\u2032"), "'"),
     **dict.fromkeys((*range(0x2010, 0x2016), 0x2212), "-"),
     **str.maketrans("\u0131øłđðħŧ\t\n\v\f\r\x85\u2028\u2029", "iolddht" + " " * 8),
-    **str.maketrans({"æ": "ae", "œ": "oe"}),
+    **str.maketrans({"æ": "ae", "œ": "oe", "\u2044": "/"}),
 }
 # Hangul syllables, and squared units such as ㎏: folding those would slow each search of Japanese.
-_KEPT = re.compile("[가-힣\u3200-\u33ff]")
+# And two Arabic ligatures that stand for whole phrases.
+_KEPT = re.compile("[가-힣\u3200-\u33ff\ufdfa\ufdfb]")
 _LAST_CHANGED = 0x30000
 
 Span = tuple[int, int]
@@ -55,18 +56,25 @@ def _drop_marks(match: re.Match[str]) -> str:
     return match[0] if is_inside else ""
 
 
+# JSON inside JSON doubles the backslashes.
 _ESCAPES = _Replacement(
-    re.compile(r"\\u(?i:d[89ab][\da-f]{2}\\ud[c-f][\da-f]{2}|(?!00[01]|d[89a-f])[\da-f]{4})", re.A),
-    lambda match: json.loads(f'"\\u{match[0][2:].lower()}"'),
+    re.compile(
+        r"\\\\{0,3}u(?i:(d[89ab][\da-f]{2})\\{1,4}u(d[c-f][\da-f]{2})"
+        r"|((?!00[01]|d[89a-f])[\da-f]{4}))",
+        re.ASCII,
+    ),
+    lambda match: bytes.fromhex("".join(match.groups(""))).decode("utf-16-be"),
 )
+_BREAKS = _Replacement(re.compile(r"<br ?/?>|\n>[> ]*"), lambda _: " ")
 _SYLLABLES = _Replacement(re.compile(f".[{JOINERS}]{{1,2}}"), _compose)
 _MARKS = _Replacement(
-    re.compile(r"(?:[*_~`\[]|\]\([^ ()\[\]]*\)|\\(?=[!-/:-@\[-`{-~]))+"), _drop_marks
+    re.compile(r'(?:[*_~`\[]|\]\([^ ()\[\]]*(?: "[^"]{0,200}")?\)|\\(?=[!-/:-@\[-`{-~]))+'),
+    _drop_marks,
 )
 _SPACES = _Replacement(re.compile("  +"), lambda _: " ")
 # The steps before and after each character is folded.
 _AS_TYPED = (_SYLLABLES,), (_SPACES,)
-_AS_READ = (_ESCAPES, _SYLLABLES), (_MARKS, _SPACES)
+_AS_READ = (_ESCAPES, _BREAKS, _SYLLABLES), (_MARKS, _SPACES)
 
 
 @cache
@@ -92,19 +100,23 @@ def fold_word(word: str) -> str:
 
 def found_words(text: str, words: Sequence[str]) -> set[str]:
     """Return those of the folded words that the text holds."""
-    found: set[str] = set()
-    for steps in (_AS_TYPED, _AS_READ):
-        if len(found) < len(words):
-            found.update(filter(_fold(text, *steps).__contains__, words))
+    typed = _fold(text, *_AS_TYPED)
+    found = {word for word in words if word in typed}
+    if len(found) < len(words):
+        read = _fold(text, *_AS_READ)
+        found.update(word for word in words if any(each in read for each in _readings(word)))
     return found
 
 
-def find_spans(text: str, words: Sequence[str]) -> list[Span]:
-    """Return where the folded words are in the text, in order and without overlaps."""
+def find_spans(text: str, words: Sequence[str], limit: int) -> list[Span]:
+    """Return the first places of the folded words in the text, in order and without overlaps."""
     spans: list[Span] = []
-    for steps in (_AS_TYPED, _AS_READ) if words else ():
+    readings = {each for word in words for each in _readings(word)}
+    for steps, wanted in ((_AS_TYPED, words), (_AS_READ, readings)) if words else ():
         folded = _fold(text, *steps)
-        if places := [span for word in words for span in _occurrences(folded, word)]:
+        if places := [
+            span for word in wanted for span in islice(_occurrences(folded, word), limit)
+        ]:
             origins = _origins(text, *steps)
             spans += (_original_span(origins, *place) for place in places)
     merged: list[Span] = []
@@ -113,11 +125,19 @@ def find_spans(text: str, words: Sequence[str]) -> list[Span]:
             merged[-1] = merged[-1][0], max(end, merged[-1][1])
         else:
             merged.append((start, end))
-    return merged
+    return merged[:limit]
+
+
+def _readings(word: str) -> set[str]:
+    """Return a word and, if it is a phrase, also how it reads without Markdown's marks."""
+    if " " in word and "](" not in word and any(map(str.isalnum, word)):
+        return {word, _fold(word, (), _AS_READ[1]).strip()}
+    return {word}
 
 
 def _decompose(text: str) -> str:
     plain = _IGNORED.sub("", unicodedata.normalize("NFKD", text.translate(_ALIKE)))
+    plain = re.sub(r"\d", lambda digit: str(int(digit[0])), plain)
     return plain.casefold().translate(_ALIKE)
 
 

@@ -6,7 +6,8 @@ from contextlib import suppress
 from markupsafe import Markup
 
 from app.fairness import heavy_work
-from app.pages.markdown import Allowance, NotRendered, without_marks
+from app.pages.markdown import without_marks
+from app.pages.markdown_parser import Allowance, NotRendered
 from app.pages.text import highlight
 from db.flowdrop.records import Excerpt
 from db.fold import find_spans, found_words, unescape
@@ -23,7 +24,7 @@ def show_excerpt(excerpt: Excerpt, words: Sequence[str]) -> Markup:
                 texts.insert(0, without_marks(texts[0], Allowance(_STEPS)))
         # The word may be one of the marks, or in a link's address.
         text = next((each for each in texts if found_words(each, words)), texts[0])
-        spans = find_spans(text, words)
+        spans = find_spans(text, words, 1)
         start = 0
         if spans and spans[0][0] > 2 * _LEAD:
             start = spans[0][0] - _LEAD

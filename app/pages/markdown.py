@@ -3,66 +3,34 @@
 import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
-from markdown_it import MarkdownIt
-from markdown_it.rules_block import StateBlock
-from markdown_it.rules_core import StateCore
-from markdown_it.rules_inline import StateInline, emphasis
 from markdown_it.token import Token
 from markupsafe import Markup
 
+from app.pages.markdown_parser import BREAK, HIDES_TEXT, Allowance, NotRendered, parse
 from app.pages.text import highlight, highlight_parts
 
-# A step is a token of a block, or a try to read a mark within one. A table's cell takes four.
-MAX_STEPS = 5000
-
-_LINK = re.compile(r"(https?://|mailto:|/(?!/))[^\s\\\0-\x1f]*", re.IGNORECASE)
-_BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
-_MATH = {r"\(": r"\)", r"\[": r"\]", "$$": "$$"}
-# Not prices: "$5 or $6".
-_DOLLAR_MATH = re.compile(r"\$(?!\s)[^$`\n]{1,200}(?<!\s)\$(?!\d)")
-_SYNTAX = re.compile(r"""[\s*_~`#>|:\[\]()!<"'\\-]+""")
-
-
-class NotRendered(Exception):
-    """Its text says why."""
-
-
-@dataclass
-class Allowance:
-    """The steps that are left for a page's replies."""
-
-    steps: int
+_SYNTAX = re.compile(r"""[\s*_~`#>|:\[\]()!<"'\\\u200f-]+""")
+_RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff]")
 
 
 def render_markdown(text: str, words: Sequence[str], allowance: Allowance) -> Markup:
     """Return the reply as HTML, with the search words marked. Raises NotRendered."""
-    rendered = highlight_parts(list(_parts(_parse(text, allowance), words)), words)
-    if _without_syntax(html.unescape(re.sub("<[^>]*>", "", rendered))) != _without_syntax(text):
-        raise NotRendered("formatting it would hide some of its text")
+    rendered = highlight_parts(list(_parts(parse(text, allowance), words)), words)
+    shown = html.unescape(re.sub("<[^>]*>", "", rendered))
+    if _without_syntax(shown) != _without_syntax(text) or (text.strip() and not shown.strip()):
+        raise NotRendered(HIDES_TEXT)
     return rendered
 
 
 def without_marks(text: str, allowance: Allowance) -> str:
     """Return the words that a reader sees. Raises NotRendered."""
-    parts = _parts(_parse(text, allowance), ())
+    parts = _parts(parse(text, allowance), ())
     return "".join(part for part in parts if not isinstance(part, Markup))
 
 
-def _parse(text: str, allowance: Allowance) -> list[Token]:
-    own = Allowance(granted := min(MAX_STEPS, allowance.steps))
-    state = StateCore(text, _parser, {"allowance": own})
-    state.tokens = _CountedTokens(own)
-    try:
-        _parser.core.process(state)
-    finally:
-        allowance.steps -= granted - own.steps
-    return state.tokens
-
-
 def _without_syntax(text: str) -> str:
-    return _SYNTAX.sub("", _BREAK.sub("", text))
+    return _SYNTAX.sub("", BREAK.sub("", text))
 
 
 def _parts(tokens: Iterable[Token], words: Sequence[str]) -> Iterator[str]:
@@ -71,6 +39,8 @@ def _parts(tokens: Iterable[Token], words: Sequence[str]) -> Iterator[str]:
     for token in tokens:
         match token.type:
             case "inline":
+                if _reads_right_to_left(token.content.partition("\n")[0]):
+                    yield Markup("&rlm;")
                 yield from (*_parts(token.children or (), words), "\n")
             case "text":
                 yield token.content
@@ -97,6 +67,12 @@ def _parts(tokens: Iterable[Token], words: Sequence[str]) -> Iterator[str]:
                 yield from (_open_link(token), token.content, _close_link(token, words))
             case _ if not token.hidden:
                 yield from _tag(token)
+
+
+def _reads_right_to_left(line: str) -> bool:
+    """Go by most words. A browser goes by the first, which may be a name in Latin letters."""
+    words = re.findall(r"[^\W\d_]+", line)
+    return 2 * len(list(filter(_RIGHT_TO_LEFT.match, words))) > len(words)
 
 
 def _tag(token: Token) -> Iterator[str]:
@@ -135,94 +111,3 @@ def _close_link(token: Token, words: Sequence[str]) -> Markup:
         return Markup("</a>")
     target = f"{_target(token)} {token.attrs.get('title', '')}".strip()
     return Markup('</a> <span class="address" dir="ltr">(%s)</span>') % highlight(target, words)
-
-
-class _CountedTokens(list[Token]):
-    """Stops the parser, which fills up a table's short rows: 1,000 characters give 65,536 cells."""
-
-    def __init__(self, allowance: Allowance) -> None:
-        self._allowance = allowance
-
-    def append(self, token: Token) -> None:
-        _take_step(self._allowance)
-        super().append(token)
-
-
-def _take_step(allowance: Allowance) -> None:
-    if allowance.steps <= 0:
-        raise NotRendered("there is too much to format")
-    allowance.steps -= 1
-
-
-def _count(state: StateInline, _silent: bool) -> bool:
-    _take_step(state.env["allowance"])
-    return False
-
-
-def _literal(state: StateInline, silent: bool) -> bool:
-    """Read `<br>`, and keep LaTeX and every backslash as typed."""
-    source, start, last = state.src, state.pos, state.posMax
-    closer = _MATH.get(source[start : start + 2])
-    if found := _BREAK.match(source, start, last):
-        kind, end = "hardbreak", found.end()
-    elif closer and (end := source.find(closer, start + 2, last) + 2) > 1:
-        kind = "math"
-    elif found := _DOLLAR_MATH.match(source, start, last):
-        kind, end = "math", found.end()
-    elif source[start] == "\\":
-        kind, end = "text", start + 1 + (source[start + 1 : last][:1] not in ("", "\n"))
-    else:
-        return False
-    if not silent:
-        state.push(kind, "", 0).content = source[start:end]
-    state.pos = end
-    return True
-
-
-def _math_block(state: StateBlock, line: int, end_line: int, silent: bool) -> bool:
-    """Keep a formula as typed, whose lines may start as a list's do."""
-    start = state.bMarks[line] + state.tShift[line]
-    closer = _MATH.get(state.src[start : state.eMarks[line]].strip())
-    end = state.src.find(closer, start + 2, state.eMarks[end_line - 1]) if closer else -1
-    if end >= 0 and not silent:
-        state.line = line + 1 + state.src.count("\n", start, end)
-        formula = state.getLines(line, state.line, state.blkIndent, False)
-        state.push("code_block", "code", 0).content = formula
-    return end >= 0
-
-
-def _emphasis(state: StateInline, silent: bool) -> bool:
-    """Change which marks count, since CommonMark's rules suit neither formulas nor Chinese."""
-    start = state.pos
-    if not emphasis.tokenize(state, silent):
-        return False
-    marks = state.src[start : state.pos]
-    before, after = state.src[start - 1 : start] or " ", state.src[state.pos :][:1] or " "
-    # As in 2*3*4 and __init__.
-    is_text = marks[:2] == "__" or re.fullmatch(r"[\w)\]][\w(]", before + after, re.ASCII)
-    for delimiter in state.delimiters[-len(marks) :]:
-        if is_text:
-            delimiter.open = delimiter.close = False
-        elif marks[0] == "*" and (before == ":" or not (before + after).isascii()):
-            delimiter.open, delimiter.close = not after.isspace(), not before.isspace()
-    return True
-
-
-class _Parser(MarkdownIt):
-    def validateLink(self, url: str) -> bool:
-        return _LINK.fullmatch(url) is not None
-
-    def normalizeLink(self, url: str) -> str:
-        return url
-
-    def normalizeLinkText(self, link: str) -> str:
-        return link
-
-
-# Definitions of links, entities and underlined headings stay text, since they would vanish.
-_parser = _Parser("commonmark", {"html": False})
-_parser.enable(["table", "strikethrough"]).disable(["reference", "entity", "lheading"])
-_parser.block.ruler.before("fence", "math", _math_block, {"alt": ["paragraph"]})
-_parser.inline.ruler.before("text", "count", _count)
-_parser.inline.ruler.at("escape", _literal)
-_parser.inline.ruler.at("emphasis", _emphasis)

@@ -14,11 +14,11 @@ from app.http.streaming import download, streamed
 from app.pages import lists, query
 from app.pages.render import HEADERS, PREFIX, render
 from app.pages.transcript import in_runs, read_entries
+from app.services.decorators import retry_after_schema_change
 from app.services.history.access import HistoryAccess, HistoryRequest
 from app.services.history.export import EXPORTS
 from app.services.history.filters import FilterError
 from app.services.history.formats import FORMATS
-from app.services.retry import retry_after_schema_change
 
 
 class HistoryViews:

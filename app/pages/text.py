@@ -23,6 +23,8 @@ _COLOUR_NAMES = {
 }
 # A browser shows nothing for these, so they become their symbols, such as ␀.
 _CONTROLS = {code: 0x2400 + code for code in range(0x20) if chr(code) not in "\t\n\r"}
+# These would reverse the text after them, so that $001 reads as $100.
+_CONTROLS |= dict.fromkeys((0x202D, 0x202E), ord("⇄"))
 
 
 def highlight(text: str, words: Sequence[str]) -> Markup:
@@ -33,7 +35,7 @@ def highlight(text: str, words: Sequence[str]) -> Markup:
 def highlight_parts(parts: Sequence[str], words: Sequence[str]) -> Markup:
     """As `highlight`, for text between tags, which are Markup. A phrase may run across them."""
     whole = "".join(part for part in parts if not isinstance(part, Markup))
-    spans, shown = deque(find_spans(whole, words)[:MAX_MARKS]), whole.translate(_CONTROLS)
+    spans, shown = deque(find_spans(whole, words, MAX_MARKS)), whole.translate(_CONTROLS)
     pieces: list[str] = []
     done = 0
     for part in parts:

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import orjson
 from markupsafe import Markup
 
-from app.pages.markdown import Allowance, NotRendered, render_markdown
+from app.pages.markdown import render_markdown
+from app.pages.markdown_parser import Allowance, NotRendered
 from app.pages.text import highlight
 from app.services.history.conversations import SEARCH_SECONDS
 from app.services.history.search import around_match
 from app.services.history.transcript import Part, Transcript
-from db.flowdrop.records import END_OF_REASONING, Excerpt
+from db.flowdrop.records import END_OF_REASONING, REASONING_TAGS, Excerpt
 from db.layout.fields import Message
 from schemas.common.feedback import Feedback, read_feedback
 
@@ -26,7 +27,7 @@ PAGE_STEPS = 100_000
 
 # A label's HTML is about this long.
 _LABEL_CHARACTERS = 30
-_OPENS_REASONING = re.compile(r"\s*<(think|thinking|reasoning)>")
+_OPENS_REASONING = re.compile(rf"\s*<({'|'.join(REASONING_TAGS)})>")
 _DETAILS = {"Tool results": "toolArtifacts", "Metadata": "metadata"}
 
 
@@ -157,9 +158,12 @@ def _split_reasoning(reply: str) -> tuple[str, str]:
     opening = _OPENS_REASONING.match(reply)
     if not opening and "<think>" in reply:
         return "", reply
-    closing = f"</{opening[1]}>" if opening else f"\n{END_OF_REASONING}"
+    closing = f"</{opening[1]}>" if opening else END_OF_REASONING
     reasoning, closed, answer = reply.partition(closing)
-    return (reasoning + closed, answer.lstrip("\r\n")) if closed or opening else ("", reply)
+    is_in_code = reasoning.count("```") % 2
+    if opening or (closed and not is_in_code):
+        return reasoning + closed, answer.lstrip("\r\n")
+    return "", reply
 
 
 def _outline(value: Any, indent: str = "\n", starts_line: bool = True) -> Iterator[str]:

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 
-from sqlalchemy import LargeBinary, case, cast, func, select
+from sqlalchemy import LargeBinary, case, cast, func, select, true
 
 from db.flowdrop.messages import batches_by_size
-from db.flowdrop.records import END_OF_REASONING, Excerpt
+from db.flowdrop.records import END_OF_REASONING, REASONING_TAGS, Excerpt
 from db.flowdrop.search import has_pieces
 from db.layout.resolve import Layout
 from db.layout.store import Store
@@ -20,8 +20,13 @@ def read_starts(store: Store, message_ids: Collection[int]) -> dict[int, Excerpt
     """Return the start of each message. That of a reply is after its reasoning."""
     message = TableFields(store.layout.message, "m")
     content, role = message["content"], message.raw("role")
-    found = func.instr(content, END_OF_REASONING)
-    start = case(((role == b"assistant") & (found > 0), found + len(END_OF_REASONING)), else_=ONE)
+    head = func.substr(content, ONE, 20)
+    ends = [(func.instr(head, f"<{tag}>") > 0, f"</{tag}>") for tag in REASONING_TAGS]
+    after_end = (
+        (opens & (func.instr(content, end) > 0), func.instr(content, end) + len(end))
+        for opens, end in (*ends, (true(), END_OF_REASONING))
+    )
+    start = case((role != b"assistant", ONE), *after_end, else_=ONE)
     text = cast(func.substr(content, start, _START_LENGTH), LargeBinary)
     statement = select(message["id"], text, message["uuid"], message["timestamp"], role)
     return {

@@ -10,8 +10,10 @@ QUESTION, FAILED, RUN_FAILED, IN_PERIOD, MATCHES = 4, 8, 16, 32, 64
 HELPFUL, UNHELPFUL = 128, 256
 SELECTED = IN_PERIOD | MATCHES
 
-# In a reply, what a model thinks before it answers ends with this.
-END_OF_REASONING = "</think>"
+# A reply may start with what a model thinks before it answers, in one of these tags.
+REASONING_TAGS = ("think", "thinking", "reasoning")
+# Some models write only this.
+END_OF_REASONING = "\n</think>"
 
 
 class StoredSession(NamedTuple):

@@ -96,7 +96,7 @@ def _pattern(piece: str) -> str:
     rest = ""
     for before, char in reversed(list(pairwise(piece))):
         gaps = sources[""] | (set() if (before + char).isascii() else spellings(MARKS))
-        rest = f"(?:{_any_of(spellings(char))}{rest}|{_any_of(gaps)}|\\\\u)"
+        rest = f"(?:{_any_of(spellings(char))}{rest}|{_any_of(gaps)}|\\\\[u\\\\])"
     # These stand for two letters of the piece, or for part of one.
     pairs = {a + b for a, b in pairwise(piece)}
     several = {

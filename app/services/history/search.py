@@ -13,8 +13,7 @@ MAX_WORDS = 16
 
 _QUOTES = re.compile("[\u201c-\u201f«»\u2039\u203a《-』〝-〟\uff02｢｣]")
 # A single quotation mark is an apostrophe, unless a pair of them encloses whole words.
-_SINGLE_QUOTES = re.compile(r"(?<!\S)['\u2018-\u201b](\S.*?)(?<=\S)['\u2018\u2019](?!\S)")
-_EMPHASIS = re.compile(r"(?<!\w)(\*+|_|`|~~)(?=\w)(.+?)(?<=\S)\1(?!\w)")
+_SINGLE_QUOTES = re.compile(r"(?<!\S)['\u2018-\u201b](\S.*?)(?<=\S)['\u2018\u2019][,.;:!?]?(?!\S)")
 
 # A long text is folded this many characters at a time.
 _SLICE = 20_000
@@ -29,11 +28,7 @@ def parse_query(query: str) -> tuple[str, ...]:
     parts = re.findall(
         r'"([^"]*)"?|([^\s"]+)', _SINGLE_QUOTES.sub(r'"\1"', _QUOTES.sub('"', query))
     )
-    typed = (
-        word or (_EMPHASIS.sub(r"\2", phrase) if " " in phrase else phrase)
-        for phrase, word in parts
-    )
-    words = tuple(dict.fromkeys(filter(None, map(fold_word, typed))))
+    words = tuple(dict.fromkeys(filter(None, (fold_word(a or b) for a, b in parts))))
     if not 0 < len(words) <= MAX_WORDS:
         raise ValueError(f"needs 1 to {MAX_WORDS} words or phrases.")
     return words
@@ -88,7 +83,7 @@ def around_match(excerpt: Excerpt, text: str, words: Sequence[str]) -> Excerpt |
     """Return the excerpt with the part of `text` that holds the first word, if it has any."""
     for offset, part in _slices(text, words):
         with heavy_work():
-            spans = find_spans(part, words)
+            spans = find_spans(part, words, 1)
         if spans:
             place = offset + spans[0][0]
             earliest = max(0, place - _BEFORE_MATCH)
@@ -99,5 +94,5 @@ def around_match(excerpt: Excerpt, text: str, words: Sequence[str]) -> Excerpt |
 
 def _slices(text: str, words: Sequence[str]) -> Iterator[tuple[int, str]]:
     # They overlap by the longest word, even if each of its characters is written as two escapes.
-    overlap = 12 * max(map(len, words)) + 500
+    overlap = 18 * max(map(len, words)) + 500
     return ((n, text[n : n + _SLICE + overlap]) for n in range(0, len(text), _SLICE))

@@ -56,6 +56,16 @@ FOUND = [
     *((f"{a}mot de passe{b}", "Le mot de passe") for a, b in ("«»", "„“", "「」", "\u2018\u2019")),
     ("« mot de passe »", "Le mot de passe"),
     ("__init__", "__init__.py"),
+    ('"call __init__ first"', "call __init__ first"),
+    ('"use SELECT * FROM t"', "use `SELECT * FROM t`"),
+    ('"about ~3 days"', "about **~3 days**"),
+    ('"one two three"', "one<br>two three"),
+    ('"the policy says"', 'the [policy](/a "Refunds") says'),
+    ("\u2018mot de passe\u2019,", "Le mot de passe"),
+    ("123", "\u0661\u0662\u0663"),
+    ("1/2", "½"),
+    ("配送", json.dumps(json.dumps("配送"))),
+    ("grün", json.dumps(json.dumps("grün 📦"))),
     ("2*3", "2*3*4"),
     ("**", "**a**"),
     ("needle", "é" * 30_000 + "NEEDLE"),
@@ -68,6 +78,8 @@ NOT_FOUND = [
     ("ハ", decomposed("パ")),
     ("काम", "कम"),
     ("234", "2*3*4"),
+    ("x≠0", "x=0"),
+    ("x=0", "x≠0"),
     ("ab", "a_b"),
     ("a_b", "axb"),
     ("_id", "an id"),
@@ -122,6 +134,11 @@ def test_what_is_found_is_marked(site, get):
         assert get("/download", **only), query
         assert marked(get("/", **only)), query
         assert marked(get(f"/sessions/{only['session']}", q=query)), query
+
+
+def test_a_phrase_runs_across_the_lines_of_a_quotation(site, get):
+    store(site, ["> one\n> two"], role="assistant")
+    assert marked(get("/", q='"one two"')) == ["one two"]
 
 
 def test_what_differs_is_neither_found_nor_marked(site, get):
@@ -196,7 +213,7 @@ def test_the_server_loses_no_match_in_any_script(site, get):
         if word := fold_word(part[chance.randrange(6) :][:4]):
             expected = {n for n, other in enumerate(texts) if found_words(other, [word])}
             assert sessions_in(get("/download", q=f'"{word}"')) == expected, ascii(word)
-            assert {n for n, other in enumerate(texts) if find_spans(other, [word])} == expected
+            assert {n for n, other in enumerate(texts) if find_spans(other, [word], 1)} == expected
 
 
 def test_a_session_that_was_resumed_much_later_is_searched_whole(site, get):

@@ -55,6 +55,14 @@ def test_only_replies_are_markdown(show, role):
         "&copy; &#65; <b>x</b>",
         "[a](//example.com) [b](javascript:x) ![c](data:image/png;base64,AA)",
         "Title\n=====",
+        "2*π*r, 价格*数量*折扣, 2**3**4",
+        "COUNT(*) HAVING COUNT(*) in src/**/*.py or lib/**/*.js, /*a*/ .*b.*",
+        r"$ \hat{y}_i = \sum_{j} x $",
+        "$$\\begin{aligned}\na &= b\n- c &= d\n\\end{aligned}$$",
+        ">50% agree",
+        "#",
+        "| Meaning | Operator |\n|--|--|\n| or | `||` |",
+        '{\n  "a": {\n    "b": 1\n  }\n}',
         "> " * 30 + "deep",
     ],
 )
@@ -67,6 +75,9 @@ def test_a_reply_keeps_what_markdown_would_drop(show, typed):
     [
         ("**注意\uff1a**退款", "<strong>注意\uff1a</strong>退款"),
         ("**Note:**text", "<strong>Note:</strong>text"),
+        ("**Total ($):** 5 **Tax ($):** 3", r"<strong>Total \(\$\):</strong> 5 <strong>Tax"),
+        ("**API**s (*a*) ***b***", r"<strong>API</strong>s \(<em>a</em>\) <em><strong>b<"),
+        ("1. **Python** هي لغة", "&rlm;<strong>Python"),
         ("_a_ *b* ~~c~~", "<em>a</em> <em>b</em> <s>c</s>"),
         ("| a |\n|--:|\n| b<br/>c |", '<td class="right">b<br>\nc'),
         ("[Policy](/policy)", '<a href="/policy" rel="nofollow noreferrer">Policy</a>.*/policy'),
@@ -82,13 +93,31 @@ def test_a_reply_is_formatted(show, get, stored, expected):
 
 
 def test_control_characters_become_visible(show):
-    assert "a␀b␛" in show("a\0b\x1b")
+    assert "a␀b␛⇄" in show("a\0b\x1b\u202e")
 
 
 @pytest.mark.parametrize("opening", ["<think>", ""])
 def test_reasoning_is_folded_and_leaves_room_for_the_answer(show, opening):
     shown = show(f"{opening}{'Hmm. ' * 1680}\n</think>\n\nIt is **42**.")
     assert re.search(r"<details>\s*<summary>Reasoning.*</details>.*<strong>42<", shown, re.S)
+
+
+@pytest.mark.parametrize(
+    ("stored", "start"),
+    [
+        ("<thinking>Hmm.</thinking>It is 42.", "It is 42."),
+        ("Hmm.\n</think>\nIt is 42.", "It is 42."),
+        ("Models write `</think>` there.", "Models write </think> there."),
+    ],
+)
+def test_a_list_shows_a_reply_after_its_reasoning(site, get, stored, start):
+    site.add_message(2, 1, role="user")
+    site.add_message(2, 2, content=stored)
+    assert f"Assistant: {start}" in text_of(get(f"/turns?session={session_uuid(2)}"))
+
+
+def test_lines_that_are_read_again_and_again_count_as_work(show):
+    assert "too much to format" in show("> #\na\n" * 200)
 
 
 def test_tool_results_metadata_and_every_tag_are_shown(show):
