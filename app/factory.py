@@ -32,7 +32,6 @@ from db.connection.database import Database
 from db.flowdrop.watermarks import Watermarks
 from db.site import Site
 
-# With the waits for the pool and the config, a stalled database gives 503 within 5 s.
 POLL_TIMEOUT_SECONDS = 2.0
 BULK_CONNECTIONS = 2
 _BULK_WAIT_SECONDS = 30.0

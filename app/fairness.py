@@ -1,6 +1,7 @@
 """Keeps one caller's heavy work from holding up the others on a worker."""
 
 import gc
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -8,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 from app.errors import Busy, ClientGone
+from db.connection import deadline
 from db.connection.semaphore import FairSemaphore
 
 T = TypeVar("T")
@@ -21,10 +23,16 @@ _CHECK_CLIENT_SECONDS = 0.25
 _heavy_work = FairSemaphore(1)
 
 
+class _Line(FairSemaphore):
+    # When a request last left it with its work done.
+    served_at = -math.inf
+
+
 class FairQueue:
     """Admits `total` requests at once, in order, and at most `per_client` of any one client's.
 
     A client's further requests wait in a line of their own, so they never delay another client.
+    While a line moves, the time in it does not count against a request's deadline.
     """
 
     def __init__(
@@ -34,8 +42,8 @@ class FairQueue:
         self._per_client = per_client
         self._wait = wait
         self._max_requests = per_client + max_waiting
-        self._total = FairSemaphore(total)
-        self._lines: dict[Hashable, FairSemaphore] = {}
+        self._total = _Line(total)
+        self._lines: dict[Hashable, _Line] = {}
         self._requests: Counter[Hashable] = Counter()
 
     @contextmanager
@@ -44,34 +52,43 @@ class FairQueue:
 
         Raises Busy if the wait or the line is too long, and ClientGone if `is_gone` turns true.
         """
+        if is_gone and self._requests[client] >= self._max_requests:
+            time.sleep(2 * _CHECK_CLIENT_SECONDS)  # Those whose clients have gone leave meanwhile.
         if self._requests[client] >= self._max_requests:
             raise Busy(self._busy_text)
         self._requests[client] += 1
-        line = self._lines.setdefault(client, FairSemaphore(self._per_client))
+        lines = self._lines.setdefault(client, _Line(self._per_client)), self._total
+        ends_at = time.monotonic() + self._wait
         with ExitStack() as held:
             held.callback(self._leave, client)
             waited = False
-            for semaphore in (line, self._total):
-                if not semaphore.try_acquire():
+            for line in lines:
+                if not line.try_acquire():
                     waited = True
-                    self._wait_for(semaphore, is_gone)
-                held.callback(semaphore.release)
+                    self._wait_for(line, ends_at, is_gone)
+                held.callback(line.release)
             yield waited
+            for line in lines:
+                line.served_at = time.monotonic()
 
-    def _wait_for(self, semaphore: FairSemaphore, is_gone: Callable[[], bool] | None) -> None:
-        if is_gone is None:
-            acquired = semaphore.acquire(self._wait)
-        else:
-            deadline = time.monotonic() + self._wait
-            acquired = semaphore.acquire(
-                _CHECK_CLIENT_SECONDS, lambda: time.monotonic() < deadline and not is_gone()
-            )
-            if is_gone():
-                if acquired:
-                    semaphore.release()
+    def _wait_for(self, line: _Line, ends_at: float, is_gone: Callable[[], bool] | None) -> None:
+        def more_time() -> float:
+            deadline.restart(line.served_at)
+            if deadline.has_passed() or (is_gone and is_gone()):
+                return 0
+            seconds = deadline.time_left(max(0, ends_at - time.monotonic()))
+            return min(seconds, _CHECK_CLIENT_SECONDS) if is_gone else seconds
+
+        with ExitStack() as on_failure:
+            if acquired := line.acquire(more_time(), more_time):
+                on_failure.callback(line.release)
+            if is_gone and is_gone():
                 raise ClientGone
-        if not acquired:
-            raise Busy(self._busy_text)
+            deadline.restart(line.served_at)
+            deadline.check()
+            if not acquired:
+                raise Busy(self._busy_text)
+            on_failure.pop_all()
 
     def _leave(self, client: Hashable) -> None:
         self._requests[client] -= 1

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import select
 
 from db.connection.database import POOL_WAIT_SECONDS, Database
+from db.connection.deadline import time_left
 from db.connection.errors import DatabaseError
 from db.drupal.config import ConfigOverrides, ConfigReader, SiteConfig
 from db.layout.resolve import Layout, Overrides, read_layout
@@ -54,7 +55,7 @@ class Site:
         return None
 
     def _refresh(self) -> Snapshot:
-        if not self._refreshing.acquire(timeout=POOL_WAIT_SECONDS):
+        if not self._refreshing.acquire(timeout=time_left(POOL_WAIT_SECONDS)):
             raise DatabaseError("reading the site's config takes too long")
         try:
             return self._fresh() or self._read()

@@ -22,8 +22,7 @@ def long_poll(
     try:
         while True:
             woken = listener.wait(deadline - time.monotonic())
-            with registry.turn(listener):
-                page = poll()
+            page = registry.deliver(listener, poll)
             listener.recheck_at = page.recheck_at
             is_news = page.rows or page.session.status != listener.status
             if is_news or listener.ended or not woken:

@@ -2,9 +2,9 @@
 
 import signal
 from collections import Counter
-from collections.abc import Hashable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Hashable
 from types import FrameType
+from typing import TypeVar
 from wsgiref.types import WSGIEnvironment
 
 import gevent
@@ -15,6 +15,9 @@ from app.fairness import FairQueue
 from app.live.listener import Listener
 from app.live.watcher import Watcher
 from app.observability.metrics import LISTENERS
+from app.services.decorators import within_deadline
+
+T = TypeVar("T")
 
 # Thousands of listeners can be woken at once. Few read at a time, so plain polls get through.
 _READS_PER_CLIENT, _READS = 4, 12
@@ -51,9 +54,11 @@ class ListenerRegistry:
         elif connection := environ.get("gunicorn.socket"):
             listener.end_with(connection)
 
-    def turn(self, listener: Listener) -> AbstractContextManager[bool]:
-        """Wait until a listener that was woken may read."""
-        return self._reads.turn(listener.client)
+    @within_deadline
+    def deliver(self, listener: Listener, read: Callable[[], T]) -> T:
+        """Call `read` for a listener that was woken, once it is its turn."""
+        with self._reads.turn(listener.client):
+            return read()
 
     def leave(self, listener: Listener) -> None:
         listener.end()

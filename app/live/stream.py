@@ -75,8 +75,7 @@ class _Stream:
                 return
 
     def _news(self, registry: ListenerRegistry) -> bytes:
-        with registry.turn(self.listener):
-            page = self._read(self.listener.cursor)
+        page = registry.deliver(self.listener, lambda: self._read(self.listener.cursor))
         self.listener.recheck_at = page.recheck_at
         is_news = page.rows or page.session.status != self.listener.status
         return self._event(page) if is_news else _HEARTBEAT

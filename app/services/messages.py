@@ -10,8 +10,9 @@ from app.auth.authorizer import AuthorizedSession, Authorizer
 from app.auth.credential import Credential
 from app.errors import HandedOver, NotFound
 from app.fairness import FairQueue, paced_map
-from app.services.retry import retry_after_schema_change
+from app.services.decorators import retry_after_schema_change, within_deadline
 from app.settings import Settings
+from db.connection import deadline
 from db.flowdrop import packing
 from db.flowdrop.messages import find_message, find_status, load_large_rows
 from db.flowdrop.packing import MessageRow
@@ -59,6 +60,7 @@ class MessageService:
         self._reads = FairQueue("pages", max(1, readers // 2), readers, _WAIT_SECONDS)
         self._heavy_reads = FairQueue("large pages", 1, 2, _WAIT_SECONDS)
 
+    @within_deadline
     @retry_after_schema_change
     def page(
         self,
@@ -80,6 +82,7 @@ class MessageService:
             body, client, session, len(rows), last_number, login_time, confirmed.recheck_at
         )
 
+    @within_deadline
     @retry_after_schema_change
     def message(
         self, credential: Credential, session_uuid: str, message_uuid: str
@@ -95,6 +98,7 @@ class MessageService:
             return encode_one(row), authorized.client
         raise NotFound(_NO_SUCH_MESSAGE)
 
+    @within_deadline
     @retry_after_schema_change
     def status(
         self, credential: Credential, session_uuid: str, message_uuid: str
@@ -121,10 +125,11 @@ class MessageService:
         if size < _HEAVY_BYTES:
             encoded = [_encode_row(row, *context) for row in loaded]
         else:
+            encoded = []
             with self._heavy_reads.turn(authorized.client):
-                encoded = list(
-                    paced_map(lambda r: _encode_row(r, *context), loaded, packing.size_of)
-                )
+                for row in paced_map(lambda r: _encode_row(r, *context), loaded, packing.size_of):
+                    encoded.append(row)
+                    deadline.restart()
         return [text for text, _ in encoded], encoded[-1][1] if encoded else None
 
 

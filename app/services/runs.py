@@ -5,6 +5,7 @@ import time
 
 from app.auth.authorizer import Authorizer
 from app.auth.credential import Credential
+from app.services.decorators import within_deadline
 
 # Bounds how long a change that SQL cannot see goes unnoticed.
 LIFETIME_SECONDS = 60
@@ -12,6 +13,7 @@ LIFETIME_SECONDS = 60
 _FINISHED = ("completed", "failed", "cancelled")
 
 
+@within_deadline
 def run_validator(authorizer: Authorizer, credential: Credential, run_id: int) -> str | None:
     """Return None unless the caller is logged in and the run is finished.
 

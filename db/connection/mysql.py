@@ -10,6 +10,7 @@ from sqlalchemy import URL, Connection
 from sqlalchemy.dialects import registry
 from sqlalchemy.dialects.mysql.pymysql import MySQLDialect_pymysql
 
+from db.connection.deadline import time_left
 from db.connection.url import connect_arguments
 
 DRIVER = "mysql+flowdrop"
@@ -29,6 +30,23 @@ class Dialect(MySQLDialect_pymysql):
 
 
 registry.register(DRIVER.replace("+", "."), __name__, Dialect.__name__)
+
+
+class _Connection(pymysql.Connection):
+    """Waits for an answer no longer than the request's deadline allows."""
+
+    def __init__(self, timeout: float, **arguments: Any) -> None:
+        self._timeout = timeout
+        super().__init__(
+            connect_timeout=time_left(2),
+            read_timeout=time_left(timeout),
+            write_timeout=timeout,
+            **arguments,
+        )
+
+    def query(self, sql: Any, unbuffered: bool = False) -> int:
+        self._read_timeout = time_left(self._timeout)  # The driver has no public way to change it.
+        return super().query(sql, unbuffered)
 
 
 class Connector:
@@ -60,15 +78,8 @@ class Connector:
         socket_timeout = self._timeout + 0.5  # Lets the server's own time-out come first.
         arguments = connect_arguments(self._url)
         arguments["unix_socket"] = socket or arguments["unix_socket"]
-        connection: pymysql.Connection[Any] = pymysql.connect(
-            **arguments,
-            # A connection that kept its snapshot would go on seeing a logged-out session.
-            autocommit=True,
-            connect_timeout=2,
-            read_timeout=socket_timeout,
-            write_timeout=socket_timeout,
-        )
-        return connection
+        # Without autocommit, a connection would go on seeing a logged-out session.
+        return _Connection(socket_timeout, autocommit=True, **arguments)
 
 
 def connection_hints(url: URL) -> list[str]:

@@ -13,6 +13,7 @@ from weakref import WeakSet
 
 from sqlalchemy import Engine
 
+from db.connection import deadline
 from db.connection.errors import DRIVER_ERRORS, DatabaseError, translate
 from db.connection.semaphore import FairSemaphore
 
@@ -61,11 +62,15 @@ class Pool:
     def acquire(self) -> PooledConnection:
         started = time.monotonic()
 
-        def line_moves() -> bool:
+        def more_time() -> float:
             now = time.monotonic()
-            return now - self._last_success < self._wait and now - started < _MAX_WAITS * self._wait
+            is_stuck = now - self._last_success >= self._wait
+            if is_stuck or now - started >= _MAX_WAITS * self._wait or deadline.has_passed():
+                return 0
+            return deadline.time_left(self._wait)
 
-        while self._permits.acquire(self._wait, line_moves):
+        deadline.check()
+        while self._permits.acquire(deadline.time_left(self._wait), more_time):
             try:
                 return self._take_idle() or self._connect()
             except DatabaseError as error:

@@ -17,9 +17,9 @@ class FairSemaphore:
         self._mutex = threading.Lock()
 
     def acquire(
-        self, timeout: float | None = None, keep_waiting: Callable[[], bool] = lambda: False
+        self, timeout: float | None = None, more_time: Callable[[], float] = lambda: 0
     ) -> bool:
-        """Take a permit. After each `timeout`, `keep_waiting` decides whether to stay in line."""
+        """Take a permit. When the time is up, `more_time` says how much longer to stay in line."""
         with self._mutex:
             if self._permits:
                 self._permits -= 1
@@ -29,7 +29,7 @@ class FairSemaphore:
             self._waiters.append(turn)
         try:
             while not turn.acquire(timeout=-1 if timeout is None else timeout):
-                if not keep_waiting():
+                if (timeout := more_time()) <= 0:
                     return not self._leave(turn)
         except BaseException:
             if not self._leave(turn):

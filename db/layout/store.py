@@ -1,6 +1,7 @@
 """Runs statements on a database whose layout is known."""
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from sqlalchemy import ClauseElement, Executable
 
@@ -8,6 +9,9 @@ from db.connection.database import Database, Row
 from db.connection.errors import DatabaseError
 from db.connection.raw_cursor import CompiledQuery
 from db.layout.resolve import Layout
+
+# Entered around each statement, which it may delay or refuse.
+Guard = Callable[[], AbstractContextManager[object]]
 
 
 class Store:
@@ -18,13 +22,14 @@ class Store:
         self.layout = layout
         self.outdated = False
         self._origin = self
+        self._guard: Guard = nullcontext
         self._statements: dict[Hashable, Executable] = {}
         self._queries: dict[Hashable, CompiledQuery] = {}
 
-    def on(self, database: Database) -> "Store":
+    def on(self, database: Database, guard: Guard = nullcontext) -> "Store":
         """Return a store on other connections. A schema change that it meets outdates this one."""
         other = Store(database, self.layout)
-        other._origin = self._origin
+        other._origin, other._guard = self._origin, guard
         return other
 
     def run(
@@ -44,7 +49,8 @@ class Store:
 
     def rows(self, statement: CompiledQuery | Executable, **values: object) -> Sequence[Row]:
         try:
-            return self.database.rows(statement, **values)
+            with self._guard():
+                return self.database.rows(statement, **values)
         except DatabaseError as error:
             self._origin.outdated |= error.schema_changed
             raise

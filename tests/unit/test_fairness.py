@@ -1,11 +1,14 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
 from app.errors import Busy
 from app.fairness import FairQueue, paced_map
 from db.connection.batching import Batcher
+from db.connection.deadline import Deadline
+from db.connection.errors import DatabaseError
 from db.connection.semaphore import FairSemaphore
 from tests.support.processes import eventually
 
@@ -36,6 +39,23 @@ def test_a_full_queue_refuses_only_the_client_who_filled_it():
             pass
     with queue.turn("a"), queue.turn("b"):
         pass
+
+
+@pytest.mark.parametrize("moves", [True, False])
+def test_time_in_a_line_counts_against_the_deadline_unless_the_line_moves(clock, moves):
+    queue = FairQueue("jobs", per_client=1, total=1, wait=600)
+
+    def wait():
+        with Deadline(100), queue.turn("b"):
+            pass
+
+    with ThreadPoolExecutor(1) as pool, suppress(TimeoutError), queue.turn("a"):
+        waiting = pool.submit(wait)
+        eventually(lambda: queue._total._waiters)
+        clock(200)
+        if not moves:
+            raise TimeoutError
+    assert isinstance(waiting.exception(), type(None) if moves else DatabaseError)
 
 
 def test_paced_map_keeps_the_order_and_reads_little_ahead():

@@ -18,10 +18,10 @@ from app.http.documented import View, documented, error_responses, in_query, jso
 from app.http.error_handlers import Problem
 from app.http.history_request import history_request
 from app.http.streaming import download
+from app.services.decorators import retry_after_schema_change
 from app.services.history import deletion
 from app.services.history.access import HistoryAccess, HistoryRequest
 from app.services.history.selection import TooManyMessages
-from app.services.retry import retry_after_schema_change
 from schemas.flowise import message as schemas
 from schemas.flowise.query import DeleteQuerySchema, ListQuerySchema, StatsQuerySchema
 

@@ -15,6 +15,7 @@ from app.auth.confirm.request import credential_digest
 from app.auth.confirm.verdict import Result, Verdict, Verifier
 from app.auth.credential import Credential
 from app.errors import DrupalUnavailable, HandedOver, RefusedByDrupal
+from db.connection import deadline
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -127,6 +128,7 @@ class Confirmer:
         if must_wait and (answered := confirmation.answered):
             # A little longer, so that a request which was sent at once has had its time.
             answered.wait(scheduler.VERDICT_SECONDS + 0.1)
+            deadline.restart()
         return confirmation
 
     def _record(

@@ -3,8 +3,9 @@
 Callers wait in queues, and use connections, that are apart from the poll's.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+import math
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from app.services.history.actor import Actor
 from app.services.history.service import History
 from app.settings import Settings
 from db.connection.database import Database
+from db.connection.deadline import Deadline, time_left
 from db.flowdrop.changes import last_row_id
 from db.flowdrop.filters import EVERY_SESSION
 from db.layout.store import Store
@@ -28,6 +30,8 @@ MAX_READS = 64
 MAX_WAITING_PER_USER = 64
 WAIT_SECONDS = 900
 _VIEW_WAIT_SECONDS = 30
+# For each statement, with its wait for a connection.
+_DEADLINE_SECONDS = 30
 
 
 class HistoryRequest(NamedTuple):
@@ -60,6 +64,8 @@ class HistoryAccess:
         # Apart from exports, so that a person can go on reading during their own downloads.
         self._views = queue("history views", READS_PER_USER, MAX_READS, _VIEW_WAIT_SECONDS)
         self._deletes = queue("deletes", 1, 3, WAIT_SECONDS)
+        # One at a time for each user, so that no user holds all of the reader's connections.
+        self._statements = FairQueue("queries", 1, 3 * MAX_READS, WAIT_SECONDS)
 
     def require_writer(self) -> Database:
         if self._writer is None:
@@ -88,12 +94,17 @@ class HistoryAccess:
         store, caller = authorize(credential)
         # Apache never tells us that a client has gone, so a late delete must take nothing newer.
         last_id = last_row_id(store) if writer else None
-        with queue.turn(client_of(caller, credential), request.is_gone) as waited:
+        client = client_of(caller, credential)
+        with ExitStack() as held:
+            # An export or a delete may wait behind a long one. A page has only the one deadline.
+            with Deadline(_DEADLINE_SECONDS if queue is self._views else math.inf):
+                waited = held.enter_context(queue.turn(client, request.is_gone))
+                seconds = time_left(_DEADLINE_SECONDS)
             # Again, since the wait may have been long.
             store, caller = authorize(credential)
             if writer and not waited:  # The reader may lag. Drupal is yet to be waited for.
                 last_id = last_row_id(store.on(writer))
-            store = store.on(self._reader)
+            store = store.on(self._reader, partial(self._statement, request, client, seconds))
             actor = Actor(
                 caller.deletable if writer else caller.viewable,
                 caller.zone,
@@ -107,6 +118,14 @@ class HistoryAccess:
             )
             snapshot = Snapshot(store, self._site.current().config)
             yield History(actor, snapshot, self._settings, writer)
+
+    @contextmanager
+    def _statement(
+        self, request: HistoryRequest, client: Hashable, seconds: float
+    ) -> Iterator[None]:
+        with Deadline(seconds), self._statements.turn(client):
+            request.check_cancelled()
+            yield
 
 
 def operators_history(

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import socket
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -66,6 +66,36 @@ def test_an_export_whose_client_gave_up_never_starts(site, serve):
         eventually(lambda: statuses(sidecar, "GET") == [200, 200, 499, 499])
     assert sidecar.fetch(PATH, bearer("boss")).status == 200
     eventually(lambda: sidecar.log.count('"exported"') == 3)
+
+
+@pytest.mark.server
+def test_exports_that_are_opened_and_closed_leave_room_at_once(site, serve):
+    sidecar = serve()
+    with site.engine.connect() as drupal:
+        drupal.exec_driver_sql("LOCK TABLES flowdrop_session_message WRITE")
+        with ExitStack() as opened:
+            for _ in range(70):
+                opened.enter_context(send(sidecar.port, PATH))
+            eventually(lambda: statuses(sidecar, "GET") == [503] * 4)
+        with send(sidecar.port, PATH) as further:
+            eventually(lambda: statuses(sidecar, "GET").count(499) == 64)
+            drupal.exec_driver_sql("UNLOCK TABLES")
+            assert further.recv(12).endswith(b"200")
+    eventually(lambda: statuses(sidecar, "GET") == [200, *[499] * 66, *[503] * 4])
+
+
+@pytest.mark.server
+def test_one_user_never_holds_all_connections_for_history(site, serve):
+    sidecar = serve()
+    with site.engine.connect() as drupal, ExitStack() as opened:
+        drupal.exec_driver_sql("LOCK TABLES flowdrop_session_message WRITE")
+        for path in (PATH, PATH, "/flowdrop-history/?q=a", "/flowdrop-history/?q=b"):
+            opened.enter_context(send(sidecar.port, path))
+        eventually(site.waits_for_a_table)
+        # This needs one of those connections, but not the locked table.
+        assert sidecar.fetch(f"{PATH}_unknown", bearer("rita")).status == 404
+        assert site.waits_for_a_table() == 1
+        drupal.exec_driver_sql("UNLOCK TABLES")
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,18 @@ def test_locked_tables_exhaust_the_pool_but_do_not_grow_it(own_site, sidecar):
     assert_healed(sidecar)
 
 
+def test_requests_in_line_for_a_locked_table_share_one_deadline(own_site, sidecar):
+    assert_healed(sidecar)
+    own_site.sql("LOCK TABLES flowdrop_session_message WRITE")
+    try:
+        replies = poll_at_once(sidecar, 240)
+    finally:
+        own_site.sql("UNLOCK TABLES")
+    assert {(reply.status, reply.json["code"]) for reply in replies} == {(503, "UNAVAILABLE")}
+    assert max(event["ms"] for event in sidecar.events if event["event"] == "request") < 6000
+    assert_healed(sidecar)
+
+
 def test_no_connections_left_on_the_server(own_site, tmp_path, cleanup):
     url = own_site.account("SELECT ON *")
     before = own_site.value("SELECT @@max_connections")
