@@ -8,6 +8,8 @@ import orjson
 from marshmallow import fields, missing
 
 MAX_DEPTH = 250
+# Parsing stops the worker, and each value takes up to 100 bytes of memory.
+MAX_VALUES = 1_000_000
 
 # Finding 19 digits in a row this way is ten times as fast as with a regular expression.
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
@@ -44,7 +46,9 @@ def iso_time(seconds: int, zone: tzinfo) -> str:
 
 
 def decode_json(raw: bytes) -> Any:
-    """Raises ValueError for what is not JSON, or is nested deeper than MAX_DEPTH."""
+    """Raises ValueError for what is not JSON, or is past MAX_DEPTH or MAX_VALUES."""
+    if len(raw) > MAX_VALUES and _has_too_many_values(raw):
+        raise ValueError("too many values")
     value = orjson.loads(raw)
     if len(raw) > 2 * MAX_DEPTH and raw.count(b"[") + raw.count(b"{") > MAX_DEPTH:
         try:
@@ -66,6 +70,21 @@ def json_value(raw: bytes | None) -> Any:
 def json_object(raw: bytes | None) -> dict[str, Any]:
     value = json_value(raw)
     return value if isinstance(value, dict) else {}
+
+
+def _has_too_many_values(raw: bytes) -> bool:
+    """Count the strings, and the commas and opening brackets outside them, without parsing."""
+    if _separators(raw) + raw.count(b'"') // 2 <= MAX_VALUES:
+        return False
+    plain = raw.replace(b"\\\\", b"").replace(b'\\"', b"")
+    return (
+        plain.count(b'"') > 2 * MAX_VALUES
+        or _separators(b"".join(plain.split(b'"')[::2])) > MAX_VALUES
+    )
+
+
+def _separators(raw: bytes) -> int:
+    return raw.count(b",") + raw.count(b"[") + raw.count(b"{")
 
 
 def _exact_integer(digits: str) -> int | orjson.Fragment:

@@ -11,6 +11,8 @@ from marshmallow import fields, missing
 
 from schemas.common.base import DictSchema
 
+MAX_LABELS = 10_000
+
 _CACHED_LISTS = 1024
 _CACHED_LIST_BYTES = 1024
 
@@ -23,8 +25,9 @@ class Labels(fields.Nested):
         self._dumped: dict[bytes, Any] = {}
 
     def _serialize(self, nested_obj: Any, attr: Any, obj: Any, **kwargs: Any) -> Any:  # type: ignore[override]
-        if not nested_obj:
+        if not nested_obj or not isinstance(nested_obj, list):
             return missing
+        nested_obj = nested_obj[:MAX_LABELS]
         key = orjson.dumps(nested_obj)
         dumped = self._dumped.get(key)
         if dumped is None:

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from schemas.common.stored import MAX_DEPTH
+from schemas.flowdrop.labels import MAX_LABELS
 from tests.support import contract
 from tests.support.drupal import message, messages_path
 
@@ -55,6 +56,27 @@ def test_long_integers_stay_exact(row):
 def test_metadata_nested_past_the_limit_is_empty(row, depth):
     published = row('{"a":' * depth + "1" + "}" * depth)["metadata"]
     assert bool(published) == (depth <= MAX_DEPTH)
+
+
+@pytest.mark.parametrize(
+    ("value", "is_kept"),
+    [
+        ([0] * 990, True),
+        ('a,[{\\"' * 2000, True),
+        ([0] * 1000, False),
+        ([[]] * 1000, False),
+        ([{"id": "a", "label": "b"}] * 300, False),
+    ],
+    ids=["below", "inside a string", "numbers", "lists", "tags"],
+)
+def test_metadata_with_too_many_values_is_empty(row, monkeypatch, value, is_kept):
+    monkeypatch.setattr("schemas.common.stored.MAX_VALUES", 1000)
+    assert row({"a": value})["metadata"] == ({"a": value} if is_kept else {})
+
+
+def test_labels_past_the_limit_are_left_out(row):
+    tags = [{"id": str(n), "label": "a"} for n in range(MAX_LABELS + 1)]
+    assert row({"tags": tags})["tags"] == tags[:MAX_LABELS]
 
 
 def test_held_artifacts_are_never_published(row):
