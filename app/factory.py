@@ -29,7 +29,6 @@ from app.services.history.access import HistoryAccess
 from app.services.messages import MessageService
 from app.settings import Settings, SettingsError, load_settings
 from db.connection.database import Database
-from db.flowdrop.watermarks import Watermarks
 from db.site import Site
 
 POLL_TIMEOUT_SECONDS = 2.0
@@ -67,18 +66,17 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     app.extensions["databases"] = list(filter(None, (site.database, bulk, writer)))
 
     authenticator = Authenticator(settings, site)
-    marks = Watermarks()
     confirmer = None
     if settings.drupal_url:
         verifier = Verifier(settings.drupal_url, settings, lambda *page: messages.page(*page).body)
         confirmer = Confirmer(verifier, bool(settings.site_file.access_hooks))
-    authorizer = Authorizer(site, settings.super_user, marks, confirmer)
-    messages: MessageService = MessageService(authorizer, marks, settings)
+    authorizer = Authorizer(site, settings.super_user, confirmer)
+    messages: MessageService = MessageService(authorizer, settings)
     history = HistoryAccess(site, authorizer, settings, bulk, writer)
     runs = RunViews(authenticator, authorizer)
     # A fifth of the connections is kept for plain polls.
     max_listeners = min(settings.max_listeners, connections * 4 // 5)
-    listeners = ListenerRegistry(Watcher(site, marks), max_listeners, settings.max_user_listeners)
+    listeners = ListenerRegistry(Watcher(site), max_listeners, settings.max_user_listeners)
     keep_alive = None if confirmer else LoginKeepAlive()  # Confirming keeps a login alive too.
     views = [
         MessageViews(group, authenticator, messages, listeners, keep_alive)

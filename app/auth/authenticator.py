@@ -20,7 +20,9 @@ class Authenticator:
             SessionCookies(settings),
         )
 
-    def authenticate(self, environ: Environ, can_fall_back: bool = False) -> Credential:
+    def authenticate(
+        self, environ: Environ, can_fall_back: bool = False, is_idle: bool = False
+    ) -> Credential:
         """Return the request's credential. A bad token never falls back to the cookie."""
         token = bearer_token(environ.get("HTTP_AUTHORIZATION", ""))
         address = environ.get("REMOTE_ADDR", "").lower()
@@ -31,7 +33,9 @@ class Authenticator:
             if token is not None:
                 raise Unauthorized
             credential = Credential()
-        return credential._replace(address=address, request=environ, can_fall_back=can_fall_back)
+        return credential._replace(
+            address=address, request=environ, can_fall_back=can_fall_back, is_idle=is_idle
+        )
 
     def authenticate_bearer(self, environ: Environ) -> Credential:
         """As `authenticate`, but refuse cookies, which another site can make a browser send."""

@@ -1,7 +1,7 @@
 """Authorizes a request. Every read of messages goes through this module."""
 
-from collections.abc import Hashable
-from functools import partial
+from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from app.auth.confirm.confirmer import Confirmed, Confirmer
@@ -13,13 +13,13 @@ from db.drupal.accounts import Account
 from db.drupal.config import SiteConfig
 from db.flowdrop.runs import Run
 from db.flowdrop.sessions import Session, SessionPrefetch
-from db.flowdrop.watermarks import Watermarks
 from db.layout.store import Store
 from db.lookups import Lookups
 from db.site import Site, Snapshot
 from schemas.flowdrop.query import parse_uuid
 
 _NOT_ASKED = Confirmed()
+_CACHED_CALLERS = 4096
 
 
 class AuthorizedSession(NamedTuple):
@@ -36,22 +36,23 @@ def client_of(caller: Caller, credential: Credential) -> Hashable:
     return caller.uid or credential.address
 
 
+# Only for the newest config, since each may hold megabytes of bans.
+@lru_cache(maxsize=1)
+def _callers(config: SiteConfig, super_user: bool) -> Callable[[Account | None], Caller]:
+    """Return `caller_for` with a cache. An account holds its current roles, so none goes stale."""
+    return lru_cache(_CACHED_CALLERS)(lambda account: caller_for(config, account, super_user))
+
+
 class Authorizer:
     """Users, logins and sessions are read afresh each time, in one statement.
 
     With a `confirmer`, Drupal must also agree to what SQL allows.
     """
 
-    def __init__(
-        self,
-        site: Site,
-        super_user: bool,
-        marks: Watermarks | None = None,
-        confirmer: Confirmer | None = None,
-    ) -> None:
+    def __init__(self, site: Site, super_user: bool, confirmer: Confirmer | None = None) -> None:
         self._site = site
         self._super_user = super_user
-        self._lookups = Lookups(marks)
+        self._lookups = Lookups()
         self._confirmer = confirmer
 
     def authorize_caller(self, credential: Credential) -> tuple[Store, Caller]:
@@ -87,7 +88,9 @@ class Authorizer:
         if credential.lookup is None:  # Most sites refuse anonymous callers, which needs no SQL.
             self._require_viewer(config, credential, None)
         uuid = parse_uuid(session_uuid) or ""
-        identity, session = self._lookups.user_and_session(store, credential.lookup, uuid, prefetch)
+        identity, session = self._lookups.user_and_session(
+            store, credential.lookup, uuid, prefetch, credential.is_idle
+        )
         caller = self._require_viewer(config, credential, identity.account)
         if session is None or not uuid:
             raise NotFound("No session has this id.")
@@ -106,7 +109,9 @@ class Authorizer:
         store, _ = self._snapshot_for(credential)
         if credential.lookup is None:
             return None
-        identity, run = self._lookups.user_and_run(store, credential.lookup, run_id)
+        identity, run = self._lookups.user_and_run(
+            store, credential.lookup, run_id, credential.is_idle
+        )
         return (identity.account, run) if identity.account and run else None
 
     def _snapshot_for(self, credential: Credential) -> Snapshot:
@@ -122,7 +127,7 @@ class Authorizer:
     ) -> Caller:
         if credential.is_bearer and account is None:
             raise Unauthorized
-        caller = caller_for(config, account, self._super_user)
+        caller = _callers(config, self._super_user)(account)
         if config.maintenance and not caller.bypasses_maintenance:
             raise Maintenance
         if caller.views is AccessLevel.NONE:

@@ -34,6 +34,8 @@ class Credential(NamedTuple):
     request: Environ = MappingProxyType({})
     # Whether the proxy would let Drupal answer this request instead.
     can_fall_back: bool = False
+    # Whether it is an idle tab's, which may wait a moment to share its statement with others.
+    is_idle: bool = False
 
     @property
     def expired(self) -> bool:

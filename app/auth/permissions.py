@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from datetime import UTC, tzinfo
 from enum import IntEnum
-from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -39,8 +38,6 @@ class Caller(NamedTuple):
     bypasses_maintenance: bool
 
 
-# Keyed on all that decides the result, the user's current roles included, so it cannot go stale.
-@lru_cache(maxsize=4096)
 def caller_for(config: SiteConfig, account: Account | None, super_user: bool) -> Caller:
     uid = account.uid if account else 0
     roles = _roles(config, ["authenticated", *_split(account.roles)] if account else ["anonymous"])

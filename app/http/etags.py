@@ -19,7 +19,15 @@ def is_current(environ: WSGIEnvironment, tag: str) -> bool:
     return f'"{tag}"' in known or f'"{tag}-' in known or known == "*"
 
 
-def cache_headers(tag: str) -> list[tuple[str, str]]:
+def can_wait(environ: WSGIEnvironment) -> bool:
+    """Return whether the client has an answer already, and the worker serves others meanwhile."""
+    return "HTTP_IF_NONE_MATCH" in environ and environ["wsgi.multithread"]
+
+
+def cache_headers(tag: str, max_age: int = 0) -> list[tuple[str, str]]:
+    if max_age:  # With Vary, a new login misses the browser's cache.
+        control = f"private, max-age={max_age}"
+        return [("ETag", f'"{tag}"'), ("Cache-Control", control), ("Vary", "Cookie, Authorization")]
     return [("ETag", f'"{tag}"'), ("Cache-Control", "private, no-cache")]
 
 

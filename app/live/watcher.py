@@ -3,6 +3,7 @@
 It only wakes listeners whose own cursor or status is behind. They then poll as any caller does.
 """
 
+import math
 import random
 import time
 from collections import deque
@@ -14,7 +15,6 @@ from app.live.listener import Listener
 from app.observability.logs import describe, log
 from db.connection.errors import DatabaseError
 from db.flowdrop import changes
-from db.flowdrop.watermarks import Tail, Watermark, Watermarks, read_tails
 from db.layout.store import Store
 from db.site import Site
 
@@ -32,8 +32,7 @@ _WAKES_AT_ONCE = 200
 
 
 class Watcher:
-    def __init__(self, site: Site, marks: Watermarks) -> None:
-        self._marks = marks
+    def __init__(self, site: Site) -> None:
         self._statuses: dict[int, str | None] = {}
         self._woken = 0
         self._site = site
@@ -94,33 +93,14 @@ class Watcher:
         if not store.layout.sequence_index:
             due = sorted(due, key=self._next_sweep.__getitem__)[:_SWEPT_WITHOUT_INDEX]
         self._next_sweep |= {each: int(now) + random.choice(_SWEEP_SECONDS) for each in due}
-        if store.layout.sequence_index:
-            self._wake_behind(changes.newest_in(store, due))
-        else:
-            self._sweep_tails(store, due)
+        uuids = {each: next(iter(self.listeners[each])).session_uuid for each in due}
+        newest = changes.newest_in(store, uuids)
+        self._wake_behind({each: newest.get(each, math.inf) for each in due})
 
-    def _sweep_tails(self, store: Store, due: list[int]) -> None:
-        """A listener whose session has no fitting mark is woken, and its poll makes one."""
-        marks = {}
-        for session_id in due:
-            listener = next(iter(self.listeners[session_id]))
-            # Without a cursor, the listener has found the session empty.
-            unread = Watermark(session_id) if listener.cursor is None else None
-            marks[session_id] = self._marks.get(listener.session_uuid) or unread
-        known = list(filter(None, marks.values()))
-        tails = read_tails(store, known) if known else {}
-        for session_id, mark in marks.items():
-            tail = tails.get(session_id, Tail())
-            if mark is None or not mark.fits(tail):
-                for listener in self._listeners_of(session_id):
-                    self._wake(listener)
-            elif (newest := mark.newest(tail)) is not None:
-                self._wake_behind({session_id: newest})
-
-    def _wake_behind(self, newest: Mapping[int, int]) -> None:
+    def _wake_behind(self, newest: Mapping[int, float | None]) -> None:
         for session_id, number in newest.items():
             for listener in self._listeners_of(session_id):
-                if listener.cursor is None or listener.cursor < number:
+                if number is not None and (listener.cursor is None or listener.cursor < number):
                     self._wake(listener)
 
     def _listeners_of(self, session_id: int) -> tuple[Listener, ...]:

@@ -18,7 +18,6 @@ from db.flowdrop.messages import find_message, find_status, load_large_rows
 from db.flowdrop.packing import MessageRow
 from db.flowdrop.pages import PageRequest, known_empty_page, read_page
 from db.flowdrop.sessions import Session
-from db.flowdrop.watermarks import Watermarks
 from db.layout.fields import Message
 from schemas.flowdrop.envelopes import encode_one, encode_page
 from schemas.flowdrop.message import (
@@ -50,9 +49,8 @@ class EncodedPage(NamedTuple):
 
 
 class MessageService:
-    def __init__(self, authorizer: Authorizer, marks: Watermarks, settings: Settings) -> None:
+    def __init__(self, authorizer: Authorizer, settings: Settings) -> None:
         self._authorize = authorizer.authorize_session
-        self._marks = marks
         self._hidden = settings.hidden_metadata_keys
         self._max_bytes = settings.max_page_mb * 2**20
         # Reading rows can be slow, so it always leaves connections for empty polls.
@@ -75,7 +73,7 @@ class MessageService:
         page = known_empty_page(session, request)
         if page is None:
             with self._reads.turn(client):
-                page = read_page(store, session, request, max_bytes or self._max_bytes, self._marks)
+                page = read_page(store, session, request, max_bytes or self._max_bytes)
         rows, last_number = self._encode(authorized, page.rows, page.size)
         body = encode_page(rows, len(page.rows) == request.limit, page.has_older, session.status)
         return EncodedPage(

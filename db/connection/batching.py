@@ -1,9 +1,10 @@
-"""Lets look-ups that are waiting at the same moment share one statement."""
+"""Lets look-ups that arrive at about the same moment share one statement."""
 
 import threading
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from db.connection import deadline
 from db.connection.errors import DatabaseError
 from db.connection.semaphore import FairSemaphore
 
@@ -11,6 +12,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_ITEMS = 200
+# How long an item that can wait does so for others to join it.
+GATHER_SECONDS = 0.019
 # A batch waits no longer than this for the one before it, so a slow statement delays no other.
 _MAX_WAIT_SECONDS = 0.01
 
@@ -19,7 +22,9 @@ class _Batch(Generic[Item, Result]):
     def __init__(self) -> None:
         self.items: list[Item] = []
         self.outcome: Result | Exception = DatabaseError("the look-up was interrupted")
-        self.running = threading.Lock()
+        self.ran_out_of_time = False
+        self.gathering, self.running = threading.Lock(), threading.Lock()
+        self.gathering.acquire()
         self.running.acquire()
 
 
@@ -31,29 +36,48 @@ class Batcher(Generic[Item, Result]):
         self._mutex = threading.Lock()
         self._turn = FairSemaphore(1)
 
-    def run(self, key: Hashable, item: Item, load: Callable[[list[Item]], Result]) -> Result:
-        """Return `load` of a list that holds `item`. Items with the same key may share a call."""
+    def run(
+        self,
+        key: Hashable,
+        item: Item,
+        load: Callable[[list[Item]], Result],
+        can_wait: bool = False,
+    ) -> Result:
+        """Return `load` of a list that holds `item`. Items with the same key may share a call.
+
+        An item that cannot wait goes at once, and takes the waiting ones along.
+        """
         with self._mutex:
             batch = self._open.get(key)
             is_first = batch is None or len(batch.items) >= MAX_ITEMS
             if batch is None or is_first:
                 batch = self._open[key] = _Batch()
             batch.items.append(item)
+            if not (is_first or can_wait) and batch.gathering.locked():
+                batch.gathering.release()
         if is_first:
-            self._lead(key, batch, load)
+            self._lead(key, batch, load, can_wait)
         else:
             with batch.running:
                 pass
+            if batch.ran_out_of_time:  # That was the first item's deadline, not this one's.
+                return self.run(key, item, load)
         if isinstance(batch.outcome, Exception):
             raise batch.outcome
         return batch.outcome
 
     def _lead(
-        self, key: Hashable, batch: _Batch[Item, Result], load: Callable[[list[Item]], Result]
+        self,
+        key: Hashable,
+        batch: _Batch[Item, Result],
+        load: Callable[[list[Item]], Result],
+        can_wait: bool,
     ) -> None:
         has_turn = False
         try:
             try:
+                if can_wait:
+                    batch.gathering.acquire(timeout=GATHER_SECONDS)
                 has_turn = self._turn.acquire(_MAX_WAIT_SECONDS)
             finally:
                 with self._mutex:
@@ -61,7 +85,7 @@ class Batcher(Generic[Item, Result]):
                         del self._open[key]
             batch.outcome = load(batch.items)
         except Exception as error:
-            batch.outcome = error
+            batch.outcome, batch.ran_out_of_time = error, deadline.has_passed()
         finally:
             batch.running.release()
             if has_turn:

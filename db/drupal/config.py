@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import phpserialize
-from sqlalchemy import func, literal, or_, select, union_all
+from sqlalchemy import LargeBinary, cast, func, literal, or_, select, union_all
 
 from db.connection.database import Database, Row
 from db.layout.resolve import Layout
@@ -89,8 +89,9 @@ class ConfigReader:
         if layout.has_bans:
             address = core_table(layout.prefix, "ban_ip").c.ip
             # A few long rows parse far faster than many short ones.
-            groups = select(func.group_concat(address)).group_by(func.substr(address, 1, 2))
-            rows.append(("bans", ",".join(row[0] for row in self._database.rows(groups))))
+            joined = cast(func.group_concat(address), LargeBinary)
+            groups = self._database.rows(select(joined).group_by(func.substr(address, 1, 2)))
+            rows.append(("bans", b",".join(row[0] for row in groups).decode(errors="replace")))
         return rows
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import select
+from sqlalchemy import LargeBinary, cast, select
 
 from db.connection.errors import DatabaseError
 from db.layout.store import Store
@@ -13,7 +13,9 @@ def user_names(store: Store, uids: Collection[int | None]) -> dict[int | None, s
     """Return the names of those users who exist, blocked ones included."""
     user = core_table(store.layout.prefix, "users_field_data")
     wanted = in_ids(user.c.uid, filter(None, uids)), user.c.default_langcode == ONE
-    return dict(store.rows(select(user.c.uid, user.c.name).where(*wanted)))
+    # As bytes, since the driver refuses damaged text.
+    rows = store.rows(select(user.c.uid, cast(user.c.name, LargeBinary)).where(*wanted))
+    return {uid: name.decode(errors="replace") for uid, name in rows}
 
 
 def users_named(store: Store, name: str) -> dict[int, str]:

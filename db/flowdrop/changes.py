@@ -1,10 +1,11 @@
 """The watcher's queries. Each is one statement, however many sessions it covers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from sqlalchemy import bindparam, func, select
 
 from db.flowdrop.sessions import newest_number
+from db.flowdrop.watermarks import read_newest
 from db.layout.resolve import Layout
 from db.layout.store import Store
 from db.layout.tables import ZERO, AnySelect, TableFields, in_ids
@@ -30,12 +31,16 @@ def _newest_above(layout: Layout) -> AnySelect:
     return message.using("PRIMARY", statement.group_by(session))
 
 
-def newest_in(store: Store, session_ids: Collection[int]) -> dict[int, int]:
-    """Return, by session, the highest sequence number. It needs the advised index."""
+def newest_in(store: Store, session_uuids: Mapping[int, str]) -> dict[int, int | None]:
+    """Return, by session, the highest sequence number, or None if it has no rows.
+
+    Without the advised index, a session is left out if only a poll can tell.
+    """
+    if not store.layout.sequence_index:
+        return read_newest(store, session_uuids)
     session = TableFields(store.layout.session, "s")
     statement = select(session["id"], newest_number(store.layout, session))
-    rows = store.rows(statement.where(in_ids(session["id"], session_ids)))
-    return {session_id: number for session_id, number in rows if number is not None}
+    return dict(store.rows(statement.where(in_ids(session["id"], session_uuids))))
 
 
 def statuses(store: Store, session_ids: Collection[int]) -> dict[int, str | None]:

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Integer, and_, bindparam, func, or_, selec
 from db.flowdrop.messages import BATCH_BYTES, select_packed
 from db.flowdrop.packing import MessageRow, sequence_number, size_of
 from db.flowdrop.sessions import Session, SessionPrefetch
-from db.flowdrop.watermarks import Watermarks
+from db.flowdrop.watermarks import find_newest, settled_below
 from db.layout.resolve import Layout
 from db.layout.store import Store
 from db.layout.tables import ONE, ZERO, AnySelect, TableFields
@@ -65,17 +65,15 @@ def known_empty_page(session: Session, request: PageRequest) -> Page | None:
     return None
 
 
-def read_page(
-    store: Store, session: Session, request: PageRequest, max_bytes: int, marks: Watermarks
-) -> Page:
+def read_page(store: Store, session: Session, request: PageRequest, max_bytes: int) -> Page:
     if request.is_tail and not session.knows_newest:
-        renewed, tail = marks.renew(store, session.id, session.uuid)
-        session = session._replace(newest=renewed.newest(tail), knows_newest=True, mark=renewed)
+        newest = find_newest(store, session.id, session.uuid)
+        session = session._replace(newest=newest, knows_newest=True)
     if empty := known_empty_page(session, request):
         return empty
-    since, mark = request.since, session.mark
-    if since is not None and mark and mark.settled_id and (mark.highest or 0) <= since:
-        page = _read(store, session, request, max_bytes, mark.settled_id)
+    since = request.since if request.is_tail else None
+    if since is not None and (above_id := settled_below(store, session.id, session.uuid, since)):
+        page = _read(store, session, request, max_bytes, above_id)
         # A gap could hide a row that was renumbered below the mark, which the cursor would pass.
         if page.rows and _follow_without_gaps(page.rows, since):
             return page

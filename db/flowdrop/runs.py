@@ -28,7 +28,7 @@ def has_runs(layout: Layout) -> bool:
 
 
 def select_runs(layout: Layout) -> AnySelect:
-    """Select rows of `Run`. The statement takes the list `subjects`, of row ids."""
+    """Select rows of `Run`. The statement takes the list `runs`, of row ids."""
     assert layout.pipeline is not None
     run = TableFields(layout.pipeline, "p")
     config, state = core_table(layout.prefix, "config"), core_table(layout.prefix, "key_value")
@@ -44,7 +44,7 @@ def select_runs(layout: Layout) -> AnySelect:
         *(run[field] for field in ("id", "uuid", "status", "changed")),
         permissions.scalar_subquery(),
         maintenance.scalar_subquery(),
-    ).where(in_list(run["id"], "subjects"))
+    ).where(in_list(run["id"], "runs"))
 
 
 def join_pipeline(

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, func, null, select
 
-from db.flowdrop.watermarks import Watermark
 from db.layout.resolve import Layout
 from db.layout.tables import ONE, ZERO, AnySelect, TableFields, in_list, json_row
 
@@ -28,13 +27,12 @@ class Session(NamedTuple):
     in_index_order: bool | None
     # With NEWEST: the highest sequence number, or None if there are no rows.
     newest: int | None
-    # Without the advised index, the newest number is known only if the session has a mark.
+    # Without the advised index, it may take a further statement to find the newest number.
     knows_newest: bool
-    mark: Watermark | None = None
 
 
 def select_sessions(layout: Layout, prefetch: SessionPrefetch) -> AnySelect:
-    """Select rows of `Session`. The statement takes the list `subjects`, of UUIDs."""
+    """Select rows of `Session`. The statement takes the list `sessions`, of UUIDs."""
     session = TableFields(layout.session, "s")
     wanted = prefetch if layout.sequence_index else SessionPrefetch.NOTHING
     return json_row(
@@ -46,7 +44,7 @@ def select_sessions(layout: Layout, prefetch: SessionPrefetch) -> AnySelect:
             if wanted is SessionPrefetch.NEWEST
             else (null(), ZERO)
         ),
-    ).where(in_list(session["uuid"], "subjects"))
+    ).where(in_list(session["uuid"], "sessions"))
 
 
 def _all_numbered(layout: Layout, session: TableFields) -> ColumnElement[Any]:

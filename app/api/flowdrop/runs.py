@@ -9,7 +9,7 @@ from werkzeug.exceptions import NotFound
 from app.auth.authenticator import Authenticator
 from app.auth.authorizer import Authorizer
 from app.errors import HandedOver
-from app.http.etags import Reply, cache_headers, is_current
+from app.http.etags import Reply, cache_headers, can_wait, is_current
 from app.http.fast_path import FastRoute
 from app.http.hand_over import can_hand_over
 from app.http.middleware import ROUTE
@@ -31,14 +31,14 @@ class RunViews:
             raise NotFound
         validator = None
         if re.fullmatch(r"[1-9][0-9]{0,17}", run_id):
-            credential = self._authenticator.authenticate(environ)
+            credential = self._authenticator.authenticate(environ, is_idle=can_wait(environ))
             validator = run_validator(self._authorizer, credential, int(run_id))
         if validator is None:
             raise HandedOver("run")
         # `*` proves nothing: it would tell anyone who is logged in that the run is finished.
-        if environ.get("HTTP_IF_NONE_MATCH") != "*" and is_current(environ, validator):
-            return b"", 304, cache_headers(validator)
-        raise HandedOver("run", (_VALIDATOR_HEADER, f'"{validator}"'))
+        if environ.get("HTTP_IF_NONE_MATCH") != "*" and is_current(environ, validator.tag):
+            return b"", 304, cache_headers(*validator)
+        raise HandedOver("run", (_VALIDATOR_HEADER, f'"{validator.tag}"'))
 
     def blueprint(self) -> Blueprint:
         routes = Blueprint("pipeline", __name__, url_prefix=_PREFIX)

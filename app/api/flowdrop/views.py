@@ -12,7 +12,7 @@ from marshmallow import Schema
 from app.api.flowdrop.keep_alive import LoginKeepAlive
 from app.auth.authenticator import Authenticator
 from app.errors import HandedOver
-from app.http.etags import Reply, conditional_json
+from app.http.etags import Reply, can_wait, conditional_json
 from app.http.hand_over import can_hand_over
 from app.http.middleware import ROUTE
 from app.live.listener import Listener
@@ -67,7 +67,8 @@ class MessageViews:
         may_hand_over = not wait and can_hand_over(environ)
         if by_date and may_hand_over:
             raise HandedOver("old_editor")
-        credential = self._authenticate(environ, may_hand_over)
+        is_idle = request.is_tail and not wait and can_wait(environ)
+        credential = self._authenticate(environ, may_hand_over, is_idle)
         poll = partial(self._messages.page, credential, session_uuid, request)
         if wait:
             self._listeners.require_gevent()

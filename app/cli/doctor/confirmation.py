@@ -15,7 +15,6 @@ from app.errors import ApiError
 from app.observability.findings import Finding, Level, fail, ok, warn
 from app.services.messages import MessageService
 from app.settings import Settings
-from db.flowdrop.watermarks import Watermarks
 from db.site import Site
 
 _SETTING = "FLOWDROP_DRUPAL_URL"
@@ -140,14 +139,13 @@ def _explain(reply: Reply, url: str, client: DrupalClient) -> Finding:
 def _check_login(
     settings: Settings, site: Site, url: str, client: DrupalClient
 ) -> Iterator[Finding]:
-    marks = Watermarks()
-    authorizer = Authorizer(site, settings.super_user, marks)
+    authorizer = Authorizer(site, settings.super_user)
     try:
         credential = client.credential(site)
         store, caller = authorizer.authorize_caller(credential)
     except ApiError:
         return  # The check of the public URL explains this.
-    messages = MessageService(authorizer, marks, settings)
+    messages = MessageService(authorizer, settings)
     verifier = Verifier(url, settings, lambda *page: messages.page(*page).body)
     finding = None
     for session_uuid in () if credential.sql_only else sessions_to_try(store, caller):

@@ -2,7 +2,7 @@
 
 import re
 
-from tests.support.drupal import ALICE, CALLERS, headers, messages_path
+from tests.support.drupal import CALLERS, headers, messages_path
 from tests.support.proxies import who
 
 RUN = "/api/flowdrop/pipeline/1"
@@ -20,7 +20,8 @@ TAB = """async ([poll, run, turns]) => {
 
 def test_an_idle_tab_seldom_reaches_drupal(site, serve, start_proxy, browser_page):
     site.sql("UPDATE sessions SET timestamp = 1")
-    proxy = start_proxy(serve(), serve())
+    sidecars = serve(), serve()
+    proxy = start_proxy(*sidecars)
     origin = f"http://127.0.0.1:{proxy.port}"
     name, value = CALLERS["alice"]["Cookie"].split("=")
     browser_page.context.add_cookies([{"name": name, "value": value, "url": origin}])
@@ -32,15 +33,21 @@ def test_an_idle_tab_seldom_reaches_drupal(site, serve, start_proxy, browser_pag
         assert seen == [f"200 GET {RUN}"]
         return proxy.drupal_requests().count(RUN) - before
 
-    assert runs_asked_of_drupal(40) in (1, 2)  # The validator may expire meanwhile.
+    def run_checks():
+        return sum(sidecar.log.count("pipeline.revalidate") for sidecar in sidecars)
+
     site.sql("UPDATE flowdrop_pipeline SET status = 'running'")
     assert runs_asked_of_drupal(3) == 3
     site.sql("UPDATE flowdrop_pipeline SET status = 'failed'")
-    assert runs_asked_of_drupal(5) in (1, 2)
+    assert runs_asked_of_drupal(5) in (1, 2)  # The validator may expire meanwhile.
     site.set_role("authenticated", "view own flowdrop_session")
     assert runs_asked_of_drupal(1) == 1
+    assert run_checks() == 9
+    site.sql("UPDATE flowdrop_pipeline SET status = 'completed'")
+    assert runs_asked_of_drupal(40) in (1, 2)
+    assert run_checks() < 9 + 10
     assert proxy.fallbacks() == ""
-    site.log_out(ALICE)
+    browser_page.context.clear_cookies()  # As at a logout.
     assert runs_asked_of_drupal(2) == 2
 
 

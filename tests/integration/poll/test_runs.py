@@ -58,6 +58,20 @@ def test_a_change_shows_on_the_next_request(site, client, change):
     assert revalidate(client, tag) == 424
 
 
+@pytest.mark.parametrize(
+    ("status", "control", "vary"),
+    [
+        ("completed", "private, max-age=10", "Cookie, Authorization"),
+        ("failed", "private, no-cache", None),
+        ("cancelled", "private, no-cache", None),
+    ],
+)
+def test_the_browser_may_keep_only_a_completed_run(site, client, status, control, vary):
+    site.sql("UPDATE flowdrop_pipeline SET status = :status", status=status)
+    sent = client.request(RUN, extra=CAN_FALL_BACK | {"If-None-Match": validator(client)}).headers
+    assert (sent["Cache-Control"], sent.get("Vary")) == (control, vary)
+
+
 def test_it_expires_within_a_minute_at_different_moments(client, now):
     tags = {caller: validator(client, caller) for caller in ("alice", "bob", "rita", "boss")}
     expired = {}

@@ -52,7 +52,7 @@ def test_with_the_index_no_page_scans_the_session(site, long_session, cost, quer
 
 @pytest.mark.parametrize("since", [ROWS, ROWS - 3])
 def test_without_the_index_a_poll_reads_only_the_newest_rows(long_session, cost, since):
-    assert cost("Handler_read%", long_session, f"since={since}") < 320
+    assert cost("Handler_read%", long_session, f"since={since}") < ROWS / 5
     assert cost("Questions", long_session, f"since={since}") == 1 + (since < ROWS)
 
 

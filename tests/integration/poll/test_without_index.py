@@ -2,9 +2,9 @@
 
 import pytest
 
-from db.flowdrop.watermarks import Watermarks
+from db.flowdrop.watermarks import Tails, find_newest
 from tests.support.client import numbers
-from tests.support.drupal import message
+from tests.support.drupal import message, messages_path, session_uuid
 
 ROWS = 300
 TABLE = "flowdrop_session_message"
@@ -64,9 +64,51 @@ def test_a_session_that_was_emptied_has_nothing_older(site, client, poll):
     assert poll(0) == [1]
 
 
+def test_a_row_far_below_the_newest_id_is_late_by_at_most_two_minutes(site, poll, clock):
+    site.sql(f"DELETE FROM {TABLE} WHERE id = 1")
+    site.add_message(2, ROWS + 1, id=1)
+    clock(115)
+    assert poll() == [ROWS + 1]
+
+
+def test_the_mark_of_a_growing_session_expires_too(site, poll, clock):
+    renumber(site, 3, 9000)
+    for start in (ROWS, 900):  # Each moves the mark up.
+        clock(50)
+        site.add_messages([message(2, number) for number in range(start + 1, start + 601)])
+        assert poll(start + 600) == []
+    clock(15)
+    assert poll(1500) == [9000]
+
+
+def test_a_scan_that_outlasts_a_poll_goes_on_with_the_next(site, client, clock, monkeypatch):
+    monkeypatch.setattr("db.flowdrop.watermarks.SCAN_ROWS", 50)
+    monkeypatch.setattr("db.flowdrop.watermarks.SCAN_SECONDS", 1e-9)
+    site.add_messages([message(2, number) for number in range(1, ROWS + 1)])
+
+    def poll_five_times():
+        replies = [client.request(f"{messages_path(2)}?since={ROWS}") for _ in range(5)]
+        return [numbers(r.json) if r.status_code == 200 else r.status_code for r in replies]
+
+    assert poll_five_times() == [503, 503, 503, [], []]
+    renumber(site, 3, ROWS + 1)
+    clock(115)  # The expired mark serves until the new one is ready.
+    assert poll_five_times() == [[], [], [], [ROWS + 1], [ROWS + 1]]
+
+
+def test_a_session_that_suddenly_grew_leaves_no_tail_half_read(site, client):
+    store, uuids = client.store, [session_uuid(2), session_uuid(3)]
+    assert [find_newest(store, n, session_uuid(n)) for n in (2, 3)] == [None, 120]
+    assert Tails.of(store, uuids).read(store) == {2: None, 3: 120}
+    site.add_messages([message(2, number) for number in range(1, 1001)])
+    assert Tails.of(store, uuids).read(store) == {}
+    assert find_newest(store, 2, uuids[0]) == 1000
+    assert Tails.of(store, uuids).read(store) == {2: 1000, 3: 120}
+
+
 def test_the_marks_are_bounded(site, client, monkeypatch):
     monkeypatch.setattr("db.flowdrop.watermarks.MAX_MARKS", 2)
-    marks = Watermarks()
+    store = client.store
     for number in (1, 2, 3):
-        marks.renew(client.store, number, f"uuid-{number}")
-    assert [marks.get(f"uuid-{number}") is not None for number in (1, 2, 3)] == [False, True, True]
+        find_newest(store, number, f"uuid-{number}")
+    assert [Tails.of(store, [f"uuid-{number}"]).size for number in (1, 2, 3)] == [0, 1, 1]

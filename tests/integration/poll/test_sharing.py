@@ -1,0 +1,121 @@
+"""Requests that share one statement."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+from sqlalchemy.exc import OperationalError
+
+from db.connection import batching
+from db.drupal.config import SiteConfig
+from tests.support.drupal import ALICE, BOB, messages_path
+from tests.support.processes import eventually
+
+RUN = "/api/flowdrop/pipeline/1"
+CAN_FALL_BACK = {"X-FlowDrop-Can-Fall-Back": "1"}
+POLL = f"{messages_path(3)}?since=120"
+
+
+@pytest.fixture
+def site_settings(site_settings):
+    return site_settings | {"history_pages": True}
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """The batches of look-ups. One that gathers does so until it is told to go."""
+    made = []
+
+    class Recorded(batching._Batch):
+        def __init__(self):
+            super().__init__()
+            made.append(self.items)
+
+    monkeypatch.setattr(batching, "GATHER_SECONDS", 60)
+    monkeypatch.setattr(batching, "_Batch", Recorded)
+    monkeypatch.setattr("app.services.decorators.POLL_DEADLINE_SECONDS", 60)
+    return made
+
+
+@pytest.fixture
+def idle(client, batches, cleanup):
+    """Sends an idle tab's request in the background, and returns once it waits."""
+    pool = cleanup.enter_context(ThreadPoolExecutor(8))
+
+    def idle(path, caller="alice"):
+        joined = sum(map(len, batches))
+        headers = CAN_FALL_BACK | {"If-None-Match": '"old"'}
+        sent = pool.submit(client.request, path, caller, extra=headers, multithread=True)
+        eventually(lambda: sum(map(len, batches)) > joined)
+        return sent
+
+    return idle
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+def test_idle_tabs_wait_for_each_other_and_are_checked_afresh(
+    site, client, batches, idle, has_index
+):
+    if has_index:
+        site.add_index()
+    bobs = f"{messages_path(4)}?since=4"
+    assert [client.request(POLL).status_code, client.request(bobs, "bob").status_code] == [200, 200]
+    waiting = [idle(POLL), idle(bobs, "bob"), idle(RUN), idle(bobs)]
+    site.log_out(BOB)
+    site.add_message(3, 121)
+    assert client.request(bobs, "rita").status_code == 200  # It takes the others along.
+    assert len(batches[-1]) == 5
+    poll, logged_out, run, foreign = (each.result() for each in waiting)
+    assert [row["sequenceNumber"] for row in poll.json["data"]] == [121]
+    assert (logged_out.status_code, foreign.status_code) == (403, 403)
+    assert "X-FlowDrop-Validator" in run.headers
+
+
+@pytest.mark.parametrize(
+    ("query", "multithread"), [("latest=true", True), ("before=9", True), ("since=120", False)]
+)
+def test_other_conditional_requests_go_at_once(client, batches, query, multithread):
+    path, known = f"{messages_path(3)}?{query}", {"If-None-Match": '"old"'}
+    with ThreadPoolExecutor(1) as pool:
+        sent = pool.submit(client.request, path, extra=known, multithread=multithread)
+        assert sent.result(30).status_code == 200
+
+
+@pytest.mark.server
+@pytest.mark.parametrize(
+    ("table", "column", "row"),
+    [
+        ("flowdrop_session", "workflow_id", "id = 3"),
+        ("flowdrop_session", "status", "id = 3"),
+        ("flowdrop_session", "name", "id = 3"),
+        ("flowdrop_pipeline", "status", "id = 1"),
+        ("users_field_data", "timezone", f"uid = {ALICE}"),
+        ("users_field_data", "name", f"uid = {ALICE}"),
+        ("ban_ip", "ip", "TRUE"),
+    ],
+)
+def test_damaged_text_fails_nobody(site, client, idle, table, column, row):
+    site.ban("192.0.2.1")
+    site.sql(f"ALTER TABLE {table} MODIFY {column} VARCHAR(100) CHARACTER SET utf8mb4")
+    with suppress(OperationalError):  # MySQL refuses to store it.
+        site.sql(f"UPDATE {table} SET {column} = _utf8mb4 X'eda080' WHERE {row}")
+    poll, run = idle(POLL), idle(RUN)
+    assert client.page(4, "since=4", "bob")["data"] == []
+    assert (poll.result().status_code, run.result().status_code) == (200, 424)
+    for path in ("/", "/turns", "/usage", "/people", "/download", "/?q=a"):
+        assert client.request(f"/flowdrop-history{path}", "rita").status_code == 200, path
+
+
+def test_old_config_is_not_kept_alive(site, client, clock):
+    def configs():
+        gc.collect()
+        return sum(isinstance(each, SiteConfig) for each in gc.get_objects())
+
+    client.page(1)
+    before = configs()
+    for number in range(5):
+        site.ban(f"192.0.2.{number}")
+        clock(5)
+        client.page(1)
+    assert configs() <= before
