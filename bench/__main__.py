@@ -23,7 +23,15 @@ PARTS = ("polls", "sizes", "tabs", "confirm", "neighbours", "streams", "history"
     "--drupal-url", help="Instead, compare with this Drupal, whose database is in the settings."
 )
 @click.option("--cookie", envvar="FLOWDROP_CHECK_COOKIE", help="A login there, as NAME=VALUE.")
-def main(parts: tuple[str, ...], rounds: int, seconds: int, drupal_url: str, cookie: str) -> None:
+@click.option("--baseline", help="Another installation's command, to run beside polls and tabs.")
+def main(
+    parts: tuple[str, ...],
+    rounds: int,
+    seconds: int,
+    drupal_url: str,
+    cookie: str,
+    baseline: str | None,
+) -> None:
     """Runs the named parts, or all of them, and prints Markdown tables."""
     require(find_program("wrk"), "it needs wrk")
     if drupal_url:
@@ -43,11 +51,11 @@ def main(parts: tuple[str, ...], rounds: int, seconds: int, drupal_url: str, coo
         if parts != ("history",):
             data.grow(site)
             site.add_index()
-        rig = Rig(site, Path(folder))
+        rig = Rig(server, site, Path(folder))
         run = {
-            "polls": lambda: polls.polls(rig, rounds, seconds),
+            "polls": lambda: polls.polls(rig, rounds, seconds, baseline),
             "sizes": lambda: polls.sizes(rig, rounds, seconds),
-            "tabs": lambda: tabs.tabs(rig),
+            "tabs": lambda: tabs.tabs(rig, baseline),
             "confirm": lambda: confirm.confirm(rig, rounds, seconds),
             "neighbours": lambda: neighbours.neighbours(rig),
             "streams": lambda: streams.streams(rig),

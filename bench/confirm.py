@@ -5,17 +5,13 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 
 from bench.data import MANY, MANY_ROWS, cookie
-from bench.rig import WORKERS, Rig, require, table
-from bench.tabs import INTERVAL_SECONDS, Tab, add_tabs
-from tests.support import proxies
-from tests.support.confirming import ConfirmingDrupal
+from bench.rig import Rig, table
+from bench.tabs import INTERVAL_SECONDS, Tab, add_tabs, behind_nginx
 from tests.support.drupal import messages_path
-from tests.support.processes import Sidecar, find_program
 
 _TABS, _TAB_WORKERS = 200, 4
 # The second period is as long as two renewals, and starts between two.
@@ -29,27 +25,11 @@ def confirm(rig: Rig, rounds: int, seconds: int) -> None:
     _idle_tabs(rig)
 
 
-@contextmanager
-def _confirming(rig: Rig, name: str, workers: int) -> Iterator[tuple[Sidecar, int, Path]]:
-    """Yields a sidecar that confirms through nginx, nginx's port, and the stand-in's log."""
-    nginx, fpm = find_program("nginx"), find_program(*proxies.PHP_FPM)
-    require(nginx and fpm, "the confirm part needs nginx and php-fpm")
-    folder, sidecar = rig.folder / name, rig.sidecar(workers)
-    folder.mkdir()
-    with ExitStack() as stack:
-        php = stack.enter_context(proxies.php(fpm, folder))
-        ConfirmingDrupal(folder, stack.enter_context(rig.sidecar(1)))
-        proxies.install("nginx", folder, php.port, [sidecar.port])
-        port = stack.enter_context(proxies.nginx(nginx, folder, php.port)).port
-        sidecar.options["env"]["FLOWDROP_DRUPAL_URL"] = f"http://127.0.0.1:{port}"
-        yield stack.enter_context(sidecar), port, folder / "drupal.log"
-
-
 def _speed(rig: Rig, rounds: int, seconds: int) -> None:
     rows = []
     for name, credential in (("cookies", cookie), ("OAuth tokens", rig.tokens)):
         requests = [(f"{messages_path(s)}?since={MANY_ROWS}", credential(s)) for s in MANY[:200]]
-        with rig.sidecar() as plain, _confirming(rig, name[:5], WORKERS) as (confirming, _, log):
+        with rig.sidecar() as plain, behind_nginx(rig, rig.sidecar()) as (confirming, _, _, log):
             rig.wrk(plain, requests, seconds)
             asked = -1
             while asked < (asked := log.stat().st_size):  # Until all are confirmed.
@@ -66,8 +46,8 @@ def _speed(rig: Rig, rounds: int, seconds: int) -> None:
 
 def _idle_tabs(rig: Rig) -> None:
     add_tabs(rig.site, _TABS, with_turns=False)
-    with _confirming(rig, "idle", _TAB_WORKERS) as (_, port, log):
-        rows = asyncio.run(_watch([Tab(number, port) for number in range(_TABS)], log))
+    with behind_nginx(rig, rig.sidecar(_TAB_WORKERS)) as (_, nginx, _, log):
+        rows = asyncio.run(_watch([Tab(number, nginx.port) for number in range(_TABS)], log))
     header = ("", "Confirmations", "Polls", "Run checks", "In all", "The tab with most")
     table(f"Requests to Drupal a minute, per idle tab, with {_TAB_WORKERS} workers", header, rows)
 

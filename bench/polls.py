@@ -1,6 +1,7 @@
 """Polls a second, against the floor measured in the same rounds."""
 
 from collections import defaultdict
+from contextlib import ExitStack
 from statistics import median
 from typing import NamedTuple
 
@@ -52,8 +53,8 @@ def _by_size() -> list[Scenario]:
     ]
 
 
-def polls(rig: Rig, rounds: int, seconds: int) -> None:
-    _measure(rig, "Polls, with the index", _workloads(rig), rounds, seconds, CONNECTIONS)
+def polls(rig: Rig, rounds: int, seconds: int, baseline: str | None) -> None:
+    _measure(rig, "Polls, with the index", _workloads(rig), rounds, seconds, CONNECTIONS, baseline)
 
 
 def sizes(rig: Rig, rounds: int, seconds: int) -> None:
@@ -80,16 +81,29 @@ def soak(rig: Rig, minutes: int) -> None:
 
 
 def _measure(
-    rig: Rig, title: str, scenarios: list[Scenario], rounds: int, seconds: int, connections: int
+    rig: Rig,
+    title: str,
+    scenarios: list[Scenario],
+    rounds: int,
+    seconds: int,
+    connections: int,
+    baseline: str | None = None,
 ) -> None:
     loads: dict[str, list[Load]] = defaultdict(list)
     memory: dict[str, float] = {}
-    with rig.floor() as floor, rig.sidecar() as sidecar:
+    with rig.floor() as floor, rig.sidecar() as sidecar, ExitStack() as stack:
+        servers = {"": sidecar}
+        if baseline:
+            servers[", baseline"] = stack.enter_context(rig.sidecar(program=baseline))
         for name, rows, requests in scenarios:
             answers = [sidecar.fetch(*request).json for request in (requests[0], requests[-1])]
             require(all(len(a["data"]) == rows for a in answers), f"{name} has the wrong rows")
         runs = [(name, floor, [(path, cookie(_HOT))]) for name, path in _FLOORS.items()]
-        runs += [(scenario.name, sidecar, scenario.requests) for scenario in scenarios]
+        runs += [
+            (s.name + suffix, each, s.requests)
+            for s in scenarios
+            for suffix, each in servers.items()
+        ]
         for number in range(rounds + 1):
             for name, server, requests in runs:
                 load = rig.wrk(server, requests, seconds if number else 1, connections)

@@ -1,5 +1,6 @@
 """Starts servers and measures load, for every part of the benchmark."""
 
+import os
 import resource
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from typing import NamedTuple
 
 from bench.data import Tokens
 from tests.support.drupal import Drupal
-from tests.support.processes import COMMAND, Sidecar, memory_mb
+from tests.support.processes import COMMAND, Process, Sidecar, memory_mb
 
 WORKERS = 2
 CONNECTIONS = 64
@@ -30,12 +31,15 @@ class Load(NamedTuple):
 
 
 class Rig:
-    def __init__(self, site: Drupal, folder: Path) -> None:
+    def __init__(self, database: Process, site: Drupal, folder: Path) -> None:
+        self.database = database
         self.site, self.folder, self.tokens = site, folder, Tokens(folder)
         self.url = site.account("SELECT ON *")
 
-    def sidecar(self, workers: int = WORKERS, **settings: object) -> Sidecar:
-        command = (COMMAND, "serve", f"--workers={workers}")
+    def sidecar(
+        self, workers: int = WORKERS, program: str = COMMAND, **settings: object
+    ) -> Sidecar:
+        command = (program, "serve", f"--workers={workers}")
         key = self.tokens.public_key
         return Sidecar(
             self.folder, command, database_url=self.url, oauth_public_key=key, **settings
@@ -104,6 +108,14 @@ def p99(values: Sequence[float]) -> float:
 def raise_file_limit() -> None:
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 32768), hard))
+
+
+def cpu_seconds(server: Process) -> float:
+    """Return the CPU time of a server and its workers."""
+    pid, ticks = server.popen.pid, 0
+    for each in (pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()):
+        ticks += sum(map(int, Path(f"/proc/{each}/stat").read_text().split(")")[1].split()[11:13]))
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def resident_mb(server: Sidecar, measure: str = "VmRSS") -> float:

@@ -2,15 +2,13 @@
 
 import asyncio
 import json
-import os
 import random
 import time
 from collections import defaultdict
-from pathlib import Path
 from statistics import quantiles
 
 from bench.data import MANY, MANY_ROWS, METADATA, cookie
-from bench.rig import Rig, require, table
+from bench.rig import Rig, cpu_seconds, require, table
 from tests.support.drupal import messages_path
 from tests.support.processes import Sidecar, memory_mb
 
@@ -35,7 +33,7 @@ def streams(rig: Rig) -> None:
 
 class _Run:
     def __init__(self, rig: Rig, sidecar: Sidecar) -> None:
-        self._site, self._sidecar = rig.site, sidecar
+        self._site, self._database, self._sidecar = rig.site, rig.database, sidecar
         self._committed: dict[tuple[int, int], float] = {}
         self._written: dict[int, list[int]] = defaultdict(list)
         self._delays: list[float] = []
@@ -74,9 +72,7 @@ class _Run:
         }
 
     def _counters(self) -> tuple[float, float, int]:
-        server = int(Path(self._site.value("SELECT @@pid_file")).read_text())
-        workers = sum(map(_cpu_seconds, self._sidecar.workers))
-        return workers, _cpu_seconds(server), self._site.statements()
+        return cpu_seconds(self._sidecar), cpu_seconds(self._database), self._site.statements()
 
     async def _request(
         self, session: int, suffix: str
@@ -127,11 +123,6 @@ class _Run:
             polls.append(asyncio.create_task(one(turn)))
             await asyncio.sleep(1 / POLLS_PER_SECOND)
         return await asyncio.gather(*polls)
-
-
-def _cpu_seconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().split()[13:15]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def _spread(seconds: list[float]) -> str:

@@ -1,25 +1,35 @@
-"""Whole tabs through nginx: how many the machine holds, and what still reaches Drupal."""
+"""Whole tabs through nginx: what each costs the server, and what still reaches Drupal."""
 
 import asyncio
 import gc
 import gzip
+import random
 import re
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from app.auth.cookie import cookie_name, login_key
 from bench.data import MANY, MANY_ROWS, METADATA
-from bench.rig import Rig, p99, require, table
+from bench.rig import Rig, cpu_seconds, p99, require, table
 from tests.support import proxies
+from tests.support.confirming import ConfirmingDrupal
 from tests.support.drupal import Drupal, message, messages_path
-from tests.support.processes import find_program
+from tests.support.processes import COMMAND, Process, Sidecar, find_program
 
 INTERVAL_SECONDS = 1.5
 BUSY_SHARE = 20
-TARGET_MS = 100
-_LEVELS = (450, 600, 750, 900, 1200, 1500, 1800, 2400, 3000)
-_WARM_UP_SECONDS, _MEASURED_SECONDS = 6, 15
+_TABS = 300
+_WARM_UP_SECONDS, _MEASURED_SECONDS = 20, 30
+# Whether one tab in BUSY_SHARE is in a running turn, and whether the advised index exists.
+_CASES = {
+    "Idle": (False, True),
+    "One in twenty in a turn": (True, True),
+    "Idle, without the index": (False, False),
+}
 _BROWSER = (
     "Host: 127.0.0.1\r\nUser-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36"
     " (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36\r\nContent-Type: application/json\r\n"
@@ -29,43 +39,50 @@ _BROWSER = (
 )
 
 
-def tabs(rig: Rig) -> None:
+class Servers(NamedTuple):
+    sidecar: Sidecar
+    nginx: Process
+    php: Process
+    # The requests that reached PHP.
+    log: Path
+
+
+@contextmanager
+def behind_nginx(rig: Rig, sidecar: Sidecar) -> Iterator[Servers]:
+    """Start the sidecar behind nginx, with a PHP script that confirms as Drupal would."""
     nginx, fpm = find_program("nginx"), find_program(*proxies.PHP_FPM)
-    require(nginx and fpm, "the tabs part needs nginx and php-fpm")
-    site, folder, rows = rig.site, rig.folder / "tabs", []
+    require(nginx and fpm, "this part needs nginx and php-fpm")
+    folder = rig.folder / f"site{sidecar.port}"
     folder.mkdir()
-    add_tabs(site, _LEVELS[-1], with_turns=True)
     with ExitStack() as stack:
-        sidecar = stack.enter_context(rig.sidecar())
         php = stack.enter_context(proxies.php(fpm, folder))
+        ConfirmingDrupal(folder, stack.enter_context(rig.sidecar(1)))
         proxies.install("nginx", folder, php.port, [sidecar.port])
-        port = stack.enter_context(proxies.nginx(nginx, folder, php.port)).port
-        for count in _LEVELS:
-            # As Drupal would, which the run's requests reach once a minute.
-            site.sql("UPDATE sessions SET timestamp = UNIX_TIMESTAMP()")
-            opened = asyncio.run(_run(rig, port, count))
+        proxy = stack.enter_context(proxies.nginx(nginx, folder, php.port))
+        sidecar.options["env"]["FLOWDROP_DRUPAL_URL"] = f"http://127.0.0.1:{proxy.port}"
+        yield Servers(stack.enter_context(sidecar), proxy, php, folder / "drupal.log")
+
+
+def tabs(rig: Rig, baseline: str | None) -> None:
+    """`baseline` is the command of another installation, to measure in turn with this one."""
+    site, rows = rig.site, []
+    commands = {"": COMMAND} | ({", baseline": baseline} if baseline else {})
+    for name, (with_turns, has_index) in _CASES.items():
+        if not has_index:
+            site.sql("DROP INDEX advised ON flowdrop_session_message")
+        for suffix, command in commands.items():
+            add_tabs(site, _TABS, with_turns)
+            with behind_nginx(rig, rig.sidecar(1, command)) as servers:
+                rows.append((name + suffix, *asyncio.run(_measure(rig, servers, with_turns))))
             site.sql(
                 "DELETE FROM flowdrop_session_message"
                 f" WHERE session_id <= {MANY[-1]} AND sequence_number > {MANY_ROWS}"
             )
-            sidecar.log_path.write_bytes(b"")
-            waits = [wait for tab in opened for wait in tab.waits]
-            idle = [tab.to_drupal for tab in opened if not tab.is_busy]
-            minutes = _MEASURED_SECONDS / 60
-            rows.append(
-                (
-                    f"{count:,}",
-                    f"{median(waits):.0f}",
-                    f"{p99(waits):.0f}",
-                    f"{len(waits) / minutes:,.0f}",
-                    f"{sum(tab.to_drupal for tab in opened) / minutes:,.0f}",
-                    f"{sum(idle) / len(idle) / minutes:.1f}",
-                )
-            )
-            if p99(waits) > TARGET_MS:
-                break
-    header = ("Tabs", "p50 ms", "p99 ms", "Requests a minute", "Reach Drupal", "Per idle tab")
-    table("Tabs through nginx", header, rows)
+        if not has_index:
+            site.add_index()
+    header = ("Sidecar", "Database", "nginx", "PHP", "In all", "Requests a minute")
+    header += "Statements a request", "p50 ms", "p99 ms"
+    table(f"Milliseconds of CPU a second, for each of {_TABS} tabs", ("", *header), rows)
 
 
 def add_tabs(site: Drupal, count: int, with_turns: bool) -> None:
@@ -82,12 +99,11 @@ def add_tabs(site: Drupal, count: int, with_turns: bool) -> None:
 class Tab:
     def __init__(self, number: int, port: int) -> None:
         self.number, self._port = number, port
-        self.is_busy = number % BUSY_SHARE == 0
         self.session = MANY[number % len(MANY)]
         self.waits: list[float] = []
-        self.to_drupal = 0
         self._since = MANY_ROWS
         self._etags: dict[str, str] = {}
+        self._fresh_until: dict[str, float] = {}
         self._idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
 
     async def keep_asking(self, start: float, counted_from: float, end: float) -> None:
@@ -103,12 +119,15 @@ class Tab:
     async def _turn(self, due: float, counts: bool) -> None:
         poll = f"{messages_path(self.session)}?since={self._since}"
         for path in (poll, f"/api/flowdrop/pipeline/{100 + self.number}"):
+            if time.perf_counter() < self._fresh_until.get(path, 0):
+                continue
             head, body = await self._get(path)
+            if max_age := re.search(r"max-age=(\d+)", head):
+                self._fresh_until[path] = due + int(max_age[1])
             if numbers := re.findall(rb'"sequenceNumber":(\d+)', body):
                 self._since = int(numbers[-1])
             if counts:
                 self.waits.append((time.perf_counter() - due) * 1000)
-                self.to_drupal += "X-FlowDrop-Sidecar" not in head
             due = time.perf_counter()
 
     async def _get(self, path: str) -> tuple[str, bytes]:
@@ -136,28 +155,47 @@ class Tab:
         return head, gzip.decompress(body) if "Encoding: gzip" in head else body
 
 
-async def _run(rig: Rig, port: int, count: int) -> list[Tab]:
-    opened = [Tab(number, port) for number in range(count)]
+async def _measure(rig: Rig, servers: Servers, with_turns: bool) -> tuple[str, ...]:
+    opened = [Tab(number, servers.nginx.port) for number in range(_TABS)]
     start = time.perf_counter() + 0.5
     counted_from = start + _WARM_UP_SECONDS
     end = counted_from + _MEASURED_SECONDS
-    busy = sorted({tab.session for tab in opened if tab.is_busy})
+    busy = [tab.session for tab in opened if with_turns and tab.number % BUSY_SHARE == 0]
+    processes = servers.sidecar, rig.database, servers.nginx, servers.php
+
+    async def counters(at: float) -> list[float]:
+        await asyncio.sleep(at - time.perf_counter())
+        with rig.site.engine.connect() as connection:
+            statements = connection.exec_driver_sql("SHOW GLOBAL STATUS LIKE 'Com_select'").one()
+        return [int(statements[1]), *map(cpu_seconds, processes)]
 
     def write() -> None:
         """Each running turn gains a row between two polls."""
         number = MANY_ROWS
-        while time.perf_counter() < end:
+        while busy and time.perf_counter() < end:
             number += 1
             for session in busy:
                 rig.site.add_messages([message(session, number, METADATA, content="x" * 300)])
                 time.sleep(INTERVAL_SECONDS / len(busy))
 
-    # Spread over two intervals, since a tab's first requests cost more.
-    starts = (start + 2 * INTERVAL_SECONDS * tab.number / count for tab in opened)
+    # At random, as real tabs are. Even spacing would flatter the sharing of statements.
+    chance = random.Random(0)
+    starts = (start + chance.uniform(0, 7 * INTERVAL_SECONDS) for _ in opened)
     asking = (
         tab.keep_asking(at, counted_from, end) for tab, at in zip(opened, starts, strict=True)
     )
     gc.disable()  # This process's own pauses would count against the sidecar.
-    await asyncio.gather(asyncio.to_thread(write), *asking)
+    before, after, *_ = await asyncio.gather(
+        counters(counted_from), counters(end), asyncio.to_thread(write), *asking
+    )
     gc.enable()
-    return opened
+    statements, *seconds = (last - first for first, last in zip(before, after, strict=True))
+    costs = [1000 * each / _MEASURED_SECONDS / _TABS for each in (*seconds, sum(seconds))]
+    waits = [wait for tab in opened for wait in tab.waits]
+    return (
+        *(f"{cost:.2f}" for cost in costs),
+        f"{60 * len(waits) / _MEASURED_SECONDS / _TABS:.0f}",
+        f"{statements / len(waits):.2f}",
+        f"{median(waits):.0f}",
+        f"{p99(waits):.0f}",
+    )
