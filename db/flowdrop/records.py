@@ -1,5 +1,6 @@
 """What the queries across sessions return."""
 
+from collections.abc import Container
 from typing import NamedTuple
 
 # The flags of a `MessageKey`. They are plain numbers, since an enum's operators are slow.
@@ -40,6 +41,9 @@ class MessageKey(NamedTuple):
     def is_reply(self) -> bool:
         return bool(self.flags & REPLY)
 
+    def without_match(self) -> "MessageKey":
+        return MessageKey(*self[:4], self.flags & ~MATCHES)
+
     @property
     def may_have_feedback(self) -> bool:
         return bool(self.flags & MAY_HAVE_FEEDBACK)
@@ -64,6 +68,11 @@ class Turn(NamedTuple):
     def question(self) -> MessageKey:
         return self.keys[0]
 
+    def with_matches(self, row_ids: Container[int]) -> "Turn":
+        """Return the turn with only these of its matching messages marked as such."""
+        keys = [key if key.id in row_ids else key.without_match() for key in self.keys]
+        return self._replace(keys=keys, matches=any(key.flags & MATCHES for key in keys))
+
     def matching_keys(self) -> list[MessageKey]:
         return [key for key in self.keys if key.flags & SELECTED == SELECTED]
 
@@ -79,12 +88,15 @@ class Excerpt(NamedTuple):
 
 
 class TurnPosition(NamedTuple):
-    """A place in the list of turns: after this question, among a range of sessions. 0 is none."""
+    """A place in the list of turns: after this question, within a range of turns. 0 is none."""
 
     time: int
     message_id: int
+    # Each end of the range is a session and a question's row id.
     below_session: int = 0
+    below_id: int = 0
     from_session: int = 0
+    from_id: int = 0
 
 
 class Position(NamedTuple):

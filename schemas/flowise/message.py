@@ -1,5 +1,6 @@
 """A message as Flowise's API publishes it."""
 
+import json
 from datetime import UTC
 from typing import Any, NamedTuple
 
@@ -62,7 +63,7 @@ class ChatMessageSchema(DictSchema):
     sessionId = fields.String(required=True, metadata=UUID)
     createdDate = fields.String(required=True, metadata=DATE_TIME)
     leadEmail = _nullable_text()
-    followUpPrompts = _as_stored()
+    followUpPrompts = _nullable_text()
     execution = _as_stored()
     feedback = fields.Nested(FeedbackSchema, allow_none=True)
 
@@ -129,6 +130,7 @@ def chat_message_values(
         "sessionId": chat.uuid,
         "createdDate": created,
         "leadEmail": chat.lead_email,
+        "followUpPrompts": _as_json_text(metadata.get("followUpPrompts")),
         "execution": None,
     }
     if with_feedback:
@@ -140,6 +142,12 @@ def chat_message_values(
             "createdDate": feedback.created or created,
         }
     return values
+
+
+def _as_json_text(value: object) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _words(value: object) -> dict[str, str]:

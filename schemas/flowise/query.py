@@ -12,6 +12,8 @@ from schemas.common.dates import parse_iso
 from schemas.common.feedback import RATINGS
 
 CHAT_TYPES = ("INTERNAL", "EXTERNAL", "EVALUATION", "MCP", "SCHEDULED", "WEBHOOK")
+# An empty one of these matches nothing: a script whose variable is unset must not get everything.
+_IDENTIFIERS = ("chatId", "sessionId", "messageId", "memoryType")
 
 
 class Instant(fields.DateTime):
@@ -33,8 +35,10 @@ class Word(fields.String):
         return super()._deserialize(value, attr, data, **kwargs).upper()
 
 
-def _count() -> fields.Integer:
-    return fields.Integer(validate=validate.Range(1, 2**31 - 1))
+def _count(description: str) -> fields.Integer:
+    return fields.Integer(
+        validate=validate.Range(1, 2**31 - 1), metadata={"description": description}
+    )
 
 
 class _FilterSchema(Schema):
@@ -60,8 +64,8 @@ class StatsQuerySchema(_FilterSchema):
 
 class ListQuerySchema(StatsQuerySchema):
     feedback = fields.Boolean(metadata={"description": "Adds the `feedback` key to each row."})
-    page = _count()
-    limit = _count()
+    page = _count("From 1. It needs `limit`.")
+    limit = _count("Messages on a page or, with `feedback=true`, sessions.")
 
 
 class DeleteQuerySchema(_FilterSchema):
@@ -81,16 +85,18 @@ def load_query(schema: Schema, pairs: Iterable[tuple[str, str]]) -> dict[str, An
     for key, typed in pairs:
         name, value = re.sub(r"\[[0-9]*\]$", "", key), typed.strip()
         items = _items(value) if isinstance(schema.fields.get(name), fields.List) else None
-        if not value or items == []:
-            if is_strict:
-                raise ValidationError({name: ["Empty. Give a value, or leave it out."]})
-        elif items:
+        is_empty = not value or items == []
+        if is_empty and is_strict:
+            raise ValidationError({name: ["Empty. Give a value, or leave it out."]})
+        if is_empty and name not in _IDENTIFIERS:
+            continue
+        if items:
             given.setdefault(name, []).extend(items)
         elif given.setdefault(name, value) != value and (is_strict or name in schema.fields):
             raise ValidationError({name: ["Given twice, with different values."]})
     query: dict[str, Any] = schema.load(given)
     if "page" in query and "limit" not in query:
-        raise ValidationError({"page": ["Needs `limit`, the number of messages on a page."]})
+        raise ValidationError({"page": ["Needs `limit`, the size of a page."]})
     return query
 
 

@@ -7,7 +7,7 @@ import orjson
 
 from app.services.history.audit import audited_export
 from app.services.history.formats import in_chunks
-from app.services.history.selection import Selection
+from app.services.history.selection import KeyBatches, Selection
 from db.layout.fields import Message
 from schemas.flowise.message import (
     ChatMessageSchema,
@@ -20,10 +20,7 @@ _ROW = ChatMessageSchema()
 
 
 def encode_array(selection: Selection, query: Mapping[str, Any]) -> Generator[bytes, None, None]:
-    page = None
-    if limit := query.get("limit"):
-        page = range((query.get("page", 1) - 1) * limit, query.get("page", 1) * limit)
-    keys = selection.key_batches(query.get("order") == "DESC", page)
+    keys = _keys(selection, query)
     hidden, with_feedback = selection.hidden, query.get("feedback", False)
 
     def encode(session: SessionInfo, message: Message) -> bytes:
@@ -34,6 +31,18 @@ def encode_array(selection: Selection, query: Mapping[str, Any]) -> Generator[by
     rows = selection.map_messages(keys, lambda s: session_info(s.uuid, s.metadata, hidden), encode)
     with audited_export(selection.audit) as counts:
         yield from in_chunks(_json_array(rows))
+
+
+def _keys(selection: Selection, query: Mapping[str, Any]) -> KeyBatches:
+    descending, page = query.get("order") == "DESC", None
+    if limit := query.get("limit"):
+        page = range((query.get("page", 1) - 1) * limit, query.get("page", 1) * limit)
+    if not (page and query.get("feedback")):
+        return selection.key_batches(descending, page)
+    # Flowise's own dialog lists conversations this way.
+    if "sessionId" in query or "messageId" in query:
+        return selection.key_batches(descending)
+    return selection.page_of_sessions(descending, page)
 
 
 def _json_array(rows: Iterator[bytes]) -> Iterator[bytes]:

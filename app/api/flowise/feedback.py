@@ -14,22 +14,22 @@ class Stats(NamedTuple):
     positive: int
 
 
-def rated_with_previous(ratings: Collection[str]) -> Refinement:
-    """Keep the replies that have one of these ratings, and the message before each."""
+def rated_with_questions(ratings: Collection[str]) -> Refinement:
+    """Keep the replies that have one of these ratings, and the question before each."""
 
     def keep(selection: Selection, batches: KeyBatches) -> KeyBatches:
-        previous: MessageKey | None = None
+        question: MessageKey | None = None
         for batch in batches:
             replies = [key.id for key in batch if key.is_reply and key.may_have_feedback]
             feedback = selection.feedback(replies, as_stored=True)
             kept = []
             for key in batch:
-                is_rated = key.id in feedback and feedback[key.id].rating in ratings
-                if is_rated and previous and previous.session_id == key.session_id:
-                    kept.append(previous)
-                if is_rated:
-                    kept.append(key)
-                previous = None if is_rated else key
+                if not key.is_reply:
+                    question = key
+                elif key.id in feedback and feedback[key.id].rating in ratings:
+                    is_its_own = question and question.session_id == key.session_id
+                    kept += [question, key] if question and is_its_own else [key]
+                    question = None
             yield kept
 
     return Refinement(keep, {"ratings": sorted(set(ratings))})

@@ -7,7 +7,7 @@ from typing import Any
 from flask import request
 from marshmallow import Schema, ValidationError
 
-from app.api.flowise.feedback import rated_with_previous
+from app.api.flowise.feedback import rated_with_questions
 from app.errors import BadRequest, NotFound
 from app.services.history.selection import Selection
 from app.services.history.service import History
@@ -35,7 +35,9 @@ def select(history: History, query: Mapping[str, Any]) -> Selection:
     if not history.has_workflow(query["chatflowid"]):
         raise NotFound("No workflow has this machine name.")
     ratings = query.get("feedbackType")
-    selection = history.select(_to_filter(query), rated_with_previous(ratings) if ratings else None)
+    selection = history.select(
+        _to_filter(query), rated_with_questions(ratings) if ratings else None
+    )
     selection.audit = selection.audit.bind(workflow=query["chatflowid"])
     return selection
 
@@ -59,5 +61,5 @@ def _to_filter(query: Mapping[str, Any]) -> HistoryFilter:
         message_uuid=message,
         first_second=math.ceil(query["startDate"].timestamp()) if "startDate" in query else None,
         last_second=math.floor(query["endDate"].timestamp()) if "endDate" in query else None,
-        matches_nothing=has_bad_id or len(sessions) > 1,
+        matches_nothing=has_bad_id or query.get("memoryType") == "" or len(sessions) > 1,
     )

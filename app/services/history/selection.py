@@ -140,6 +140,12 @@ class Selection:
         """Yield the turns of these sessions that meet the filter's conditions on turns."""
         return chain.from_iterable(to_turns(self._turn_keys(group), group, self.filter))
 
+    def candidate_turns(self, group: Sequence[StoredSession]) -> Iterator[Turn]:
+        """Yield the turns that the filter selects, as far as SQL can tell of its words."""
+        keys = read_rated_keys(self.store, self.criteria, [s.id for s in group], self.feedback)
+        turns = chain.from_iterable(to_turns(keys, group, self.filter))
+        return (turn for turn in turns if turn.matches)
+
     def turns_to_count(self, group: Sequence[StoredSession]) -> Iterator[list[Turn]]:
         """Yield the same turns in batches, and faster. Run no statement between two batches."""
         return to_turns(read_ahead(self._turn_keys(group)), group, self.filter)
@@ -232,6 +238,16 @@ class Selection:
             ids = [session.id for session in matching]
             yield history.read_page_of_keys(self.store, self.criteria, ids, page, descending)
 
+    def page_of_sessions(self, descending: bool, page: range) -> KeyBatches:
+        """As `key_batches`, but a page counts sessions, in order of their last matching message."""
+        last: dict[int, int] = {}
+        for key in chain.from_iterable(self._keys()):
+            last[key.session_id] = max(key.time, last.get(key.session_id, key.time))
+        in_order = sorted(last, key=lambda n: (last[n], n), reverse=descending)
+        chosen = islice(filter(self.may_show, in_order), page.start, page.stop)
+        groups = (list(self.sessions(ids)) for ids in batched(chosen, history.SESSIONS_AT_ONCE))
+        yield from sort_keys(chain.from_iterable(map(self.keys_of, groups)), BY_TIME, descending)
+
     def map_messages(
         self,
         batches: KeyBatches,
@@ -261,7 +277,7 @@ class Selection:
 
     def _mark_matches(self, keys: list[MessageKey]) -> list[MessageKey]:
         found = set(self._holding_words([key for key in keys if key.flags & MATCHES]))
-        return [key if key in found else MessageKey(*key[:4], key.flags & ~MATCHES) for key in keys]
+        return [key if key in found else key.without_match() for key in keys]
 
     def _holding_words(self, keys: Sequence[MessageKey]) -> Sequence[MessageKey]:
         if not self.filter.words:

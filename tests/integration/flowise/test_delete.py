@@ -98,7 +98,8 @@ def expected_deletes(rows, query, caller):
             if "feedbackType" not in query:
                 selected.add(row["uuid"])
             elif row["role"] == "assistant" and query["feedbackType"] in row["metadata"]:
-                selected |= {each["uuid"] for each in listed[max(index - 1, 0) : index + 1]}
+                questions = [each for each in listed[:index] if each["role"] == "user"]
+                selected |= {each["uuid"] for each in (row, *questions[-1:])}
     return selected
 
 

@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -135,7 +136,37 @@ def test_equality_filters(site, api):
         assert api.list(nothing) == []
 
 
-def test_a_rating_keeps_the_reply_and_the_row_before_it_in_its_session(site, api):
+@pytest.mark.parametrize("name", ["chatId", "sessionId", "messageId", "memoryType"])
+@pytest.mark.parametrize("rest", ["", "%20", "&feedback=true&page=1&limit=5"])
+def test_an_empty_identifier_matches_nothing(site, api, name, rest):
+    site.add_session(7, metadata='{"memoryType": ""}')
+    site.add_message(7, 1)
+    assert api.list(f"{name}={rest}") == []
+
+
+def test_a_rated_reply_is_paired_with_its_question_and_never_with_another_reply(site, api):
+    script = [("user", {}), ("assistant", {}), ("assistant", UP), ("assistant", UP), ("user", {})]
+    for number, (role, metadata) in enumerate(script, 1):
+        site.add_message(2, number, role=role, metadata=metadata)
+    assert api.contents("feedback=true&feedbackType=THUMBS_UP") == ["Row 1", "Row 3", "Row 4"]
+    assert api.delete("feedbackType=THUMBS_UP") == 3
+    assert api.contents(f"chatId={session_uuid(2)}") == ["Row 2", "Row 5"]
+
+
+def test_the_dialogs_pages_reach_every_conversation_whole(site, api):
+    site.sql("DELETE FROM flowdrop_session_message")
+    for session in range(100, 125):
+        site.add_session(session)
+        # They start in one order, and end in the other.
+        times = (session, 500, 1000 - session)
+        site.add_messages([message(session, n, timestamp=time) for n, time in enumerate(times)])
+    pages = [api.list(f"feedback=true&order=DESC&limit=10&page={n}") for n in (1, 2, 3, 4)]
+    assert [Counter(int(row["chatId"][-3:]) for row in page) for page in pages] == [
+        dict.fromkeys(range(start, min(start + 10, 125)), 3) for start in (100, 110, 120, 130)
+    ]
+
+
+def test_a_rating_keeps_the_reply_and_its_question_in_its_session(site, api):
     site.add_session(7)
     site.add_session(8)
     down = {"feedback": {"rating": "THUMBS_DOWN"}}
@@ -161,7 +192,7 @@ def test_order_and_pages_hold_across_batches(site, api, monkeypatch):
     def listed(query):
         return [(row["id"], row["content"]) for row in api.list(query)]
 
-    assert listed("unknown=1&chatId=") == expected
+    assert listed("unknown=1&startDate=") == expected
     assert listed("order=desc") == expected[::-1]
     assert listed("limit=30") == expected[:30]
     assert listed("limit=200&page=3") == expected[400:]
