@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from db.flowdrop.conversations import (
     summarize,
 )
 from db.flowdrop.filters import DIALOGUE
-from db.flowdrop.records import QUESTION, REPLY, Excerpt, Position, StoredSession
+from db.flowdrop.records import QUESTION, REPLY, Excerpt, MessageKey, Position, StoredSession
 from schemas.common.stored import text
 
 LIST_SIZE = 25
@@ -86,8 +86,9 @@ def _find(selection: Selection, after: Position | None) -> ConversationList:
 def _steps(selection: Selection, after: Position | None) -> Iterator[_Step]:
     store, criteria, wanted = selection.store, selection.criteria, selection.filter
     size = _CONFIRMED_PER_STEP if selection.confirms_each_session else _SEARCHED_PER_STEP
-    if wanted.tests("turn"):
-        for places in read_places(store, criteria, after, min(size, _BY_TURN)):
+    size = min(size, _BY_TURN) if wanted.tests("turn") else size
+    if wanted.tests("turn") and not wanted.words:
+        for places in read_places(store, criteria, after, size):
             yield _match_turns(selection, places)
     elif wanted.tests("period", "message"):
         for places in read_places(store, criteria, after, size):
@@ -100,11 +101,15 @@ def _steps(selection: Selection, after: Position | None) -> Iterator[_Step]:
 
 def _match_turns(selection: Selection, places: list[Position]) -> _Step:
     best: dict[int, tuple[bool, int]] = {}
-    groups = selection.brief_sessions([place.session_id for place in places])
-    for key in chain.from_iterable(chain.from_iterable(map(selection.keys_of, groups))):
+    for key in _keys_in(selection, [place.session_id for place in places]):
         rank = bool(key.flags & (QUESTION | REPLY)), key.id
         best[key.session_id] = max(rank, best.get(key.session_id, rank))
     return _Step([(p, best[p.session_id][1]) for p in places if p.session_id in best], places[-1])
+
+
+def _keys_in(selection: Selection, session_ids: Iterable[int]) -> Iterator[MessageKey]:
+    batches = map(selection.keys_of, selection.brief_sessions(session_ids))
+    return chain.from_iterable(chain.from_iterable(batches))
 
 
 def _search(
@@ -129,6 +134,9 @@ def _check(
     places, messages, reached = candidates
     if words := selection.filter.words:
         numbers = {n: i for i, p in enumerate(places) for n in messages.get(p.session_id, ())}
+        if selection.filter.tests("turn"):
+            in_turns = {key.id for key in _keys_in(selection.changed(words=()), messages)}
+            numbers = {n: i for n, i in numbers.items() if n in in_turns}
         ids = (n for n, i in numbers.items() if places[i].session_id not in matches)
         for found, last in check_messages(selection.store, ids, words):
             for row_id in sorted(found, reverse=True):
@@ -145,7 +153,7 @@ def _prefer_dialogue(
     """Return each session's match: a question or a reply if it has one, not a log row's copy."""
     matches = {place.session_id: match for place, match in found}
     wanted, deadline = selection.filter, time.monotonic() + _BETTER_MATCH_SECONDS
-    if wanted.words and not wanted.roles and not wanted.tests("turn"):
+    if wanted.words and not wanted.roles:
         starts = read_starts(selection.store, list(filter(None, matches.values())))
         good = {n for n, start in starts.items() if text(start.role) in DIALOGUE.roles}
         others = [place for place, match in found if match not in good]

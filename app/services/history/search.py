@@ -1,6 +1,7 @@
 """Decides which texts hold a search's words, and finds the place. It never holds up a worker."""
 
 import re
+import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from app.fairness import heavy_work, paced_map
@@ -21,6 +22,8 @@ _SLICE = 20_000
 _FOLD_COST = 8
 # Characters around a match. The excerpt starts with a paragraph if it can, to keep marks in pairs.
 _BEFORE_MATCH, _AFTER_MATCH = 600, 900
+# After this long, the remaining matches of a list are shown from their start.
+_EXCERPT_SECONDS = 1.0
 
 
 def parse_query(query: str) -> tuple[str, ...]:
@@ -69,13 +72,14 @@ def read_excerpts(
     store: Store, ids: Collection[int], matches: Collection[int | None], words: Sequence[str]
 ) -> dict[int, Excerpt]:
     """Return the start of each message or, for those in `matches`, the text around a word."""
-    excerpts = read_starts(store, ids)
-    for contents in (
-        read_contents(store, [n for n in excerpts if n in matches], words) if words else ()
-    ):
+    excerpts, deadline = read_starts(store, ids), time.monotonic() + _EXCERPT_SECONDS
+    wanted = [row_id for row_id in excerpts if row_id in matches] if words else []
+    for contents in read_contents(store, wanted, words) if wanted else ():
         for row_id, content in contents.items():
             text = content.decode(errors="replace")
             excerpts[row_id] = around_match(excerpts[row_id], text, words) or excerpts[row_id]
+        if time.monotonic() > deadline:
+            break
     return excerpts
 
 

@@ -2,19 +2,21 @@
 
 import heapq
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import chain, islice
 from operator import attrgetter
 from typing import NamedTuple
 
 from app.services.history import conversations
-from app.services.history.search import read_excerpts
+from app.services.history.search import check_messages, read_excerpts
 from app.services.history.selection import Selection
 from db.drupal.users import user_names
-from db.flowdrop.records import MATCHES, QUESTION, REPLY, Excerpt, Turn, TurnPosition
+from db.flowdrop.records import MATCHES, QUESTION, REPLY, Excerpt, StoredSession, Turn, TurnPosition
 
 # Drupal may refuse some, so more turns than a page's are kept.
 _KEPT = 200
+_NO_END = (0, 0)
 
 
 class ListedTurn(NamedTuple):
@@ -42,41 +44,69 @@ class TurnList(NamedTuple):
 class _Scan:
     """Reads sessions from the newest down, and counts their matching turns.
 
-    A search stops when its time is up. Its later pages keep to the same sessions until those are
-    used up, so that no turn is skipped or repeated.
+    A search stops when its time is up. Its later pages keep to the same range of turns until that
+    is used up, so that no turn is skipped or repeated.
     """
 
     def __init__(self, selection: Selection, after: TurnPosition | None) -> None:
         self._selection = selection
         self._after = after if after and after.message_id else None
-        self.below_session = after.below_session if after else 0
-        self.from_session = after.from_session if after else 0
+        self._deadline = time.monotonic() + conversations.SEARCH_SECONDS
+        self.below, self.start = (after[2:4], after[4:]) if after else (_NO_END, _NO_END)
         self.total = 0
         self.reached = 0
 
     def turns(self) -> Iterator[Turn]:
         selection, after = self._selection, self._after
-        deadline = time.monotonic() + conversations.SEARCH_SECONDS
-        ids = [
-            n
-            for n in selection.session_ids()
-            if n >= self.from_session and (not self.below_session or n < self.below_session)
-        ]
+        ids = [n for n in selection.session_ids() if n >= self.start[0] and self._is_below((n, 0))]
         for group in selection.brief_sessions(ids):
+            self.reached, start = group[0].changed or 0, self.start
             turns = (
-                selection.confirmed_turns(group)
-                if _hides_matches(selection)
+                self._search(group)
+                if selection.filter.words
                 else chain.from_iterable(selection.turns_to_count(group))
             )
             for turn in filter(attrgetter("matches"), turns):
                 self.total += 1
                 if not after or _place(turn) < after[:2]:
                     yield turn
-            self.reached = group[0].changed or 0
-            is_late = selection.filter.words and not after and time.monotonic() > deadline
-            if is_late and group[0].id > ids[-1]:
-                self.from_session = group[0].id
+            if self.start == start and self._is_late() and group[0].id > ids[-1]:
+                self.start = group[0].id, 0
+            if self.start != start:
                 return
+
+    def _search(self, group: Sequence[StoredSession]) -> Iterator[Turn]:
+        """Check the turns' texts, last turn first. If time runs out, move the range's start."""
+        selection = self._selection
+        may_show = cache(selection.may_show)
+        turns = [
+            turn
+            for turn in sorted(selection.candidate_turns(group), key=_stored_at, reverse=True)
+            if self.start <= _stored_at(turn) and self._is_below(_stored_at(turn))
+            if may_show(turn.session.id)
+        ]
+        rows = [[key.id for key in turn.keys if key.flags & MATCHES] for turn in turns]
+        order = {row_id: n for n, row_id in enumerate(chain.from_iterable(rows))}
+        steps = check_messages(selection.store, order, selection.filter.words)
+        found, checked = set[int](), -1
+        for number, turn in enumerate(turns):
+            if number and checked < order[rows[number][-1]] and self._is_late():
+                last = turns[number - 1]
+                self.start, self.reached = _stored_at(last), last.session.changed or 0
+                return
+            while checked < order[rows[number][-1]]:
+                matching, last_id = next(steps)
+                found |= matching
+                checked = order[last_id]
+            if not found.isdisjoint(rows[number]):
+                yield turn.with_matches(found)
+
+    def _is_below(self, stored_at: tuple[int, int]) -> bool:
+        return self.below == _NO_END or stored_at < self.below
+
+    def _is_late(self) -> bool:
+        is_first_page = self._selection.filter.words and not self._after
+        return bool(is_first_page) and time.monotonic() > self._deadline
 
 
 def list_turns(selection: Selection, after: TurnPosition | None) -> TurnList:
@@ -87,16 +117,16 @@ def list_turns(selection: Selection, after: TurnPosition | None) -> TurnList:
     further = None
     if len(allowed) > size or len(newest) == _KEPT:
         last = shown[-1] if len(allowed) > size else newest[-1]
-        further = TurnPosition(*_place(last), scan.below_session, scan.from_session)
-    elif scan.from_session:
-        further = TurnPosition(0, 0, below_session=scan.from_session)
+        further = TurnPosition(*_place(last), *scan.below, *scan.start)
+    elif scan.start != _NO_END:
+        further = TurnPosition(0, 0, *scan.start)
     selection.audit_list([turn.session for turn in shown])
     return TurnList(
         list(_describe(selection, shown)),
         None if _hides_matches(selection) else scan.total,
-        bool(scan.below_session or scan.from_session),
+        any((*scan.below, *scan.start)),
         further,
-        scan.reached if scan.from_session else None,
+        None if scan.start == _NO_END else scan.reached,
     )
 
 
@@ -107,6 +137,10 @@ def _hides_matches(selection: Selection) -> bool:
 
 def _place(turn: Turn) -> tuple[int, int]:
     return turn.question.time, turn.question.id
+
+
+def _stored_at(turn: Turn) -> tuple[int, int]:
+    return turn.session.id, turn.question.id
 
 
 def _describe(selection: Selection, turns: list[Turn]) -> Iterator[ListedTurn]:

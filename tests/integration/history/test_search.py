@@ -249,15 +249,21 @@ def test_a_result_opens_at_the_reply_and_not_at_its_log_row(site, get, more):
     assert "Assistant: Done The needle is here." in re.sub("<[^>]*>", "", page)
 
 
-def test_long_messages_are_read_in_steps_that_a_search_can_stop_after(site, get, monkeypatch):
+@pytest.mark.parametrize(
+    ("path", "more"), [("/", {}), ("/", {"outcome": "unanswered"}), ("/turns", {})]
+)
+def test_a_search_can_stop_within_a_session_of_long_messages(site, get, monkeypatch, path, more):
     monkeypatch.setattr("app.services.history.conversations.SEARCH_SECONDS", -1)
     monkeypatch.setattr("db.flowdrop.messages.BATCH_BYTES", 50_000)
     store(site, ["é needle " + "a" * 20_000])
-    site.add_messages([message(100, 2 + n, content="é" + "a" * 20_000) for n in range(4)])
-    pages = [get("/", q="needle")]
+    almost = "é needle" + "a" * 20_000
+    site.add_messages([message(100, 2 + n, role="user", content=almost) for n in range(4)])
+    query = {"q": '"needle a"'} | more
+    pages = [get(path, **query)]
     while after := re.search(r'rel="next" href="[^"]*after=([\d.]+)', pages[-1]):
-        pages.append(get("/", q="needle", after=after[1]))
-    assert [sessions_in(page) for page in pages] == [set(), set(), {0}, set()]
+        pages.append(get(path, **query, after=after[1]))
+    assert [sessions_in(page) for page in pages[:3]] == [set(), set(), {0}]
+    assert not any(map(sessions_in, pages[3:]))
 
 
 def test_damaged_text_is_searched_too(own_site, make_client):
