@@ -71,7 +71,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
         verifier = Verifier(settings.drupal_url, settings, lambda *page: messages.page(*page).body)
         confirmer = Confirmer(verifier, bool(settings.site_file.access_hooks))
     authorizer = Authorizer(site, settings.super_user, confirmer)
-    messages: MessageService = MessageService(authorizer, settings)
+    messages: MessageService = MessageService(site, authorizer, settings)
     history = HistoryAccess(site, authorizer, settings, bulk, writer)
     runs = RunViews(authenticator, authorizer)
     # A fifth of the connections is kept for plain polls.

@@ -1,4 +1,4 @@
-"""Server-sent events, each of which is one poll's answer."""
+"""Server-sent events, each of which is one poll's answer, or holds edited rows."""
 
 import random
 import time
@@ -12,6 +12,7 @@ from app.http.middleware import ROUTE
 from app.http.streaming import streamed
 from app.live.listener import Listener
 from app.live.registry import ListenerRegistry
+from app.live.updates import Updates
 from app.observability.logs import REQUEST_ID
 from app.services.messages import EncodedPage
 from db.flowdrop.messages import RowTooLarge
@@ -30,11 +31,15 @@ Poll = Callable[[PageRequest, int], EncodedPage]
 
 
 def open_stream(
-    registry: ListenerRegistry, environ: WSGIEnvironment, poll: Poll, cursor: int | None
+    registry: ListenerRegistry,
+    environ: WSGIEnvironment,
+    poll: Poll,
+    cursor: int | None,
+    updates: Updates | None,
 ) -> Response:
     registry.require_gevent()
     try:
-        stream = _Stream(poll, cursor)
+        stream = _Stream(poll, cursor, updates)
         registry.join(stream.listener, environ)
     except Exception as error:
         if isinstance(error, RowTooLarge) or to_problem(error, environ[REQUEST_ID]).status < 500:
@@ -51,34 +56,49 @@ def _retry() -> bytes:
 
 
 class _Stream:
-    def __init__(self, poll: Poll, cursor: int | None) -> None:
+    def __init__(self, poll: Poll, cursor: int | None, updates: Updates | None) -> None:
         self._poll = poll
+        self._updates = updates
         self._limit = EVENT_ROWS
         self._has_more = False
         page = self._read(cursor)
         self.listener = Listener(page, cursor)
+        if updates:
+            updates.start(page, cursor)
         # Sent even if empty: the status may have changed while the client was away.
         self._unsent = [self._event(page), _retry()]
 
     def events(self, registry: ListenerRegistry, request_id: str) -> Iterator[bytes]:
-        deadline = time.monotonic() + random.uniform(*LIFETIME_SECONDS)
+        ends_at = time.monotonic() + random.uniform(*LIFETIME_SECONDS)
         while self._unsent:
             yield self._unsent.pop()
-        while (left := deadline - time.monotonic()) > 0:
-            woken = self._has_more or self.listener.wait(min(left, HEARTBEAT_SECONDS))
-            if self.listener.ended:
-                return
-            try:
-                yield self._news(registry) if woken else _HEARTBEAT
-            except Exception as error:
-                to_problem(error, request_id)  # The client learns the cause when it reconnects.
-                return
+        try:
+            if self._updates:
+                yield from self._updates.missed(self.listener)
+            while (left := ends_at - time.monotonic()) > 0 and not self.listener.ended:
+                yield from self._next(registry, time.monotonic() + min(left, HEARTBEAT_SECONDS))
+        except Exception as error:
+            to_problem(error, request_id)  # The client learns the cause when it reconnects.
 
-    def _news(self, registry: ListenerRegistry) -> bytes:
+    def _next(self, registry: ListenerRegistry, heartbeat_at: float) -> Iterator[bytes]:
+        """Yield edits until there is news or a heartbeat is due, and then that."""
+        listener, updates, woken = self.listener, self._updates, self._has_more
+        while not woken and (left := heartbeat_at - time.monotonic()) > 0:
+            until_check = updates.seconds_until_check() if updates else left
+            woken = listener.wait(min(left, until_check))
+            if updates and not woken:
+                yield from updates.edited(listener, only_unfinished=True)
+        if not listener.ended:
+            yield from self._news(registry) if woken else [_HEARTBEAT]
+
+    def _news(self, registry: ListenerRegistry) -> Iterator[bytes]:
         page = registry.deliver(self.listener, lambda: self._read(self.listener.cursor))
         self.listener.recheck_at = page.recheck_at
         is_news = page.rows or page.session.status != self.listener.status
-        return self._event(page) if is_news else _HEARTBEAT
+        if self._updates:
+            # Before the page, since a client may stop listening once the turn is finished.
+            yield from self._updates.edited(self.listener, only_unfinished=not is_news)
+        yield self._event(page) if is_news else _HEARTBEAT
 
     def _read(self, cursor: int | None) -> EncodedPage:
         """Large rows make the events smaller, and small ones let them grow back."""
@@ -88,15 +108,17 @@ class _Stream:
             except PageOverflow as error:
                 self._limit = error.fitting
             else:
-                self._has_more = page.rows == self._limit
+                self._has_more = len(page.rows) == self._limit
                 self._limit = min(2 * self._limit, EVENT_ROWS)
                 return page
 
     def _event(self, page: EncodedPage) -> bytes:
         listener = self.listener
         listener.status = page.session.status
-        if page.last_number is not None:
-            listener.cursor = max(page.last_number, 0)
+        if page.rows:
+            listener.cursor = max(page.rows[-1].number, 0)
+        if self._updates:
+            self._updates.remember(page.rows)
         event_id = b"" if listener.cursor is None else b"id: %d\n" % listener.cursor
         # JSON escapes line breaks, so message text cannot end the line.
         return b"%sdata: %s\n\n" % (event_id, page.body)

@@ -1,8 +1,8 @@
 """Reads one session's messages: authorize, select, serialize."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from datetime import tzinfo
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -13,12 +13,15 @@ from app.fairness import FairQueue, paced_map
 from app.services.decorators import retry_after_schema_change, within_deadline
 from app.settings import Settings
 from db.connection import deadline
+from db.connection.batching import Batcher
 from db.flowdrop import packing
-from db.flowdrop.messages import find_message, find_status, load_large_rows
+from db.flowdrop.messages import find_message, find_messages, find_status, load_large_rows
 from db.flowdrop.packing import MessageRow
 from db.flowdrop.pages import PageRequest, known_empty_page, read_page
 from db.flowdrop.sessions import Session
+from db.flowdrop.versions import Version, newest_ids, read_versions, version_of
 from db.layout.fields import Message
+from db.site import Site
 from schemas.flowdrop.envelopes import encode_one, encode_page
 from schemas.flowdrop.message import (
     MessageSchema,
@@ -33,7 +36,16 @@ _HEAVY_BYTES = 256 * 1024
 _WAIT_SECONDS = 30
 
 _MESSAGE, _STATUS = MessageSchema(), MessageStatusSchema()
+_UNFINISHED = (b"pending", b"processing")
 _NO_SUCH_MESSAGE = "This session has no message with this id."
+
+
+class EncodedRow(NamedTuple):
+    json: bytes
+    number: int
+    # Whether it is still expected to change.
+    is_unfinished: bool
+    version: Version | None = None
 
 
 class EncodedPage(NamedTuple):
@@ -41,15 +53,17 @@ class EncodedPage(NamedTuple):
     # Whose limits the request counts against.
     client: Hashable
     session: Session
-    rows: int
-    last_number: int | None
+    rows: Sequence[EncodedRow]
+    has_older: bool
     login_time: int | None
     # When a listener must poll again, to keep its confirmation by Drupal.
     recheck_at: float
 
 
 class MessageService:
-    def __init__(self, authorizer: Authorizer, settings: Settings) -> None:
+    def __init__(self, site: Site, authorizer: Authorizer, settings: Settings) -> None:
+        self._site = site
+        self._version_reads: Batcher[list[int], dict[int, Version]] = Batcher()
         self._authorize = authorizer.authorize_session
         self._hidden = settings.hidden_metadata_keys
         self._max_bytes = settings.max_page_mb * 2**20
@@ -66,6 +80,7 @@ class MessageService:
         session_uuid: str,
         request: PageRequest,
         max_bytes: int | None = None,
+        with_versions: bool = False,
     ) -> EncodedPage:
         # The status is read before the rows, so a finished turn never lacks its reply.
         authorized = self._authorize(credential, session_uuid, request.prefetch)
@@ -74,10 +89,46 @@ class MessageService:
         if page is None:
             with self._reads.turn(client):
                 page = read_page(store, session, request, max_bytes or self._max_bytes)
-        rows, last_number = self._encode(authorized, page.rows, page.size)
-        body = encode_page(rows, len(page.rows) == request.limit, page.has_older, session.status)
+        rows = self._encode(authorized, page.rows, with_versions)
+        has_more = len(page.rows) == request.limit
+        body = encode_page([row.json for row in rows], has_more, page.has_older, session.status)
         return EncodedPage(
-            body, client, session, len(rows), last_number, login_time, confirmed.recheck_at
+            body, client, session, rows, page.has_older, login_time, confirmed.recheck_at
+        )
+
+    @within_deadline
+    @retry_after_schema_change
+    def rows(
+        self, credential: Credential, session_uuid: str, ids: Sequence[int]
+    ) -> Sequence[EncodedRow]:
+        """Return those of these messages that are still in the session, with their versions."""
+        authorized = self._authorize(credential, session_uuid)
+        with self._reads.turn(authorized.client):
+            found = find_messages(authorized.store, authorized.session.id, ids)
+        return self._encode(authorized, found, with_versions=True)
+
+    @within_deadline
+    @retry_after_schema_change
+    def newest_versions(self, page: EncodedPage, last_number: int, count: int) -> list[Version]:
+        """Return the versions of the newest messages at or below a number, in a page's session."""
+        store = self._site.current().store
+        with self._reads.turn(page.client):
+            ids = newest_ids(store, page.session.id, last_number, count)
+            found = read_versions(store, ids)
+        return [found[row_id] for row_id in ids if row_id in found]
+
+    @within_deadline
+    @retry_after_schema_change
+    def versions(
+        self, client: Hashable, known: Sequence[Version], can_wait: bool
+    ) -> Mapping[int, Version]:
+        """Return the current versions of messages that a client was sent, and perhaps of others."""
+        store, ids = self._site.current().store, [version.id for version in known]
+        if sum(version.size for version in known) >= _HEAVY_BYTES:
+            with self._reads.turn(client):
+                return read_versions(store, ids)
+        return self._version_reads.run(
+            store, ids, lambda lists: read_versions(store, set[int]().union(*lists)), can_wait
         )
 
     @within_deadline
@@ -92,8 +143,8 @@ class MessageService:
         if uuid:
             with self._reads.turn(authorized.client):
                 found = find_message(authorized.store, authorized.session.id, uuid)
-        for row in self._encode(authorized, [found], packing.size_of(found))[0] if found else ():
-            return encode_one(row), authorized.client
+        for row in self._encode(authorized, [found]) if found else ():
+            return encode_one(row.json), authorized.client
         raise NotFound(_NO_SUCH_MESSAGE)
 
     @within_deadline
@@ -111,30 +162,37 @@ class MessageService:
         return encode_one(orjson.dumps(_STATUS.dump(status_values(status, caller.zone)))), client
 
     def _encode(
-        self, authorized: AuthorizedSession, rows: Sequence[MessageRow], size: int
-    ) -> tuple[Sequence[bytes], int | None]:
-        """Return the rows as JSON, and the sequence number of the last."""
+        self, authorized: AuthorizedSession, rows: Sequence[MessageRow], with_versions: bool = False
+    ) -> Sequence[EncodedRow]:
         if not rows:
-            return (), None
+            return ()
         if authorized.confirmed.hand_over_rows:
             raise HandedOver("mismatch")
         context = authorized.session.uuid, authorized.caller.zone, self._hidden
         loaded = load_large_rows(authorized.store, rows)
-        if size < _HEAVY_BYTES:
-            encoded = [_encode_row(row, *context) for row in loaded]
-        else:
-            encoded = []
-            with self._heavy_reads.turn(authorized.client):
-                for row in paced_map(lambda r: _encode_row(r, *context), loaded, packing.size_of):
-                    encoded.append(row)
-                    deadline.restart()
-        return [text for text, _ in encoded], encoded[-1][1] if encoded else None
+        encode = _encode_with_version if with_versions else _encode_row
+        if sum(map(packing.size_of, rows)) < _HEAVY_BYTES:
+            return [encode(row, *context) for row in loaded]
+        encoded = []
+        with self._heavy_reads.turn(authorized.client):
+            for row in paced_map(lambda each: encode(each, *context), loaded, packing.size_of):
+                encoded.append(row)
+                deadline.restart()
+        return encoded
+
+
+def _to_row(
+    message: Message, session_uuid: str, zone: tzinfo, hidden: frozenset[str]
+) -> EncodedRow:
+    encoded = orjson.dumps(_MESSAGE.dump(message_values(message, session_uuid, zone, hidden)))
+    # A copy: orjson's own keeps kilobytes of spare room.
+    copy = bytes(memoryview(encoded))
+    return EncodedRow(copy, message.sequence_number, message.status in _UNFINISHED)
+
+
+_encode_row = packing.cached(_to_row)
 
 
 @packing.cached
-def _encode_row(
-    message: Message, session_uuid: str, zone: tzinfo, hidden: frozenset[str]
-) -> tuple[bytes, int]:
-    encoded = orjson.dumps(_MESSAGE.dump(message_values(message, session_uuid, zone, hidden)))
-    # A copy: orjson's own keeps kilobytes of spare room.
-    return bytes(memoryview(encoded)), message.sequence_number
+def _encode_with_version(message: Message, *context: Any) -> EncodedRow:
+    return _to_row(message, *context)._replace(version=version_of(message))

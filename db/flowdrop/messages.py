@@ -41,11 +41,16 @@ def find_status(store: Store, session_id: int, uuid: str) -> MessageStatus | Non
 
 def load_messages(store: Store, ids: Sequence[int]) -> Iterator[Message]:
     """Yield the messages that still exist, in the order of `ids`."""
+    return map(unpack, load_large_rows(store, find_messages(store, None, ids)))
+
+
+def find_messages(store: Store, session_id: int | None, ids: Sequence[int]) -> list[MessageRow]:
+    """Return those of the messages that are in the session, if one is given, as `find_message`."""
     if not ids:
-        return
+        return []
     rows = store.rows(store.statement(_messages_by_id), ids=ids, cap=BATCH_BYTES * 4 // len(ids))
-    found = {row_id: row for row, row_id in rows}
-    yield from map(unpack, load_large_rows(store, [found[n] for n in ids if n in found]))
+    found = {row_id: row for row, row_id, session in rows if session_id in (None, session)}
+    return [found[n] for n in ids if n in found]
 
 
 def load_large_rows(store: Store, rows: Sequence[MessageRow]) -> Iterator[MessageRow]:
@@ -68,7 +73,9 @@ def select_packed(layout: Layout, message: TableFields, source: FromClause) -> A
 
 def _messages_by_id(layout: Layout) -> AnySelect:
     message = TableFields(layout.message, "m")
-    statement = select_packed(layout, message, message.table).add_columns(message["id"])
+    statement = select_packed(layout, message, message.table).add_columns(
+        message["id"], message["session_id"]
+    )
     return statement.where(message["id"].in_(bindparam("ids", expanding=True)))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import orjson
 from marshmallow import Schema, fields
 
-from schemas.flowdrop.message import MessageSchema, MessageStatusSchema
+from schemas.flowdrop.message import MessageSchema, MessageStatusSchema, known_values
 
 
 class _SuccessSchema(Schema):
@@ -16,7 +16,26 @@ class PageSchema(_SuccessSchema):
     data = fields.Nested(MessageSchema, many=True, required=True)
     hasMore = fields.Boolean(required=True, metadata={"description": "The page is full."})
     hasOlder = fields.Boolean(required=True, metadata={"description": "A row precedes the page."})
-    sessionStatus = fields.String(required=True, allow_none=True)
+    sessionStatus = fields.String(
+        required=True,
+        allow_none=True,
+        metadata=known_values("idle", "running", "awaiting_input", "completed", "failed"),
+    )
+
+
+class UpdateSchema(_SuccessSchema):
+    data = fields.Nested(MessageSchema, many=True, required=True)
+
+
+class PageEventSchema(Schema):
+    event = fields.String(metadata={"enum": ["message"], "description": "Not sent: the default."})
+    id = fields.String(metadata={"description": "The last sequence number that was sent."})
+    data = fields.Nested(PageSchema, required=True)
+
+
+class UpdateEventSchema(Schema):
+    event = fields.String(required=True, metadata={"enum": ["update"]})
+    data = fields.Nested(UpdateSchema, required=True)
 
 
 class OneMessageSchema(_SuccessSchema):
@@ -45,6 +64,10 @@ def encode_page(
             "sessionStatus": status,
         }
     )
+
+
+def encode_rows(rows: Sequence[bytes]) -> bytes:
+    return orjson.dumps({"success": True, "data": list(map(orjson.Fragment, rows))})
 
 
 def encode_one(row: bytes) -> bytes:

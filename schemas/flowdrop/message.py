@@ -14,21 +14,31 @@ UUID = {"format": "uuid"}
 DATE_TIME = {"format": "date-time"}
 
 
-class MessageSchema(DictSchema):
-    """Roles, statuses and display hints are published as stored, so none has an enum."""
+def known_values(*values: str) -> dict[str, Any]:
+    """Describe a field that is published as stored. An enum would forbid other values."""
+    listed = ", ".join(f"`{value}`" for value in values)
+    return {"description": f"Known values: {listed}. Others may occur.", "examples": list(values)}
 
+
+class MessageSchema(DictSchema):
     id = StoredText(attribute="uuid", required=True, metadata=UUID)
     sessionId = StoredText(attribute="session_uuid", required=True, metadata=UUID)
-    role = StoredText(required=True, allow_none=True)
+    role = StoredText(
+        required=True, allow_none=True, metadata=known_values("user", "assistant", "system", "log")
+    )
     content = StoredText(required=True)
     timestamp = StoredText(required=True, metadata=DATE_TIME)
-    status = StoredText(required=True, allow_none=True)
+    status = StoredText(
+        required=True,
+        allow_none=True,
+        metadata=known_values("pending", "processing", "completed", "failed"),
+    )
     sequenceNumber = fields.Integer(attribute="sequence_number", required=True)
     nodeId = StoredText(attribute="node_id", required=True, allow_none=True)
     metadata = fields.Dict(required=True)
     hierarchy = Labels(HierarchyItemSchema)
     tags = Labels(TagSchema)
-    display = StoredText()
+    display = StoredText(metadata=known_values("bubble", "log", "notice", "card", "hidden"))
     toolArtifacts = fields.Raw(attribute="tool_artifacts")
     origin = StoredText()
     parentMessageId = StoredText(attribute="parent_uuid", metadata=UUID)

@@ -51,14 +51,18 @@ class Wait(fields.Float):
         return min(float(value), MAX_WAIT_SECONDS) if is_number else 0
 
 
-class StreamQuerySchema(Schema):
+class _SinceSchema(Schema):
     class Meta:
         unknown = EXCLUDE
 
     since = Cursor(metadata={"description": "Rows above this sequence number. Digits only."})
 
 
-class PageQuerySchema(StreamQuerySchema):
+class StreamQuerySchema(_SinceSchema):
+    updates = Switch(metadata={"description": "Also send edited rows, in `update` events."})
+
+
+class PageQuerySchema(_SinceSchema):
     before = Cursor(metadata={"description": "The newest rows below this one. Digits only."})
     latest = Switch(metadata={"description": "The newest rows; the cursors are ignored."})
     wait = Wait(

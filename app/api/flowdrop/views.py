@@ -19,11 +19,13 @@ from app.live.listener import Listener
 from app.live.long_poll import long_poll
 from app.live.registry import ListenerRegistry
 from app.live.stream import open_stream
+from app.live.updates import Updates
 from app.services.messages import MessageService
 from db.flowdrop.pages import PageRequest
 from schemas.flowdrop.query import (
     PageQuerySchema,
     PlaygroundQuerySchema,
+    StreamQuerySchema,
     parse_cursor,
 )
 
@@ -41,6 +43,7 @@ ROUTE_GROUPS = (
     RouteGroup("sessions", "/api/flowdrop/sessions", PageQuerySchema()),
 )
 
+_STREAM_QUERY = StreamQuerySchema()
 # Editors before 1.10 send a date as `since`.
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
@@ -85,11 +88,16 @@ class MessageViews:
         return conditional_json(environ, page.body, page.client)
 
     def stream(self, environ: WSGIEnvironment, session_uuid: str) -> Response:
+        query: Any = _STREAM_QUERY.load(_parameters(environ.get("QUERY_STRING", "")))
         cursor = parse_cursor(environ.get("HTTP_LAST_EVENT_ID", ""))
         if cursor is None:
-            cursor = parse_cursor(_parameters(environ.get("QUERY_STRING", "")).get("since", ""))
-        poll = partial(self._messages.page, self._authenticate(environ), session_uuid)
-        return open_stream(self._listeners, environ, poll, cursor)
+            cursor = query.get("since")
+        messages, asked = self._messages, (self._authenticate(environ), session_uuid)
+        updates = None
+        if query.get("updates"):
+            updates = Updates(messages, self._listeners, partial(messages.rows, *asked))
+        poll = partial(messages.page, *asked, with_versions=updates is not None)
+        return open_stream(self._listeners, environ, poll, cursor, updates)
 
     def message(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Reply:
         credential = self._authenticate(environ, can_hand_over(environ))

@@ -145,7 +145,7 @@ def _check_login(
         store, caller = authorizer.authorize_caller(credential)
     except ApiError:
         return  # The check of the public URL explains this.
-    messages = MessageService(authorizer, settings)
+    messages = MessageService(site, authorizer, settings)
     verifier = Verifier(url, settings, lambda *page: messages.page(*page).body)
     finding = None
     for session_uuid in () if credential.sql_only else sessions_to_try(store, caller):

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from tests.support.drupal import CALLERS, headers, messages_path, session_uuid
@@ -104,3 +106,39 @@ def test_the_manuals_snippet_follows_a_switch_of_sessions(site, serve, start_pro
     site.add_message(2, 1, content="In the second")
     eventually(lambda: page.evaluate("playground.shown.length") > 1)
     assert page.evaluate("playground.shown") == ["Refund the postage?", "In the second"]
+
+
+def test_the_manuals_example_follows_edits_and_survives_a_restart(
+    site, serve, start_proxy, browser_page
+):
+    example = (ROOT / "docs/live.md").read_text().split("```html")[1].split("```")[0]
+    sidecar = serve()
+    proxy = start_proxy(sidecar)
+    page, origin = browser_page, f"http://127.0.0.1:{proxy.port}"
+    (proxy.folder / "web/chat.html").write_text(example)
+    # The stand-in for Drupal has no rows to give while the sidecar is down.
+    (proxy.folder / "web/index.php").write_text("<?php http_response_code(503);")
+    name, value = CALLERS["alice"]["Cookie"].split("=")
+    page.context.add_cookies([{"name": name, "value": value, "url": origin}])
+
+    def shows(*lines):
+        eventually(lambda: page.locator("li").all_inner_texts() == list(lines))
+
+    def set_status(number, status):
+        row = f"session_id = 2 AND sequence_number = {number}"
+        site.sql(f"UPDATE flowdrop_session_message SET status = '{status}' WHERE {row}")
+
+    site.add_message(2, 1, role="user", content="<b>Hi</b>", status="pending")
+    page.goto(f"{origin}/chat.html?session={session_uuid(2)}")
+    shows("user: <b>Hi</b> (pending)")
+    set_status(1, "completed")
+    site.add_message(2, 2, status="processing")
+    shows("user: <b>Hi</b> (completed)", "assistant: Row 2 (processing)")
+    sidecar.kill()
+    set_status(2, "failed")
+    site.add_message(2, 3)
+    time.sleep(5)  # The browser tries to reconnect meanwhile.
+    sidecar.start()
+    shows(
+        "user: <b>Hi</b> (completed)", "assistant: Row 2 (failed)", "assistant: Row 3 (completed)"
+    )

@@ -1,0 +1,65 @@
+"""Tells which messages were edited, without reading them. They have no `changed` column."""
+
+import zlib
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, LargeBinary, cast, func, literal_column, or_, select
+
+from db.layout.fields import MESSAGE_COLUMNS, Message
+from db.layout.resolve import Layout
+from db.layout.store import Store
+from db.layout.tables import ZERO, AnySelect, TableFields, in_list, json_rows, read_json_rows
+
+# Each field's checksum has a weight of its own, so that moving a value to another field shows.
+_WEIGHTS = {name: 2 * n + 1 for n, name in enumerate(MESSAGE_COLUMNS)}
+_NO_BYTES: ColumnElement[Any] = literal_column("X''")
+
+
+class Version(NamedTuple):
+    id: int
+    checksum: int
+    # About how many bytes of text the message holds.
+    size: int
+
+
+def version_of(message: Message) -> Version:
+    """Return what `read_versions` would, for a message that has been read."""
+    checksum = size = 0
+    for name, column in MESSAGE_COLUMNS.items():
+        value = getattr(message, name)
+        stored = b"" if not value else b"%d" % value if column.integer else value
+        checksum += _WEIGHTS[name] * zlib.crc32(stored)
+        size += len(stored) * column.long
+    return Version(message.id, checksum, size)
+
+
+def read_versions(store: Store, ids: Collection[int]) -> dict[int, Version]:
+    """Return the versions of those of the messages that still exist, by row id."""
+    rows = read_json_rows(store.run(_versions, ids=list(ids))) if ids else ()
+    return {row[0]: Version(*row) for row in rows}
+
+
+def newest_ids(store: Store, session_id: int, last_number: int, count: int) -> list[int]:
+    """Return the row ids of a session's newest messages at or below a sequence number."""
+    layout = store.layout
+    message = TableFields(layout.message, "m")
+    row_id, number = message["id"], message["sequence_number"]
+    statement = select(row_id).where(
+        message["session_id"] == session_id, or_(number <= last_number, number.is_(None))
+    )
+    statement = statement.order_by(number.desc(), row_id.desc()).limit(count)
+    rows = store.rows(message.using(layout.sequence_index or layout.session_index, statement))
+    return [row[0] for row in reversed(rows)]
+
+
+def _versions(layout: Layout) -> AnySelect:
+    message = TableFields(layout.message, "m")
+    checksum = size = ZERO
+    for name in filter(message.__contains__, MESSAGE_COLUMNS):
+        column = MESSAGE_COLUMNS[name]
+        value = func.nullif(message[name], ZERO) if column.integer else message[name]
+        checksum += _WEIGHTS[name] * func.crc32(func.coalesce(cast(value, LargeBinary), _NO_BYTES))
+        if column.long:
+            size += func.coalesce(func.length(value), ZERO)
+    return json_rows(message["id"], checksum, size).where(in_list(message["id"], "ids"))
