@@ -17,7 +17,7 @@ PARTS = ("polls", "sizes", "tabs", "confirm", "neighbours", "streams", "history"
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
-@click.option("--rounds", default=5, show_default=True, type=click.IntRange(1, 50))
+@click.option("--rounds", default=3, show_default=True, type=click.IntRange(1, 50))
 @click.option("--seconds", default=3, show_default=True, type=click.IntRange(1, 60))
 @click.option(
     "--drupal-url", help="Instead, compare with this Drupal, whose database is in the settings."
@@ -55,7 +55,7 @@ def main(
         run = {
             "polls": lambda: polls.polls(rig, rounds, seconds, baseline),
             "sizes": lambda: polls.sizes(rig, rounds, seconds),
-            "tabs": lambda: tabs.tabs(rig, baseline),
+            "tabs": lambda: tabs.tabs(rig, rounds, baseline),
             "confirm": lambda: confirm.confirm(rig, rounds, seconds),
             "neighbours": lambda: neighbours.neighbours(rig),
             "streams": lambda: streams.streams(rig),

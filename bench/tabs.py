@@ -6,6 +6,7 @@ import gzip
 import random
 import re
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -63,25 +64,29 @@ def behind_nginx(rig: Rig, sidecar: Sidecar) -> Iterator[Servers]:
         yield Servers(stack.enter_context(sidecar), proxy, php, folder / "drupal.log")
 
 
-def tabs(rig: Rig, baseline: str | None) -> None:
+def tabs(rig: Rig, rounds: int, baseline: str | None) -> None:
     """`baseline` is the command of another installation, to measure in turn with this one."""
-    site, rows = rig.site, []
+    site, measured = rig.site, defaultdict(list)
     commands = {"": COMMAND} | ({", baseline": baseline} if baseline else {})
     for name, (with_turns, has_index) in _CASES.items():
         if not has_index:
             site.sql("DROP INDEX advised ON flowdrop_session_message")
-        for suffix, command in commands.items():
+        for suffix, command in [*commands.items()] * rounds:
             add_tabs(site, _TABS, with_turns)
             with behind_nginx(rig, rig.sidecar(1, command)) as servers:
-                rows.append((name + suffix, *asyncio.run(_measure(rig, servers, with_turns))))
+                measured[name + suffix].append(asyncio.run(_measure(rig, servers, with_turns)))
             site.sql(
                 "DELETE FROM flowdrop_session_message"
                 f" WHERE session_id <= {MANY[-1]} AND sequence_number > {MANY_ROWS}"
             )
         if not has_index:
             site.add_index()
-    header = ("Sidecar", "Database", "nginx", "PHP", "In all", "Requests a minute")
-    header += "Statements a request", "p50 ms", "p99 ms"
+    header = ("Sidecar", "Database", "nginx", "PHP", "In all", "Statements a request")
+    header += "Requests a minute", "p50 ms", "p99 ms"
+    rows = (
+        (name, *(f"{median(column):.2f}" for column in zip(*runs, strict=True)))
+        for name, runs in measured.items()
+    )
     table(f"Milliseconds of CPU a second, for each of {_TABS} tabs", ("", *header), rows)
 
 
@@ -155,7 +160,7 @@ class Tab:
         return head, gzip.decompress(body) if "Encoding: gzip" in head else body
 
 
-async def _measure(rig: Rig, servers: Servers, with_turns: bool) -> tuple[str, ...]:
+async def _measure(rig: Rig, servers: Servers, with_turns: bool) -> tuple[float, ...]:
     opened = [Tab(number, servers.nginx.port) for number in range(_TABS)]
     start = time.perf_counter() + 0.5
     counted_from = start + _WARM_UP_SECONDS
@@ -192,10 +197,5 @@ async def _measure(rig: Rig, servers: Servers, with_turns: bool) -> tuple[str, .
     statements, *seconds = (last - first for first, last in zip(before, after, strict=True))
     costs = [1000 * each / _MEASURED_SECONDS / _TABS for each in (*seconds, sum(seconds))]
     waits = [wait for tab in opened for wait in tab.waits]
-    return (
-        *(f"{cost:.2f}" for cost in costs),
-        f"{60 * len(waits) / _MEASURED_SECONDS / _TABS:.0f}",
-        f"{statements / len(waits):.2f}",
-        f"{median(waits):.0f}",
-        f"{p99(waits):.0f}",
-    )
+    per_minute = 60 * len(waits) / _MEASURED_SECONDS / _TABS
+    return *costs, statements / len(waits), per_minute, median(waits), p99(waits)
