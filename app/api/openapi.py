@@ -1,6 +1,7 @@
 """The OpenAPI document, collected from the routes, and a page to browse it."""
 
 import re
+from collections.abc import Mapping
 from copy import deepcopy
 from functools import cache
 
@@ -22,8 +23,14 @@ site's database, for the callers whom Drupal would answer.
   Drupal's session cookie or a bearer token. Open a chat with `latest=true`, then poll with `since`.
 * **flowise** lists, counts and deletes history as Flowise's API does. It takes a bearer token.
 
-To try a route here, make a key with `flowdrop-sidecar key UID` and paste it under **Authorize**.
 """
+_HOW_TO_TRY = """\
+To try a route here, make a key with `flowdrop-sidecar key UID`, add the entry that it prints to
+`FLOWDROP_API_KEYS`, and restart. Then paste the key under **Authorize**. A session's id is in the
+address of its transcript, and in each row of Flowise's list.
+"""
+# Keys of the app's config: other directions, and a value for each parameter, by name.
+HOW_TO_TRY, EXAMPLES = "OPENAPI_HOW_TO_TRY", "OPENAPI_EXAMPLES"
 
 
 def blueprint(app: Flask) -> Blueprint:
@@ -45,7 +52,7 @@ def blueprint(app: Flask) -> Blueprint:
 
 
 def document(app: Flask) -> Object:
-    info = {"description": _INTRODUCTION}
+    info = {"description": _INTRODUCTION + app.config.get(HOW_TO_TRY, _HOW_TO_TRY)}
     spec = APISpec("flowdrop-sidecar", __version__, "3.1.0", [MarshmallowPlugin()], info=info)
     spec.components.security_scheme("bearer", {"type": "http", "scheme": "bearer"})
     cookie = {"type": "apiKey", "in": "cookie", "name": "SESS"}
@@ -55,12 +62,24 @@ def document(app: Flask) -> Object:
     for rule in app.url_map.iter_rules():
         if operation := getattr(app.view_functions[rule.endpoint], "operation", None):
             operation = {"tags": [rule.endpoint.split(".")[0]], **deepcopy(operation)}
+            if not rule.arguments:  # An alias, which takes the path's parameter in its query.
+                operation["operationId"] += "ByQuery"
             spec.path(
                 re.sub(r"<(\w+)>", r"{\1}", rule.rule),
                 operations={m.lower(): operation for m in rule.methods or () if m != "HEAD"},
                 parameters=list(map(_in_path, re.findall(r"<(\w+)>", rule.rule))),
             )
-    return spec.to_dict()
+    result = spec.to_dict()
+    _add_examples(result["paths"], app.config.get(EXAMPLES, {}))
+    return result
+
+
+def _add_examples(paths: Object, examples: Mapping[str, str]) -> None:
+    for path in paths.values():
+        operations = (each for name, each in path.items() if name != "parameters")
+        for parameter in (p for each in (path, *operations) for p in each.get("parameters", ())):
+            if parameter["name"] in examples:
+                parameter["example"] = examples[parameter["name"]]
 
 
 def _in_path(name: str) -> Object:

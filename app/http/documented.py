@@ -9,11 +9,11 @@ View = TypeVar("View", bound=Callable[..., Any])
 Object = dict[str, Any]
 
 
-def documented(summary: str, **operation: Any) -> Callable[[View], View]:
+def documented(operation_id: str, summary: str, **operation: Any) -> Callable[[View], View]:
     """Attach an operation to a view. The keywords are OpenAPI's own."""
 
     def attach(view: View) -> View:
-        view.__dict__["operation"] = {"summary": summary, **operation}
+        view.__dict__["operation"] = {"operationId": operation_id, "summary": summary, **operation}
         return view
 
     return attach

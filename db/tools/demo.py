@@ -12,6 +12,7 @@ import phpserialize
 from db.layout.tables import CORE_COLUMNS
 
 SESSION_UUID = "de300000-0000-4000-8000-000000000001"
+FIRST_MESSAGE_UUID = "de300000-0000-4000-8000-000000000002"
 LIVE_SESSION = 1
 UID = 2
 USERS = {UID: "demo"} | {uid: f"customer{uid}" for uid in range(3, 40)}
@@ -63,9 +64,10 @@ class DemoSite:
     ) -> int:
         """Append a message, and return its row id."""
         self._numbers[session] += 1
+        is_first = (session, self._numbers[session]) == (LIVE_SESSION, 1)
         return self._insert(
             "flowdrop_session_message",
-            uuid=str(uuid.uuid4()),
+            uuid=FIRST_MESSAGE_UUID if is_first else str(uuid.uuid4()),
             session_id=session,
             role=role,
             content=content,

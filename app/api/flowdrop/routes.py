@@ -29,9 +29,14 @@ _ERRORS = {
     503: "`MAINTENANCE`, `UNAVAILABLE` or `BUSY`.",
 }
 _EVENTS = {
-    "description": "Server-sent events whose `data` is a page and whose `id` is its last sequence"
-    " number. After a temporary failure, the stream holds only `retry:`.",
-    "content": {"text/event-stream": {}},
+    "description": "Server-sent events. The schema is that of one event, with its `data` parsed as"
+    " JSON. After a temporary failure, the stream holds only `retry:`. It stays open for minutes,"
+    " so try it with `curl -N` and not with **Execute**.",
+    "content": {
+        "text/event-stream": {
+            "schema": {"oneOf": [envelopes.PageEventSchema, envelopes.UpdateEventSchema]}
+        }
+    },
 }
 _LAST_EVENT_ID = {"in": "header", "name": "Last-Event-ID", "schema": {"type": "string"}}
 
@@ -39,26 +44,36 @@ _LAST_EVENT_ID = {"in": "header", "name": "Last-Event-ID", "schema": {"type": "s
 def blueprint(views: MessageViews) -> Blueprint:
     prefix = f"{views.group.prefix}/<session_id>/messages"
     routes = Blueprint(views.group.name, __name__, url_prefix=prefix)
+    noun = "PlaygroundMessage" if views.group.name == "playground" else "Message"
 
     @routes.get("")
-    @_documented("A page of messages", _json(envelopes.PageSchema), in_query(views.group.query))
+    @_documented(
+        f"list{noun}s",
+        "A page of messages",
+        _json(envelopes.PageSchema),
+        in_query(views.group.query),
+    )
     def page(session_id: str) -> Reply:
         return views.page(request.environ, session_id)
 
     @routes.get("/stream")
     @_documented(
-        "Messages as they come", {"200": _EVENTS}, in_query(StreamQuerySchema), _LAST_EVENT_ID
+        f"stream{noun}s",
+        "Messages as they come",
+        {"200": _EVENTS},
+        in_query(StreamQuerySchema),
+        _LAST_EVENT_ID,
     )
     def stream(session_id: str) -> Response:
         return views.stream(request.environ, session_id)
 
     @routes.get("/<message_id>")
-    @_documented("One message", _json(envelopes.OneMessageSchema))
+    @_documented(f"get{noun}", "One message", _json(envelopes.OneMessageSchema))
     def message(session_id: str, message_id: str) -> Reply:
         return views.message(request.environ, session_id, message_id)
 
     @routes.get("/<message_id>/status")
-    @_documented("A message's status", _json(envelopes.OneStatusSchema))
+    @_documented(f"get{noun}Status", "A message's status", _json(envelopes.OneStatusSchema))
     def status(session_id: str, message_id: str) -> Reply:
         return views.status(request.environ, session_id, message_id)
 
@@ -75,8 +90,11 @@ def format_error(problem: Problem, _environ: WSGIEnvironment) -> Response:
     return Response(body, content_type="application/json")
 
 
-def _documented(summary: str, responses: Object, *parameters: Object) -> Callable[[View], View]:
+def _documented(
+    operation_id: str, summary: str, responses: Object, *parameters: Object
+) -> Callable[[View], View]:
     return documented(
+        operation_id,
         summary,
         security=[{"bearer": []}, {"cookie": []}],
         parameters=list(parameters),

@@ -49,23 +49,33 @@ def blueprint(authenticator: Authenticator, access: HistoryAccess) -> Blueprint:
 
     @routes.get("/chatmessage")
     @routes.get("/chatmessage/<workflow>")
-    @_documented("List a workflow's messages", _LIST, _ROWS)
+    @_documented("listChatMessages", "List a workflow's messages", _LIST, _ROWS)
     def list_messages(workflow: str | None = None) -> Response:
         return _list(access, authenticate(), parse_query(_LIST, workflow))
 
     @routes.get("/internal-chatmessage/<workflow>")
-    @_documented("List the messages whose chatType is INTERNAL", _LIST, _ROWS)
+    @_documented(
+        "listInternalChatMessages", "List the messages whose chatType is INTERNAL", _LIST, _ROWS
+    )
     def list_internal_messages(workflow: str) -> Response:
         asked, query = authenticate(), parse_query(_LIST, workflow)
         return _list(access, asked, query | {"chatType": [schemas.DEFAULT_CHAT_TYPE]})
 
     @routes.get("/stats/<workflow>")
-    @_documented("Count messages, sessions and feedback", _STATS, schemas.StatsSchema)
+    @_documented(
+        "getChatStats", "Count messages, sessions and feedback", _STATS, schemas.StatsSchema
+    )
     def stats(workflow: str) -> Any:
         return _stats(access, authenticate(), parse_query(_STATS, workflow))
 
     @routes.delete("/chatmessage/<workflow>")
-    @_documented("Delete what GET lists", _DELETE, schemas.DeletedSchema, _DELETE_ERRORS)
+    @_documented(
+        "deleteChatMessages",
+        "Delete what GET lists",
+        _DELETE,
+        schemas.DeletedSchema,
+        _DELETE_ERRORS,
+    )
     def delete_messages(workflow: str) -> dict[str, Any]:
         asked = authenticate()
         access.require_writer()
@@ -114,9 +124,14 @@ def _delete(access: HistoryAccess, asked: HistoryRequest, query: dict[str, Any])
 
 
 def _documented(
-    summary: str, query: Schema, result: object, errors: dict[int, str] | None = None
+    operation_id: str,
+    summary: str,
+    query: Schema,
+    result: object,
+    errors: dict[int, str] | None = None,
 ) -> Callable[[View], View]:
     return documented(
+        operation_id,
         summary,
         security=[{"bearer": []}],
         parameters=[in_query(query)],

@@ -4,7 +4,7 @@ import subprocess
 
 from app.api.openapi import document
 from tests.support.drupal import session_uuid
-from tests.support.processes import BIN
+from tests.support.processes import BIN, COMMAND, Sidecar
 
 CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
@@ -24,6 +24,33 @@ def test_every_api_route_is_in_the_document(client):
     assert routes == {
         (path, verb) for path in paths for verb in paths[path].keys() - {"parameters"}
     }
+
+
+def test_the_document_suits_a_generator_of_clients(client):
+    described = document(client.app)
+    operations = [each for path in described["paths"].values() for each in path.values()]
+    ids = [each["operationId"] for each in operations if isinstance(each, dict)]
+    assert len(set(ids)) == len(ids) == 13
+    stream = described["paths"]["/api/flowdrop/sessions/{session_id}/messages/stream"]["get"]
+    events = stream["responses"]["200"]["content"]["text/event-stream"]["schema"]["oneOf"]
+    assert [each["$ref"].split("/")[-1] for each in events] == ["PageEvent", "UpdateEvent"]
+    role = described["components"]["schemas"]["Message"]["properties"]["role"]
+    assert ("assistant" in role["examples"], "enum" in role) == (True, False)
+
+
+def test_the_first_execute_of_each_read_works_in_the_demo(tmp_path, browser_page):
+    with Sidecar(tmp_path, (COMMAND, "demo")) as demo:
+        browser_page.goto(f"http://127.0.0.1:{demo.port}/docs")
+        browser_page.get_by_text("This is the demo").wait_for()
+        reads = browser_page.locator(".opblock-get").filter(has_not_text="/stream").all()
+        for read in reads:
+            read.locator(".opblock-summary-control").click()
+            read.get_by_role("button", name="Try it out").click()
+            with browser_page.expect_response(re.compile("/api/")) as answered:
+                read.get_by_role("button", name="Execute").click()
+            assert (answered.value.status, bool(answered.value.json())) == (200, True)
+            read.locator(".opblock-summary-control").click()
+    assert len(reads) == 10
 
 
 def test_schemathesis_finds_no_departure(site, serve, tmp_path):
