@@ -65,5 +65,5 @@ def test_links_lead_somewhere(path):
         text = (path.parent / (target or path.name)).read_text(errors="replace")
         headings = re.findall(r"^#+ (.*)", text.lower(), re.M)
         assert not anchor or anchor in [
-            re.sub(r"[^\w ]", "", h).replace(" ", "-") for h in headings
+            re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings
         ]
