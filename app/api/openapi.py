@@ -75,9 +75,9 @@ def document(app: Flask) -> Object:
 
 
 def _add_examples(paths: Object, examples: Mapping[str, str]) -> None:
+    """Fill in each path's parameters or, where it has none, those of its query."""
     for path in paths.values():
-        operations = (each for name, each in path.items() if name != "parameters")
-        for parameter in (p for each in (path, *operations) for p in each.get("parameters", ())):
+        for parameter in path.get("parameters") or path["get"]["parameters"]:
             if parameter["name"] in examples:
                 parameter["example"] = examples[parameter["name"]]
 

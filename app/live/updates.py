@@ -35,7 +35,8 @@ class Updates:
         registry: ListenerRegistry,
         read_rows: Callable[[Sequence[int]], Sequence[EncodedRow]],
     ) -> None:
-        self._messages = messages
+        self._versions = messages.versions
+        self._newest = partial(messages.newest_versions, count=WATCHED_ROWS)
         self._registry = registry
         self._read_rows = read_rows
         self._sent: dict[int, _Sent] = {}
@@ -44,7 +45,7 @@ class Updates:
     def start(self, page: EncodedPage, cursor: int | None) -> None:
         """Note the rows that the client has already, whose edits it may have missed."""
         if cursor is not None and page.has_older:
-            self._missed = self._messages.newest_versions(page, cursor, WATCHED_ROWS)
+            self._missed = self._newest(page.client, page.session.id, cursor)
 
     def remember(self, rows: Iterable[EncodedRow]) -> None:
         for json, number, is_unfinished, version in rows:
@@ -66,14 +67,15 @@ class Updates:
         """Yield events for the rows that have changed since they were sent."""
         rows = sorted(s for s in self._sent.values() if s.is_unfinished or not only_unfinished)
         known = [row.version for row in rows]
-        current = self._messages.versions(listener.client, known, only_unfinished) if known else {}
-        changed = []
-        for old in known:
-            if old.id not in current:
-                del self._sent[old.id]
-            elif current[old.id].checksum != old.checksum:
-                changed.append(current[old.id])
-        return self._events(listener, changed)
+        current = self._versions(listener.client, known, only_unfinished) if known else {}
+        versions = [current[old.id] for old in known if old.id in current]
+        if len(versions) < len(known):  # Older rows take the place of those that were deleted.
+            versions = self._newest(listener.client, listener.session_id, listener.cursor or 0)
+            self._sent = {
+                each.id: self._sent[each.id] for each in versions if each.id in self._sent
+            }
+        checksums = {row_id: sent.version.checksum for row_id, sent in self._sent.items()}
+        return self._events(listener, [v for v in versions if v.checksum != checksums.get(v.id)])
 
     def _events(self, listener: Listener, versions: Sequence[Version]) -> Iterator[bytes]:
         for ids in filter(None, batches_by_size((each.id, each.size) for each in versions)):

@@ -109,11 +109,13 @@ class MessageService:
 
     @within_deadline
     @retry_after_schema_change
-    def newest_versions(self, page: EncodedPage, last_number: int, count: int) -> list[Version]:
-        """Return the versions of the newest messages at or below a number, in a page's session."""
+    def newest_versions(
+        self, client: Hashable, session_id: int, last_number: int, count: int
+    ) -> list[Version]:
+        """Return the versions of an authorized session's newest messages, up to a number."""
         store = self._site.current().store
-        with self._reads.turn(page.client):
-            ids = newest_ids(store, page.session.id, last_number, count)
+        with self._reads.turn(client):
+            ids = newest_ids(store, session_id, last_number, count)
             found = read_versions(store, ids)
         return [found[row_id] for row_id in ids if row_id in found]
 

@@ -35,13 +35,14 @@ def rated_with_questions(ratings: Collection[str]) -> Refinement:
     return Refinement(keep, {"ratings": sorted(set(ratings))})
 
 
-def count_stats(selection: Selection) -> Stats:
+def count_stats(selection: Selection, ratings: Collection[str] | None) -> Stats:
     messages = feedback = positive = 0
     sessions: set[int] = set()
     for batch in selection.keys_to_count():
         messages += len(batch)
         sessions.update(key.session_id for key in batch)
         given = selection.feedback([key.id for key in batch if key.may_have_feedback])
-        feedback += len(given)
-        positive += sum(each.is_helpful for each in given.values())
+        counted = [each for each in given.values() if not ratings or each.rating in ratings]
+        feedback += len(counted)
+        positive += sum(each.is_helpful for each in counted)
     return Stats(messages, len(sessions), feedback, positive)

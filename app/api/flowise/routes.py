@@ -104,7 +104,8 @@ def _list(access: HistoryAccess, asked: HistoryRequest, query: dict[str, Any]) -
 @retry_after_schema_change
 def _stats(access: HistoryAccess, asked: HistoryRequest, query: dict[str, Any]) -> Any:
     with access.exporting(asked) as history:
-        return schemas.StatsSchema().dump(count_stats(select(history, query))._asdict())
+        counted = count_stats(select(history, query), query.get("feedbackType"))
+        return schemas.StatsSchema().dump(counted._asdict())
 
 
 @retry_after_schema_change

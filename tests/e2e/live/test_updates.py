@@ -85,7 +85,6 @@ def test_other_edits_arrive_before_the_next_status_or_row(site, follow):
     stream = follow(3, 120)
     for number in (70, 71):
         edit(site, 3, number, content="Redacted")
-    site.sql(f"DELETE FROM {TABLE} WHERE session_id = 3 AND sequence_number = 100")
     site.set_status(3, "running")
     assert brief(next_event(stream)) == ("update", None, [71])
     assert brief(next_event(stream)) == (None, "120", [])
@@ -93,6 +92,16 @@ def test_other_edits_arrive_before_the_next_status_or_row(site, follow):
     site.add_message(3, 121)
     assert brief(next_event(stream)) == ("update", None, [120])
     assert brief(next_event(stream)) == (None, "121", [121])
+
+
+def test_older_rows_take_the_place_of_deleted_ones(site, follow):
+    stream = follow(3, 120)
+    site.sql(f"DELETE FROM {TABLE} WHERE session_id = 3 AND sequence_number IN (100, 101)")
+    site.set_status(3, "running")
+    assert [brief(next_event(stream))[2] for _ in range(2)] == [[69, 70], []]
+    edit(site, 3, 69, content="Redacted")
+    site.set_status(3, "completed")
+    assert brief(next_event(stream), "content") == ("update", None, ["Redacted"])
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,7 @@ def test_the_first_execute_of_each_read_works_in_the_demo(tmp_path, browser_page
             with browser_page.expect_response(re.compile("/api/")) as answered:
                 read.get_by_role("button", name="Execute").click()
             assert (answered.value.status, bool(answered.value.json())) == (200, True)
+            assert answered.value.url.count("support_bot") <= 1
             read.locator(".opblock-summary-control").click()
     assert len(reads) == 10
 

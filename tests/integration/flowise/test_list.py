@@ -298,6 +298,13 @@ def test_stats_count_what_is_listed(api, query, caller, expected):
     assert len(api.list(f"{query}&feedback=true", caller)) == expected[0]
 
 
+def test_stats_by_rating_count_no_other_rating(site, api):
+    site.add_message(2, 1, role="user", metadata=UP)
+    site.add_message(2, 2, metadata={"feedback": {"rating": "THUMBS_DOWN"}})
+    stats = api.request("GET", "feedbackType=THUMBS_DOWN", path="/api/v1/stats/support_bot")
+    assert list(stats.json.values()) == [2, 1, 1, 0]
+
+
 @pytest.mark.usefixtures("rated")
 def test_internal_messages_and_the_audit_line(api, capsys):
     path = "/api/v1/internal-chatmessage/support_bot"
