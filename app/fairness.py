@@ -24,8 +24,15 @@ _heavy_work = FairSemaphore(1)
 
 
 class _Line(FairSemaphore):
-    # When a request last left it with its work done.
-    served_at = -math.inf
+    def __init__(self, permits: int) -> None:
+        super().__init__(permits)
+        self.served_at = -math.inf
+        # The deadlines of the requests whose turn it is.
+        self.holders: list[deadline.Deadline | None] = []
+
+    def moved_at(self) -> float:
+        """Return when a request last finished its turn, or showed that it is getting on."""
+        return max([self.served_at, *(each.restarted_at for each in self.holders if each)])
 
 
 class FairQueue:
@@ -67,13 +74,15 @@ class FairQueue:
                     waited = True
                     self._wait_for(line, ends_at, is_gone)
                 held.callback(line.release)
+                line.holders.append(own := deadline.current())
+                held.callback(line.holders.remove, own)
             yield waited
             for line in lines:
                 line.served_at = time.monotonic()
 
     def _wait_for(self, line: _Line, ends_at: float, is_gone: Callable[[], bool] | None) -> None:
         def more_time() -> float:
-            deadline.restart(line.served_at)
+            deadline.restart(line.moved_at())
             if deadline.has_passed() or (is_gone and is_gone()):
                 return 0
             seconds = deadline.time_left(max(0, ends_at - time.monotonic()))
@@ -84,7 +93,7 @@ class FairQueue:
                 on_failure.callback(line.release)
             if is_gone and is_gone():
                 raise ClientGone
-            deadline.restart(line.served_at)
+            deadline.restart(line.moved_at())
             deadline.check()
             if not acquired:
                 raise Busy(self._busy_text)

@@ -4,6 +4,8 @@ Requests that arrive together share that statement: 1.6 times the empty polls a 
 connections, and a quarter of the statements for 300 tabs. No result is kept for a later request.
 """
 
+import math
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
@@ -13,12 +15,16 @@ import orjson
 from sqlalchemy import ClauseElement, union_all
 
 from db.connection.batching import Batcher
+from db.connection.errors import DatabaseError
 from db.drupal.accounts import Account, LookupKind, UserLookup, can_look_up, select_accounts
 from db.flowdrop.runs import Run, has_runs, select_runs
 from db.flowdrop.sessions import Session, SessionPrefetch, select_sessions
 from db.flowdrop.watermarks import Tails, select_tails
 from db.layout.resolve import Layout
 from db.layout.store import Store
+
+# After a statement with runs has failed, they get statements of their own for this long.
+_APART_SECONDS = 60
 
 
 class _Wanted(NamedTuple):
@@ -43,6 +49,7 @@ class Identity(NamedTuple):
 class Lookups:
     def __init__(self) -> None:
         self._batcher: Batcher[_Wanted, _Found] = Batcher()
+        self._runs_failed_at = -math.inf
 
     def user(self, store: Store, lookup: UserLookup | None) -> Identity:
         return self._find(store, lookup, SessionPrefetch.NOTHING)[0]
@@ -84,17 +91,37 @@ class Lookups:
         wanted = _Wanted(key, session_uuid, run_id)
         if wanted == (None, None, None):
             return Identity(), _Found({}, {})
+        is_apart = run_id is not None and time.monotonic() < self._runs_failed_at + _APART_SECONDS
         # Only the database knows which names it takes for equal, so a name is looked up alone.
-        batch = store, kind, prefetch, kind == "name" and key
-        found = self._batcher.run(batch, wanted, partial(_load, store, kind, prefetch), can_wait)
+        batch = store, kind, prefetch, kind == "name" and key, is_apart
+        load = partial(self._load, store, kind, prefetch)
+        found = self._batcher.run(batch, wanted, load, can_wait)
         accounts = found.rows.get(("account", None if kind == "name" else key), ())
         if len(accounts) != 1:  # Two: translations let two users share a name.
             return Identity(), found
         _, login_time, *account = accounts[0]
         return Identity(Account(*account), login_time), found
 
+    def _load(
+        self,
+        store: Store,
+        kind: LookupKind | None,
+        prefetch: SessionPrefetch,
+        items: Sequence[_Wanted],
+    ) -> _Found:
+        """Polls do not need the table of runs, so trouble with it must not fail them."""
+        try:
+            return _read(store, kind, prefetch, items)
+        except DatabaseError:
+            polls = [item for item in items if item.run_id is None]
+            if len(polls) < len(items):
+                self._runs_failed_at = time.monotonic()
+            if len(polls) in (0, len(items)):
+                raise
+        return _read(store, kind, prefetch, polls)
 
-def _load(
+
+def _read(
     store: Store, kind: LookupKind | None, prefetch: SessionPrefetch, items: Sequence[_Wanted]
 ) -> _Found:
     keys, sessions, runs = (list(set(column) - {None}) for column in zip(*items, strict=True))

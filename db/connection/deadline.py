@@ -14,8 +14,13 @@ class Deadline:
     """Applies within its `with` block. Inside another deadline's block, the outer one counts."""
 
     def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-        self.ends_at = time.monotonic() + seconds
+        self._seconds = seconds
+        self._started_at = time.monotonic()
+        self.restarted_at = -math.inf
+
+    @property
+    def ends_at(self) -> float:
+        return max(self._started_at, self.restarted_at) + self._seconds
 
     def __enter__(self) -> None:
         self._token = _current.set(_current.get() or self)
@@ -25,6 +30,7 @@ class Deadline:
 
 
 _current: ContextVar[Deadline | None] = ContextVar("deadline", default=None)
+current = _current.get
 
 
 def time_left(limit: float = math.inf) -> float:
@@ -47,5 +53,4 @@ def check() -> None:
 def restart(at: float | None = None) -> None:
     """Count the deadline from `at`, or from now, since the database was not what took the time."""
     if deadline := _current.get():
-        start = time.monotonic() if at is None else at
-        deadline.ends_at = max(deadline.ends_at, start + deadline.seconds)
+        deadline.restarted_at = max(deadline.restarted_at, time.monotonic() if at is None else at)

@@ -4,6 +4,9 @@ from typing import Any, NamedTuple
 
 from schemas.common.stored import json_object
 
+# Each key is looked at in Python, during which no other request runs.
+MAX_KEYS = 10_000
+
 _LIFTED = frozenset({"hierarchy", "tags", "display", "origin", "toolArtifacts", "tool_artifacts"})
 
 
@@ -20,8 +23,8 @@ def is_private(key: str) -> bool:
 
 def split_metadata(raw: bytes | None, hidden: frozenset[str]) -> Metadata:
     """`hidden` holds further keys to drop, in lower case."""
-    metadata = Metadata({}, {})
-    for key, value in json_object(raw).items():
+    metadata, stored = Metadata({}, {}), json_object(raw)
+    for key, value in stored.items() if len(stored) <= MAX_KEYS else ():
         if key.lower() in hidden:
             continue
         if key in _LIFTED:

@@ -7,7 +7,7 @@ import pytest
 from app.errors import Busy
 from app.fairness import FairQueue, paced_map
 from db.connection.batching import Batcher
-from db.connection.deadline import Deadline
+from db.connection.deadline import Deadline, restart
 from db.connection.errors import DatabaseError
 from db.connection.semaphore import FairSemaphore
 from tests.support.processes import eventually
@@ -41,21 +41,24 @@ def test_a_full_queue_refuses_only_the_client_who_filled_it():
         pass
 
 
-@pytest.mark.parametrize("moves", [True, False])
-def test_time_in_a_line_counts_against_the_deadline_unless_the_line_moves(clock, moves):
-    queue = FairQueue("jobs", per_client=1, total=1, wait=600)
+@pytest.mark.parametrize("holder", ["finishes", "gets on and then fails", "fails"])
+def test_time_in_a_line_counts_against_the_deadline_unless_the_line_moves(clock, holder):
+    queue = FairQueue("jobs", per_client=1, total=2, wait=600)
 
     def wait():
-        with Deadline(100), queue.turn("b"):
+        with Deadline(100), queue.turn("c"):
             pass
 
-    with ThreadPoolExecutor(1) as pool, suppress(TimeoutError), queue.turn("a"):
-        waiting = pool.submit(wait)
-        eventually(lambda: queue._total._waiters)
-        clock(200)
-        if not moves:
-            raise TimeoutError
-    assert isinstance(waiting.exception(), type(None) if moves else DatabaseError)
+    with ThreadPoolExecutor(1) as pool, Deadline(100), queue.turn("a"):
+        with suppress(TimeoutError), queue.turn("b"):
+            waiting = pool.submit(wait)
+            eventually(lambda: queue._total._waiters)
+            clock(200)
+            if "gets on" in holder:
+                restart()
+            if "fails" in holder:
+                raise TimeoutError
+        assert isinstance(waiting.exception(), DatabaseError if holder == "fails" else type(None))
 
 
 def test_paced_map_keeps_the_order_and_reads_little_ahead():

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from schemas.common.metadata import MAX_KEYS
 from schemas.common.stored import MAX_DEPTH
 from schemas.flowdrop.labels import MAX_LABELS
 from tests.support import contract
@@ -72,6 +73,11 @@ def test_metadata_nested_past_the_limit_is_empty(row, depth):
 def test_metadata_with_too_many_values_is_empty(row, monkeypatch, value, is_kept):
     monkeypatch.setattr("schemas.common.stored.MAX_VALUES", 1000)
     assert row({"a": value})["metadata"] == ({"a": value} if is_kept else {})
+
+
+@pytest.mark.parametrize("keys", [MAX_KEYS, MAX_KEYS + 1])
+def test_metadata_with_too_many_keys_is_empty(row, keys):
+    assert bool(row(dict.fromkeys(range(keys), 1))["metadata"]) == (keys <= MAX_KEYS)
 
 
 def test_labels_past_the_limit_are_left_out(row):

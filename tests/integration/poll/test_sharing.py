@@ -107,6 +107,19 @@ def test_damaged_text_fails_nobody(site, client, idle, table, column, row):
         assert client.request(f"/flowdrop-history{path}", "rita").status_code == 200, path
 
 
+@pytest.mark.server
+def test_a_locked_table_of_runs_fails_no_poll(site, client, batches, idle):
+    client.page(3, "since=120")
+    with site.engine.connect() as drupal:
+        drupal.exec_driver_sql("LOCK TABLES flowdrop_pipeline WRITE")
+        run = idle(RUN)
+        assert client.page(3, "since=120")["data"] == []
+    assert (run.result().status_code, len(batches[-1])) == (424, 2)
+    run = idle(RUN)
+    assert (client.page(3, "since=120")["data"], len(batches[-1])) == ([], 1)
+    assert client.request(RUN, extra=CAN_FALL_BACK).status_code == run.result().status_code == 424
+
+
 def test_old_config_is_not_kept_alive(site, client, clock):
     def configs():
         gc.collect()
