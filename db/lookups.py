@@ -25,6 +25,7 @@ from db.layout.store import Store
 
 # After a statement with runs has failed, they get statements of their own for this long.
 _APART_SECONDS = 60
+_NO_TAILS = Tails(())
 
 
 class _Wanted(NamedTuple):
@@ -125,7 +126,8 @@ def _read(
     store: Store, kind: LookupKind | None, prefetch: SessionPrefetch, items: Sequence[_Wanted]
 ) -> _Found:
     keys, sessions, runs = (list(set(column) - {None}) for column in zip(*items, strict=True))
-    tails = Tails.of(store, sessions if prefetch is SessionPrefetch.NEWEST else ())
+    needs_tails = prefetch is SessionPrefetch.NEWEST and not store.layout.sequence_index
+    tails = Tails.of(store, sessions) if needs_tails else _NO_TAILS
     shape = kind, prefetch if sessions else None, bool(runs), tails.size
     rows = store.run(
         _statement, *shape, keys=keys, sessions=sessions, runs=runs, **tails.parameters

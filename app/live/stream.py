@@ -84,7 +84,7 @@ class _Stream:
         """Yield edits until there is news or a heartbeat is due, and then that."""
         listener, updates, woken = self.listener, self._updates, self._has_more
         while not woken and (left := heartbeat_at - time.monotonic()) > 0:
-            until_check = updates.seconds_until_check() if updates else left
+            until_check = updates.seconds_until_check(listener) if updates else left
             woken = listener.wait(min(left, until_check))
             if updates and not woken:
                 yield from updates.edited(listener, only_unfinished=True)

@@ -14,8 +14,9 @@ from db.flowdrop.versions import Version
 from schemas.flowdrop.envelopes import encode_rows
 
 WATCHED_ROWS = 50
-# For unfinished rows. All streams check at the same moments, and so share their statements.
-CHECK_SECONDS = 1.0
+# For unfinished rows. Each session has one of a few moments in that time: streams then share
+# their statements, and yet do not all wake at once.
+CHECK_SECONDS, _MOMENTS = 1.0, 7
 
 
 class _Sent(NamedTuple):
@@ -40,6 +41,7 @@ class Updates:
         self._registry = registry
         self._read_rows = read_rows
         self._sent: dict[int, _Sent] = {}
+        self._unfinished: list[Version] = []
         self._missed: Sequence[Version] = ()
 
     def start(self, page: EncodedPage, cursor: int | None) -> None:
@@ -51,13 +53,13 @@ class Updates:
         for json, number, is_unfinished, version in rows:
             if version:
                 self._sent[version.id] = _Sent(number, version, is_unfinished, hash(json))
-        for old in sorted(self._sent.values())[:-WATCHED_ROWS]:
-            del self._sent[old.version.id]
+        newest = sorted(self._sent.values())[-WATCHED_ROWS:]
+        self._sent = {sent.version.id: sent for sent in newest}
+        self._unfinished = [sent.version for sent in newest if sent.is_unfinished]
 
-    def seconds_until_check(self) -> float:
-        if any(sent.is_unfinished for sent in self._sent.values()):
-            return CHECK_SECONDS - time.monotonic() % CHECK_SECONDS
-        return math.inf
+    def seconds_until_check(self, listener: Listener) -> float:
+        moment = CHECK_SECONDS * (listener.session_id % _MOMENTS) / _MOMENTS
+        return (moment - time.monotonic()) % CHECK_SECONDS if self._unfinished else math.inf
 
     def missed(self, listener: Listener) -> Iterator[bytes]:
         missed, self._missed = self._missed, ()
@@ -65,17 +67,17 @@ class Updates:
 
     def edited(self, listener: Listener, only_unfinished: bool) -> Iterator[bytes]:
         """Yield events for the rows that have changed since they were sent."""
-        rows = sorted(s for s in self._sent.values() if s.is_unfinished or not only_unfinished)
-        known = [row.version for row in rows]
+        known = self._unfinished if only_unfinished else [s.version for s in self._sent.values()]
         current = self._versions(listener.client, known, only_unfinished) if known else {}
-        versions = [current[old.id] for old in known if old.id in current]
-        if len(versions) < len(known):  # Older rows take the place of those that were deleted.
-            versions = self._newest(listener.client, listener.session_id, listener.cursor or 0)
-            self._sent = {
-                each.id: self._sent[each.id] for each in versions if each.id in self._sent
-            }
-        checksums = {row_id: sent.version.checksum for row_id, sent in self._sent.items()}
-        return self._events(listener, [v for v in versions if v.checksum != checksums.get(v.id)])
+        if all(old.id in current for old in known):
+            changed = [current[old.id] for old in known if current[old.id].checksum != old.checksum]
+            return self._events(listener, changed)
+        # Older rows take the place of those that were deleted.
+        newest = self._newest(listener.client, listener.session_id, listener.cursor or 0)
+        self._sent = {each.id: self._sent[each.id] for each in newest if each.id in self._sent}
+        self.remember(())
+        unchanged = {sent.version for sent in self._sent.values()}
+        return self._events(listener, [each for each in newest if each not in unchanged])
 
     def _events(self, listener: Listener, versions: Sequence[Version]) -> Iterator[bytes]:
         for ids in filter(None, batches_by_size((each.id, each.size) for each in versions)):
@@ -83,7 +85,7 @@ class Updates:
             try:
                 rows = self._registry.deliver(listener, partial(self._read_rows, ids))
             except RowTooLarge:
-                continue
+                rows = ()
             self.remember(rows)
             new = [r.json for r in rows if r.version and before.get(r.version.id) != hash(r.json)]
             if new:

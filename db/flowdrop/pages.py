@@ -70,7 +70,7 @@ def read_page(store: Store, session: Session, request: PageRequest, max_bytes: i
         session = session._replace(newest=newest, knows_newest=True)
     if empty := known_empty_page(session, request):
         return empty
-    since = request.since if request.is_tail else None
+    since = request.since if request.is_tail and not store.layout.sequence_index else None
     if since is not None and (above_id := settled_below(store, session.id, session.uuid, since)):
         page = _read(store, session, request, max_bytes, above_id)
         # A gap could hide a row that was renumbered below the mark, which the cursor would pass.
