@@ -1,6 +1,6 @@
 """Finds a session's newest sequence number without a scan, where the advised index is missing.
 
-An empty poll of 100,000 rows then takes 1 ms, against 117 ms. Drupal's own index on `session_id`
+The scan would take 117 ms a poll for 100,000 rows. Drupal's own index on `session_id`
 is ordered by row id. So a worker keeps a mark for each session: a row id, and the highest sequence
 number at or below it. A poll reads only the tail, which is the rows above that id.
 
