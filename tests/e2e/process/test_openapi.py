@@ -35,7 +35,7 @@ def test_the_document_suits_a_generator_of_clients(client):
     events = stream["responses"]["200"]["content"]["text/event-stream"]["schema"]["oneOf"]
     assert [each["$ref"].split("/")[-1] for each in events] == ["PageEvent", "UpdateEvent"]
     role = described["components"]["schemas"]["Message"]["properties"]["role"]
-    assert ("assistant" in role["examples"], "enum" in role) == (True, False)
+    assert ("`assistant`" in role["description"], "enum" in role) == (True, False)
 
 
 def test_the_first_execute_of_each_read_works_in_the_demo(tmp_path, browser_page):
