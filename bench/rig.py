@@ -112,8 +112,8 @@ def raise_file_limit() -> None:
 
 def cpu_seconds(server: Process) -> float:
     """Return the CPU time of a server and its workers."""
-    pid, ticks = server.popen.pid, 0
-    for each in (pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()):
+    ticks = 0
+    for each in (server.popen.pid, *server.workers):
         ticks += sum(map(int, Path(f"/proc/{each}/stat").read_text().split(")")[1].split()[11:13]))
     return ticks / os.sysconf("SC_CLK_TCK")
 

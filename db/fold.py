@@ -8,7 +8,7 @@ import re
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -128,11 +128,12 @@ def find_spans(text: str, words: Sequence[str], limit: int) -> list[Span]:
     return merged[:limit]
 
 
-def _readings(word: str) -> set[str]:
+@lru_cache(64)
+def _readings(word: str) -> tuple[str, ...]:
     """Return a word and, if it is a phrase, also how it reads without Markdown's marks."""
     if " " in word and "](" not in word and any(map(str.isalnum, word)):
-        return {word, _fold(word, (), _AS_READ[1]).strip()}
-    return {word}
+        return tuple({word, _fold(word, (), _AS_READ[1]).strip()})
+    return (word,)
 
 
 def _decompose(text: str) -> str:

@@ -62,13 +62,8 @@ def _take_step(allowance: Allowance) -> None:
     allowance.steps -= 1
 
 
-def _count(state: StateInline, _silent: bool) -> bool:
-    _take_step(state.env["allowance"])
-    return False
-
-
-def _count_line(state: StateBlock, _line: int, _end_line: int, _silent: bool) -> bool:
-    """Each level of a quotation tries all the lines after it again."""
+def _count(state: StateInline | StateBlock, *_: object) -> bool:
+    """Count a try to read a mark or a line. Each level of a quotation tries its lines again."""
     _take_step(state.env["allowance"])
     return False
 
@@ -184,7 +179,7 @@ _parser = _Parser("commonmark", {"html": False})
 _parser.enable(["table", "strikethrough"]).disable(["reference", "entity", "lheading"])
 # The blocks that a rule may end, as the parser has them.
 _ENDS_ANY: RuleOptionsType = {"alt": ["paragraph", "blockquote", "list"]}
-_parser.block.ruler.before("table", "count", _count_line, _ENDS_ANY)
+_parser.block.ruler.before("table", "count", _count, _ENDS_ANY)
 _parser.block.ruler.at("table", _table, {"alt": ["paragraph"]})
 _parser.block.ruler.at("blockquote", _quotation, _ENDS_ANY)
 _parser.block.ruler.before("fence", "math", _math_block, {"alt": ["paragraph"]})

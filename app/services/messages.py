@@ -89,7 +89,7 @@ class MessageService:
         if page is None:
             with self._reads.turn(client):
                 page = read_page(store, session, request, max_bytes or self._max_bytes)
-        rows = self._encode(authorized, page.rows, with_versions)
+        rows = self._encode(authorized, page.rows, page.size, with_versions)
         has_more = len(page.rows) == request.limit
         body = encode_page([row.json for row in rows], has_more, page.has_older, session.status)
         return EncodedPage(
@@ -105,7 +105,7 @@ class MessageService:
         authorized = self._authorize(credential, session_uuid)
         with self._reads.turn(authorized.client):
             found = find_messages(authorized.store, authorized.session.id, ids)
-        return self._encode(authorized, found, with_versions=True)
+        return self._encode(authorized, found, sum(map(packing.size_of, found)), with_versions=True)
 
     @within_deadline
     @retry_after_schema_change
@@ -145,7 +145,7 @@ class MessageService:
         if uuid:
             with self._reads.turn(authorized.client):
                 found = find_message(authorized.store, authorized.session.id, uuid)
-        for row in self._encode(authorized, [found]) if found else ():
+        for row in self._encode(authorized, [found], packing.size_of(found)) if found else ():
             return encode_one(row.json), authorized.client
         raise NotFound(_NO_SUCH_MESSAGE)
 
@@ -164,7 +164,11 @@ class MessageService:
         return encode_one(orjson.dumps(_STATUS.dump(status_values(status, caller.zone)))), client
 
     def _encode(
-        self, authorized: AuthorizedSession, rows: Sequence[MessageRow], with_versions: bool = False
+        self,
+        authorized: AuthorizedSession,
+        rows: Sequence[MessageRow],
+        size: int,
+        with_versions: bool = False,
     ) -> Sequence[EncodedRow]:
         if not rows:
             return ()
@@ -173,7 +177,7 @@ class MessageService:
         context = authorized.session.uuid, authorized.caller.zone, self._hidden
         loaded = load_large_rows(authorized.store, rows)
         encode = _encode_with_version if with_versions else _encode_row
-        if sum(map(packing.size_of, rows)) < _HEAVY_BYTES:
+        if size < _HEAVY_BYTES:
             return [encode(row, *context) for row in loaded]
         encoded = []
         with self._heavy_reads.turn(authorized.client):

@@ -42,6 +42,7 @@ class PageRequest(NamedTuple):
 class Page(NamedTuple):
     # Pass them to `load_large_rows`.
     rows: Sequence[MessageRow]
+    size: int
     has_older: bool
 
 
@@ -60,7 +61,7 @@ def known_empty_page(session: Session, request: PageRequest) -> Page | None:
         and session.knows_newest
         and (session.newest or 0) <= request.since
     ):
-        return Page((), has_older=session.newest is not None)
+        return Page((), 0, has_older=session.newest is not None)
     return None
 
 
@@ -107,7 +108,7 @@ def _read(
     has_older = len(found) > request.limit
     if since is not None and not has_older:
         has_older = bool(found[0][1] if found else store.run(_any_up_to, **values))
-    return Page(rows[:: -1 if request.backward else 1], has_older)
+    return Page(rows[:: -1 if request.backward else 1], totals[-1], has_older)
 
 
 def _follow_without_gaps(rows: Sequence[MessageRow], since: int) -> bool:

@@ -140,6 +140,11 @@ class Process:
     def log(self):
         return self.log_path.read_text(errors="replace")
 
+    @property
+    def workers(self):
+        pid = self.popen.pid
+        return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
     def __enter__(self):
         return self.start()
 
@@ -162,11 +167,6 @@ class Sidecar(Process):
     @property
     def events(self):
         return [json.loads(line) for line in self.log.splitlines()]
-
-    @property
-    def workers(self):
-        pid = self.popen.pid
-        return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
 
 def memory_mb(pid, measure="VmRSS"):

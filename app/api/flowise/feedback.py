@@ -27,8 +27,9 @@ def rated_with_questions(ratings: Collection[str]) -> Refinement:
                 if not key.is_reply:
                     question = key
                 elif key.id in feedback and feedback[key.id].rating in ratings:
-                    is_its_own = question and question.session_id == key.session_id
-                    kept += [question, key] if question and is_its_own else [key]
+                    if question and question.session_id == key.session_id:
+                        kept.append(question)
+                    kept.append(key)
                     question = None
             yield kept
 

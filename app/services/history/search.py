@@ -73,8 +73,9 @@ def read_excerpts(
 ) -> dict[int, Excerpt]:
     """Return the start of each message or, for those in `matches`, the text around a word."""
     excerpts, deadline = read_starts(store, ids), time.monotonic() + _EXCERPT_SECONDS
-    wanted = [row_id for row_id in excerpts if row_id in matches] if words else []
-    for contents in read_contents(store, wanted, words) if wanted else ():
+    if not words:
+        return excerpts
+    for contents in read_contents(store, [n for n in excerpts if n in matches], words):
         for row_id, content in contents.items():
             text = content.decode(errors="replace")
             excerpts[row_id] = around_match(excerpts[row_id], text, words) or excerpts[row_id]
