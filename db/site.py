@@ -3,18 +3,21 @@
 import threading
 import time
 from collections.abc import Callable
+from copy import copy
 from typing import NamedTuple
 
 from sqlalchemy import select
 
-from db.connection.database import POOL_WAIT_SECONDS, Database
-from db.connection.deadline import time_left
+from db.connection.database import Database
+from db.connection.deadline import has_passed, time_left
 from db.connection.errors import DatabaseError
 from db.drupal.config import ConfigOverrides, ConfigReader, SiteConfig
 from db.layout.resolve import Layout, Overrides, read_layout
 from db.layout.store import Store
 
 MAX_AGE_SECONDS = 4.0
+# For callers that have no deadline.
+_MAX_WAIT_SECONDS = 30
 
 
 class Snapshot(NamedTuple):
@@ -39,6 +42,7 @@ class Site:
         self._snapshot: Snapshot | None = None
         self._expires = 0.0
         self._refreshing = threading.Lock()
+        self._failure: DatabaseError | None = None
 
     def current(self) -> Snapshot:
         """Return a fresh snapshot. An expired one is never used, since it decides access."""
@@ -55,12 +59,24 @@ class Site:
         return None
 
     def _refresh(self) -> Snapshot:
-        if not self._refreshing.acquire(timeout=time_left(POOL_WAIT_SECONDS)):
+        """Read the site again. Callers that arrive meanwhile share the snapshot, or the failure."""
+        earlier_failure = self._failure
+        if not self._refreshing.acquire(timeout=time_left(_MAX_WAIT_SECONDS)):
             raise DatabaseError("reading the site's config takes too long")
         try:
-            return self._fresh() or self._read()
+            if self._failure and self._failure is not earlier_failure:
+                raise copy(self._failure)
+            return self._fresh() or self._read_or_record_failure()
         finally:
             self._refreshing.release()
+
+    def _read_or_record_failure(self) -> Snapshot:
+        try:
+            return self._read()
+        except DatabaseError as error:
+            if not has_passed():  # Others may still have time.
+                self._failure = copy(error)  # Without the traceback, which holds the request.
+            raise
 
     def _read(self) -> Snapshot:
         started = time.monotonic()

@@ -1,0 +1,69 @@
+"""Requests that arrive while another reads the site's layout and config."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from db.connection.deadline import Deadline
+from db.connection.errors import DatabaseError
+from db.layout.resolve import read_layout
+from db.site import Site
+from tests.support.processes import eventually
+
+
+@pytest.fixture
+def read_together(client, monkeypatch):
+    """Has three callers wait for a first one, which runs `interrupt` before it reads.
+
+    Returns each caller's error or None, and the number of reads.
+    """
+    cache = Site(client.app.extensions["databases"][0], "", {}, {})
+    reads, arrivals, go = [], [], threading.Event()
+
+    def current(seconds):
+        with Deadline(seconds):
+            cache.current()
+
+    def read_together(interrupt):
+        def held_read(*arguments):
+            reads.append(arguments)
+            if len(reads) == 1:
+                go.wait(30)
+                interrupt()
+            return read_layout(*arguments)
+
+        def time_left(limit):
+            arrivals.append(limit)
+            return limit
+
+        monkeypatch.setattr("db.site.read_layout", held_read)
+        monkeypatch.setattr("db.site.time_left", time_left)
+        with ThreadPoolExecutor(4) as pool:
+            callers = [pool.submit(current, 100)]
+            eventually(lambda: reads)
+            callers += [pool.submit(current, 1000) for _ in range(3)]
+            eventually(lambda: len(arrivals) == 4)
+            go.set()
+        return [each.exception() and str(each.exception()) for each in callers], len(reads)
+
+    monkeypatch.setattr("db.site.MAX_AGE_SECONDS", 3600)
+    return read_together
+
+
+def test_they_wait_for_a_slow_read(read_together):
+    """A burst of requests slows the read, however healthy the database is."""
+    assert read_together(lambda: time.sleep(1.5)) == ([None] * 4, 1)
+
+
+def test_they_share_its_failure_and_do_not_each_try_in_turn(read_together):
+    def fail():
+        raise DatabaseError("no answer")
+
+    assert read_together(fail) == (["no answer"] * 4, 1)
+
+
+def test_they_read_again_if_only_the_first_ones_time_was_up(read_together, clock):
+    errors, reads = read_together(lambda: clock(200))
+    assert (errors, reads) == (["the request's deadline has passed", None, None, None], 2)
