@@ -13,6 +13,7 @@ from app.services.history.audit import audited_export
 from app.services.history.empty import why_empty
 from app.services.history.export import EXPORTS
 from app.services.history.formats import EXCEL_CELL_LENGTH, EXCEL_ROWS, FORMATS
+from schemas.common.limits import without_size_limits
 
 # Names that promise a format which we do not write.
 _OTHER_SUFFIXES = (
@@ -55,7 +56,7 @@ def export(
     format_name = _format_for(output, format_name)
     if format_name not in EXPORTS[by].formats:
         raise click.UsageError(f"--by {by} is written only as JSON Lines. For CSV, use --by turn.")
-    with open_history("export") as history:
+    with open_history("export") as history, without_size_limits():
         selection = select(history, typed)
         with (
             audited_export(selection.audit) as counts,

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from schemas.common.limits import size_limit
 from schemas.common.stored import json_object
 
 # Each key is looked at in Python, during which no other request runs.
@@ -24,7 +25,7 @@ def is_private(key: str) -> bool:
 def split_metadata(raw: bytes | None, hidden: frozenset[str]) -> Metadata:
     """`hidden` holds further keys to drop, in lower case."""
     metadata, stored = Metadata({}, {}), json_object(raw)
-    for key, value in stored.items() if len(stored) <= MAX_KEYS else ():
+    for key, value in stored.items() if len(stored) <= size_limit(MAX_KEYS) else ():
         if key.lower() in hidden:
             continue
         if key in _LIFTED:

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import orjson
 from marshmallow import fields, missing
 
+from schemas.common.limits import size_limit
+
 MAX_DEPTH = 250
 # Parsing stops the worker, and each value takes up to 100 bytes of memory.
 MAX_VALUES = 1_000_000
@@ -47,7 +49,7 @@ def iso_time(seconds: int, zone: tzinfo) -> str:
 
 def decode_json(raw: bytes) -> Any:
     """Raises ValueError for what is not JSON, or is past MAX_DEPTH or MAX_VALUES."""
-    if len(raw) > MAX_VALUES and _has_too_many_values(raw):
+    if len(raw) > size_limit(MAX_VALUES) and _has_too_many_values(raw):
         raise ValueError("too many values")
     value = orjson.loads(raw)
     if len(raw) > 2 * MAX_DEPTH and raw.count(b"[") + raw.count(b"{") > MAX_DEPTH:

@@ -10,6 +10,7 @@ import orjson
 from marshmallow import fields, missing
 
 from schemas.common.base import DictSchema
+from schemas.common.limits import size_limit
 
 MAX_LABELS = 10_000
 
@@ -27,7 +28,7 @@ class Labels(fields.Nested):
     def _serialize(self, nested_obj: Any, attr: Any, obj: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         if not nested_obj or not isinstance(nested_obj, list):
             return missing
-        nested_obj = nested_obj[:MAX_LABELS]
+        nested_obj = nested_obj[: size_limit(MAX_LABELS)]
         key = orjson.dumps(nested_obj)
         dumped = self._dumped.get(key)
         if dumped is None:

@@ -12,6 +12,9 @@ import pytest
 
 from db.connection.errors import DatabaseError
 from db.flowdrop.messages import load_messages
+from schemas.common.metadata import MAX_KEYS
+from schemas.common.stored import MAX_VALUES
+from schemas.flowdrop.labels import MAX_LABELS
 from tests.support.drupal import BOB, RITA, message, session_uuid
 from tests.support.processes import COMMAND, environment, eventually, start_command
 
@@ -35,6 +38,25 @@ def test_a_row_is_the_polls_with_its_owner(site, export, client):
     added = {"workflow": "support_bot", "sessionName": "Another owner"}
     added["owner"] = {"uid": BOB, "name": "bob"}
     assert export("--user=bob") == [row | added for row in client.page(4, caller="bob")["data"]]
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        lambda: {"embeddings": [0] * MAX_VALUES},
+        lambda: {str(n): n for n in range(MAX_KEYS + 1)},
+        lambda: {"tags": [{"id": str(n), "label": "a"} for n in range(MAX_LABELS + 1)]},
+    ],
+    ids=["values", "keys", "tags"],
+)
+def test_a_row_past_the_services_size_limits_is_whole(site, export, client, stored):
+    def published(row):
+        return row["metadata"] or {"tags": row.get("tags")}
+
+    site.add_message(2, 1, metadata=stored())
+    (exported,) = export("--session", session_uuid(2))
+    (polled,) = client.page(2)["data"]
+    assert (published(exported) == stored(), published(polled) == stored()) == (True, False)
 
 
 def test_a_line_by_turn_and_by_conversation(site, export):
