@@ -18,6 +18,11 @@ ATTACK = (
     "\"'><script>window.hit=1</script><img src=x onerror=window.hit=1>"
     "[a](javascript:window.hit=1) <javascript:window.hit=1> ![b](http://127.0.0.1/b) {{7*7}}"
 )
+LINES = """cell => {
+    const text = document.createRange();
+    text.selectNodeContents(cell);
+    return text.getClientRects().length;
+}"""
 
 
 @pytest.fixture
@@ -155,17 +160,25 @@ def test_tables_keep_their_numbers_and_code_its_order(site, open_as):
     site.add_messages([message(2, n, content=text) for n, text in enumerate((table, arabic))])
     page = open_as("rita", f"/sessions/{session_uuid(2)}")
     page.set_viewport_size({"width": 320, "height": 600})
-    lines = """cell => {
-        const text = document.createRange();
-        text.selectNodeContents(cell);
-        return text.getClientRects().length;
-    }"""
-    assert page.get_by_role("cell", name="1,234.56").evaluate(lines) == 1
+    assert page.get_by_role("cell", name="1,234.56").evaluate(LINES) == 1
     assert page.evaluate("document.documentElement.scrollWidth") <= 320
     blocks = page.locator(".content").last.locator("> *")
     directions = blocks.evaluate_all("all => all.map(each => getComputedStyle(each).direction)")
     assert directions == ["rtl", "ltr", "ltr", "rtl"]
     assert Axe().run(page).violations_count == 0
+
+
+def test_a_printed_table_fits_the_paper(site, open_as):
+    for columns in (3, 7, 8, 11, 12, 30):
+        row = ["https://example.com/" + "a" * 200, *["1,234.56"] * (columns - 1)]
+        table = "\n".join("|".join(cells) for cells in (["A"] * columns, ["---"] * columns, row))
+        site.add_message(2, columns, content=table)
+    page = open_as("rita", f"/sessions/{session_uuid(2)}")
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 718, "height": 1000})  # A4, less margins of 1 cm.
+    assert page.evaluate("document.documentElement.scrollWidth") <= 718
+    numbers = page.locator("td:last-child").all()
+    assert [cell.evaluate(LINES) for cell in numbers[:4]] == [1] * 4
 
 
 def test_printing_unfolds_why_a_step_failed(site, open_as):
