@@ -25,6 +25,7 @@ from app.live.watcher import Watcher
 from app.observability.metrics import report_index
 from app.pages import render as pages
 from app.pages.routes import HistoryViews
+from app.services.decorators import within_deadline
 from app.services.history.access import HistoryAccess
 from app.services.messages import MessageService
 from app.settings import Settings, SettingsError, load_settings
@@ -102,7 +103,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     app.register_error_handler(Exception, lambda error: on_error(error, request.environ))
     wsgi = fast_path(app, [*map(flowdrop.fast_route, views), runs.fast_route()], on_error)
     wsgi = site_paths(wsgi, settings.site_file.urls, site, tuple(formats), on_error)
-    wsgi = observe_requests(wsgi, on_error)
+    wsgi = observe_requests(within_deadline(wsgi), on_error)
     if settings.site_file.cors:
         wsgi = with_cors(wsgi, settings.site_file.cors)
     wsgi = behind_proxies(wsgi, settings.proxy_hops)

@@ -64,9 +64,11 @@ class Site:
         if not self._refreshing.acquire(timeout=time_left(_MAX_WAIT_SECONDS)):
             raise DatabaseError("reading the site's config takes too long")
         try:
+            if snapshot := self._fresh():
+                return snapshot
             if self._failure and self._failure is not earlier_failure:
                 raise copy(self._failure)
-            return self._fresh() or self._read_or_record_failure()
+            return self._read_or_record_failure()
         finally:
             self._refreshing.release()
 

@@ -7,6 +7,7 @@ from wsgiref.types import WSGIEnvironment
 from app.live.listener import Listener
 from app.live.registry import ListenerRegistry
 from app.services.messages import EncodedPage
+from db.connection import deadline
 
 
 def long_poll(
@@ -17,11 +18,12 @@ def long_poll(
     seconds: float,
 ) -> EncodedPage:
     """Wait for news. The answer always comes from a new poll, with access checked afresh."""
-    deadline = time.monotonic() + seconds
+    ends_at = time.monotonic() + seconds
     registry.join(listener, environ)
     try:
         while True:
-            woken = listener.wait(deadline - time.monotonic())
+            woken = listener.wait(ends_at - time.monotonic())
+            deadline.restart()
             page = registry.deliver(listener, poll)
             listener.recheck_at = page.recheck_at
             is_news = page.rows or page.session.status != listener.status

@@ -133,7 +133,6 @@ class MessageService:
             store, ids, lambda lists: read_versions(store, set[int]().union(*lists)), can_wait
         )
 
-    @within_deadline
     @retry_after_schema_change
     def message(
         self, credential: Credential, session_uuid: str, message_uuid: str
@@ -149,7 +148,6 @@ class MessageService:
             return encode_one(row.json), authorized.client
         raise NotFound(_NO_SUCH_MESSAGE)
 
-    @within_deadline
     @retry_after_schema_change
     def status(
         self, credential: Credential, session_uuid: str, message_uuid: str

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from app.auth.authorizer import Authorizer
 from app.auth.credential import Credential
-from app.services.decorators import within_deadline
 
 # Bounds how long a change that SQL cannot see goes unnoticed.
 LIFETIME_SECONDS = 60
@@ -20,7 +19,6 @@ class Validator(NamedTuple):
     max_age: int
 
 
-@within_deadline
 def run_validator(authorizer: Authorizer, credential: Credential, run_id: int) -> Validator | None:
     """Return None unless the caller is logged in and the run is finished.
 

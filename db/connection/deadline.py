@@ -50,6 +50,11 @@ def check() -> None:
         raise DatabaseError("the request's deadline has passed")
 
 
+def cancel() -> None:
+    """Drop the current deadline for the rest of its block, so that others can apply."""
+    _current.set(None)
+
+
 def restart(at: float | None = None) -> None:
     """Count the deadline from `at`, or from now, since the database was not what took the time."""
     if deadline := _current.get():

@@ -18,8 +18,9 @@ from app.observability.logs import log
 from app.services.history.actor import Actor
 from app.services.history.service import History
 from app.settings import Settings
+from db.connection import deadline
 from db.connection.database import Database
-from db.connection.deadline import Deadline, time_left
+from db.connection.deadline import Deadline
 from db.flowdrop.changes import last_row_id
 from db.flowdrop.filters import EVERY_SESSION
 from db.layout.store import Store
@@ -90,6 +91,7 @@ class HistoryAccess:
         authorize: Callable[[Credential], tuple[Store, Caller]],
         writer: Database | None = None,
     ) -> Iterator[History]:
+        deadline.cancel()  # Every request starts with a poll's, which is too short.
         credential = request.credential
         store, caller = authorize(credential)
         # Apache never tells us that a client has gone, so a late delete must take nothing newer.
@@ -99,7 +101,7 @@ class HistoryAccess:
             # An export or a delete may wait behind a long one. A page has only the one deadline.
             with Deadline(_DEADLINE_SECONDS if queue is self._views else math.inf):
                 waited = held.enter_context(queue.turn(client, request.is_gone))
-                seconds = time_left(_DEADLINE_SECONDS)
+                seconds = deadline.time_left(_DEADLINE_SECONDS)
             # Again, since the wait may have been long.
             store, caller = authorize(credential)
             if writer and not waited:  # The reader may lag. Drupal is yet to be waited for.

@@ -46,10 +46,10 @@ def test_shutdown_answers_at_once(sidecar, held):
 def test_when_the_time_is_up_the_answer_is_the_plain_one(sidecar):
     plain = poll(sidecar, "since=120")
     started = time.monotonic()
-    assert poll(sidecar, "since=120&wait=1").body == plain.body
+    assert poll(sidecar, "since=120&wait=5").body == plain.body  # Longer than a poll's deadline.
     known = {"If-None-Match": plain.headers["ETag"]}
     assert poll(sidecar, "since=120&wait=0.5", **known).status == 304
-    assert time.monotonic() - started >= 1.5
+    assert time.monotonic() - started >= 5.5
     assert listeners(sidecar) == 0
 
 

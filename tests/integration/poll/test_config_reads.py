@@ -1,4 +1,4 @@
-"""Requests that arrive while another reads the site's layout and config."""
+"""How long requests wait while the site's layout and config are read."""
 
 import threading
 import time
@@ -9,7 +9,9 @@ import pytest
 from db.connection.deadline import Deadline
 from db.connection.errors import DatabaseError
 from db.layout.resolve import read_layout
+from db.lookups import Lookups
 from db.site import Site
+from tests.support.drupal import messages_path
 from tests.support.processes import eventually
 
 
@@ -52,18 +54,42 @@ def read_together(client, monkeypatch):
     return read_together
 
 
-def test_they_wait_for_a_slow_read(read_together):
+def test_callers_wait_for_a_slow_read(read_together):
     """A burst of requests slows the read, however healthy the database is."""
     assert read_together(lambda: time.sleep(1.5)) == ([None] * 4, 1)
 
 
-def test_they_share_its_failure_and_do_not_each_try_in_turn(read_together):
+def test_callers_share_its_failure_and_do_not_each_try_in_turn(read_together):
     def fail():
         raise DatabaseError("no answer")
 
     assert read_together(fail) == (["no answer"] * 4, 1)
 
 
-def test_they_read_again_if_only_the_first_ones_time_was_up(read_together, clock):
+def test_callers_read_again_if_only_the_first_ones_time_was_up(read_together, clock):
     errors, reads = read_together(lambda: clock(200))
     assert (errors, reads) == (["the request's deadline has passed", None, None, None], 2)
+
+
+@pytest.mark.parametrize(
+    ("path", "caller", "status"),
+    [
+        (messages_path(1), "alice", 503),
+        (messages_path(1), "token alice chat:own", 503),
+        (f"/de{messages_path(1)}", "alice", 503),
+        ("/flowdrop-history/", "alice", 200),
+    ],
+    ids=["cookie", "token", "language prefix", "history has longer"],
+)
+def test_the_read_counts_against_the_requests_deadline(
+    site, make_client, clock, monkeypatch, path, caller, status
+):
+    def slow(work):
+        return lambda *arguments: clock(2.5) or work(*arguments)
+
+    site.set_languages("de")
+    client = make_client(history_pages=True)
+    monkeypatch.setattr("db.site.MAX_AGE_SECONDS", 3600)
+    monkeypatch.setattr("db.site.read_layout", slow(read_layout))
+    monkeypatch.setattr(Lookups, "_find", slow(Lookups._find))
+    assert client.request(path, caller).status_code == status
