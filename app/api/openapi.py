@@ -36,7 +36,9 @@ HOW_TO_TRY, EXAMPLES = "OPENAPI_HOW_TO_TRY", "OPENAPI_EXAMPLES"
 def blueprint(app: Flask) -> Blueprint:
     routes = Blueprint("openapi", __name__)
     # Without the validator badge, the page loads nothing from another host.
-    page = {"app_name": "flowdrop-sidecar", "layout": "BaseLayout", "validatorUrl": None}
+    page: Object = {"app_name": "flowdrop-sidecar", "layout": "BaseLayout", "validatorUrl": None}
+    # Colouring a workflow's whole history freezes the tab for many seconds.
+    page["syntaxHighlight"] = False
     routes.register_blueprint(get_swaggerui_blueprint("/docs", "/openapi.json", page))
     encoded = cache(lambda: dumps(document(app)))
 
