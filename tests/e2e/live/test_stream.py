@@ -4,6 +4,7 @@ from http.client import IncompleteRead
 import jwt
 import pytest
 
+from app.live import watcher
 from tests.support.client import bearer, numbers
 from tests.support.drupal import ALICE, headers, message, messages_path
 from tests.support.events import listeners
@@ -67,6 +68,7 @@ def test_a_row_with_an_old_id_is_found(site, sidecar, listen):
     time.sleep(0.5)
     site.add_message(3, 121, id=500)
     assert stream.event()[0] == "121"
+    assert max(watcher._SWEEP_SECONDS) <= 4  # As the manual promises.
 
 
 @pytest.mark.parametrize(
@@ -207,5 +209,4 @@ def test_the_watchers_work_does_not_grow_with_listeners(own_site, tmp_path, list
         assert rows < 200
         cleanup.close()
         eventually(lambda: listeners(sidecar) == 0)
-        time.sleep(0.3)
-        assert work()[0] < 0.1
+        eventually(lambda: work()[0] < 0.1)

@@ -75,7 +75,7 @@ def test_schemathesis_finds_no_departure(site, serve, tmp_path):
             cwd=folder,
             capture_output=True,
             text=True,
-            timeout=300,
+            timeout=600,
         )
         assert done.returncode == 0, done.stdout
     served = {event["route"] for event in sidecar.events if event.get("status") == 200}

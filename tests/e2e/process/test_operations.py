@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.client import bearer
 from tests.support.drupal import CALLERS, headers, message, messages_path
+from tests.support.flowise import KEYS
 from tests.support.processes import COMMAND, eventually, memory_mb
 
 PATH = messages_path(1)
@@ -60,11 +62,12 @@ def test_oversized_requests_are_refused(serve):
 
 @pytest.mark.server
 def test_shutdown_finishes_the_requests_under_way(site, serve):
-    sidecar = serve()
-    site.sql("LOCK TABLES flowdrop_session WRITE")
+    """An export, since a poll waits only 2 s for a locked table."""
+    sidecar = serve(api_keys=KEYS)
+    site.sql("LOCK TABLES flowdrop_session_message WRITE")
     with ThreadPoolExecutor() as pool:
-        reply = pool.submit(sidecar.fetch, PATH, headers("alice"))
-        eventually(lambda: any("Waiting" in str(row) for row in site.sql("SHOW PROCESSLIST")))
+        reply = pool.submit(sidecar.fetch, "/api/v1/chatmessage/support_bot", bearer("alice"))
+        eventually(site.waits_for_a_table)
         sidecar.popen.terminate()
         eventually(lambda: "Handling signal" in sidecar.log)
         site.sql("UNLOCK TABLES")

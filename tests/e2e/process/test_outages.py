@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from app.services.decorators import POLL_DEADLINE_SECONDS
 from tests.support.drupal import headers, messages_path
 from tests.support.processes import COMMAND, Sidecar, eventually
 
@@ -96,6 +97,7 @@ def test_requests_in_line_for_a_locked_table_share_one_deadline(own_site, sideca
         own_site.sql("UNLOCK TABLES")
     assert {(reply.status, reply.json["code"]) for reply in replies} == {(503, "UNAVAILABLE")}
     slowest = max(event["ms"] for event in sidecar.events if event["event"] == "request")
+    assert POLL_DEADLINE_SECONDS < 5  # As the manual promises.
     assert slowest < PROXY_TIMEOUT_SECONDS * 1000
     assert_healed(sidecar)
 

@@ -145,8 +145,14 @@ def test_a_drupal_that_refuses_everything_is_not_asked_on_each_poll(start, tabs)
     poll_all = tabs(21)
     proxy, drupal = start()
     drupal.behave(refuses=["/"])
-    for _ in range(10):
+
+    def poll_and_count():
         assert set(poll_all(proxy).values()) == {(403, "drupal")}
+        return len(drupal.confirmations)
+
+    eventually(lambda: poll_and_count() >= 21)
+    for _ in range(3):
+        poll_and_count()
     assert len(drupal.confirmations) == len(set(drupal.confirmations)) == 21
 
 

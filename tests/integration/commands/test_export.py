@@ -49,14 +49,19 @@ def test_a_row_is_the_polls_with_its_owner(site, export, client):
     ],
     ids=["values", "keys", "tags"],
 )
-def test_a_row_past_the_services_size_limits_is_whole(site, export, client, stored):
+def test_a_row_past_the_services_size_limits_is_whole(site, export, make_client, stored):
     def published(row):
         return row["metadata"] or {"tags": row.get("tags")}
 
     site.add_message(2, 1, metadata=stored())
     (exported,) = export("--session", session_uuid(2))
+    client = make_client(history_pages=True)
     (polled,) = client.page(2)["data"]
-    assert (published(exported) == stored(), published(polled) == stored()) == (True, False)
+    downloaded = json.loads(
+        client.request(f"/flowdrop-history/download?session={session_uuid(2)}").text
+    )
+    are_whole = [published(row) == stored() for row in (exported, polled, downloaded)]
+    assert are_whole == [True, False, False]
 
 
 def test_a_line_by_turn_and_by_conversation(site, export):

@@ -407,11 +407,16 @@ def test_a_signal_leaves_a_record_of_what_went(site, site_settings, remove, stop
     for number in range(1, 13):
         site.add_session(number, BOB)
     site.add_messages([message(n, row) for n in range(1, 13) for row in range(501)])
-    with start_command([*ERASE.split(), "--yes", "--json"], site_settings) as process:
-        log = process.stderr.readline()
-        process.send_signal(stop)
-        log += process.stderr.read()
-        printed = process.stdout.read()
+    with site.engine.connect() as drupal:
+        drupal.exec_driver_sql("BEGIN")
+        if not site.is_sqlite:  # So that it cannot finish before the signal.
+            drupal.exec_driver_sql("SELECT id FROM flowdrop_session WHERE id = 12 FOR UPDATE")
+        with start_command([*ERASE.split(), "--yes", "--json"], site_settings) as process:
+            log = process.stderr.readline()
+            process.send_signal(stop)
+            log += process.stderr.read()
+            printed = process.stdout.read()
+        drupal.exec_driver_sql("ROLLBACK")
     recorded = [each for line in logged(log, "removed") for each in line["sessions"]]
     left = stored(site, "flowdrop_session")
     gone = ids(*(number for number in range(1, 13) if session_uuid(number) not in left))

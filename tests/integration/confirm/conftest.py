@@ -1,9 +1,11 @@
 import threading
+import time
+from types import SimpleNamespace
 
 import pytest
 from prometheus_client import REGISTRY
 
-from app.auth.confirm import scheduler
+from app.auth.confirm import confirmer, scheduler
 from tests.support.drupal import messages_path
 from tests.support.flowise import KEYS
 from tests.support.processes import eventually
@@ -14,6 +16,19 @@ from tests.support.replay import Replay
 def site_settings(site_settings, site):
     deleting = {"api_keys": KEYS, "write_database_url": site.url}
     return site_settings | deleting | {"history_pages": "true"}
+
+
+@pytest.fixture
+def clock(clock, monkeypatch):
+    """Confirmations age only by `clock(seconds)`, however long the test takes."""
+    now = [int(time.monotonic())]  # Whole seconds add up exactly.
+    monkeypatch.setattr(confirmer, "time", SimpleNamespace(monotonic=lambda: now[0]))
+
+    def advance(seconds):
+        now[0] += seconds
+        clock(seconds)
+
+    return advance
 
 
 @pytest.fixture

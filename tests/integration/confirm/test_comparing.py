@@ -119,7 +119,7 @@ def test_a_session_confirmed_while_empty_is_trusted_as_others_are(
     assert poll(2) == status
 
 
-@pytest.mark.parametrize(("seconds", "status"), [(0, 424), (3600, 200)])
+@pytest.mark.parametrize(("seconds", "status"), [(0, 424), (3601, 200)])
 def test_a_session_that_agrees_does_not_clear_anothers_difference(
     site, poll, drupal, clock, seconds, status
 ):

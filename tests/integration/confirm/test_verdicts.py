@@ -111,7 +111,8 @@ def test_an_answer_after_the_time_limit_is_no_verdict_but_counts_later(
 ):
     monkeypatch.setattr(scheduler, "VERDICT_SECONDS", 0.1)
     drupal.alter = lambda *_: drupal.thaw.wait(30) and None
-    assert (client.status(1), client.status(1), counted()) == (503, 503, {"no_verdict": 1})
+    assert (client.status(1), client.status(1)) == (503, 503)
+    eventually(lambda: counted() == {"no_verdict": 1})
     drupal.thaw.set()
     settle()
     assert (poll(), len(drupal.paths)) == (200, 1)
