@@ -19,11 +19,11 @@ def long_poll(
 ) -> EncodedPage:
     """Wait for news. The answer always comes from a new poll, with access checked afresh."""
     ends_at = time.monotonic() + seconds
+    deadline.cancel()  # Each delivery has its own.
     registry.join(listener, environ)
     try:
         while True:
             woken = listener.wait(ends_at - time.monotonic())
-            deadline.restart()
             page = registry.deliver(listener, poll)
             listener.recheck_at = page.recheck_at
             is_news = page.rows or page.session.status != listener.status
