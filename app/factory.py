@@ -18,14 +18,13 @@ from app.auth.confirm.verdict import Verifier
 from app.http.cors import with_cors
 from app.http.error_handlers import ErrorFormat, error_handler
 from app.http.fast_path import PathRoutedFlask, fast_path
-from app.http.middleware import observe_requests
+from app.http.middleware import observe_requests, with_poll_deadline
 from app.http.site_paths import behind_proxies, site_paths
 from app.live.registry import ListenerRegistry
 from app.live.watcher import Watcher
 from app.observability.metrics import report_index
 from app.pages import render as pages
 from app.pages.routes import HistoryViews
-from app.services.decorators import within_deadline
 from app.services.history.access import HistoryAccess
 from app.services.messages import MessageService
 from app.settings import Settings, SettingsError, load_settings
@@ -103,7 +102,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     app.register_error_handler(Exception, lambda error: on_error(error, request.environ))
     wsgi = fast_path(app, [*map(flowdrop.fast_route, views), runs.fast_route()], on_error)
     wsgi = site_paths(wsgi, settings.site_file.urls, site, tuple(formats), on_error)
-    wsgi = observe_requests(within_deadline(wsgi), on_error)
+    wsgi = observe_requests(with_poll_deadline(wsgi, flowdrop.PREFIX), on_error)
     if settings.site_file.cors:
         wsgi = with_cors(wsgi, settings.site_file.cors)
     wsgi = behind_proxies(wsgi, settings.proxy_hops)

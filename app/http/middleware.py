@@ -19,6 +19,7 @@ from app.http.error_handlers import ErrorHandler
 from app.http.hand_over import can_hand_over
 from app.observability.logs import REQUEST_ID, log
 from app.observability.metrics import request_timer
+from app.services.decorators import within_deadline
 
 # Where the WSGI environment names the route, if Flask's endpoint does not.
 ROUTE = "flowdrop.route"
@@ -46,6 +47,17 @@ def observe_requests(app: WSGIApplication, on_error: ErrorHandler) -> WSGIApplic
         return app(environ, start)
 
     return observe
+
+
+def with_poll_deadline(app: WSGIApplication, prefix: str) -> WSGIApplication:
+    """Start a poll's deadline as soon as a request for a route under `prefix` arrives."""
+    limited = within_deadline(app)
+
+    def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        # The path may still start with a base path or a language.
+        return (limited if prefix in environ["PATH_INFO"] else app)(environ, start_response)
+
+    return dispatch
 
 
 def _refusal(environ: WSGIEnvironment) -> ApiError | None:

@@ -91,7 +91,6 @@ class HistoryAccess:
         authorize: Callable[[Credential], tuple[Store, Caller]],
         writer: Database | None = None,
     ) -> Iterator[History]:
-        deadline.cancel()  # Every request starts with a poll's, which is too short.
         credential = request.credential
         store, caller = authorize(credential)
         # Apache never tells us that a client has gone, so a late delete must take nothing newer.

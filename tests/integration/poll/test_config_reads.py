@@ -93,3 +93,15 @@ def test_the_read_counts_against_the_requests_deadline(
     monkeypatch.setattr("db.site.read_layout", slow(read_layout))
     monkeypatch.setattr(Lookups, "_find", slow(Lookups._find))
     assert client.request(path, caller).status_code == status
+
+
+@pytest.mark.parametrize("caller", ["alice", "token alice chat:own"], ids=["cookie", "token"])
+@pytest.mark.parametrize("path", ["/flowdrop-history/", "/de/flowdrop-history/"])
+def test_history_outlasts_a_read_that_is_too_slow_for_a_poll(
+    site, make_client, clock, monkeypatch, path, caller
+):
+    site.set_languages("de")
+    client = make_client(history_pages=True)
+    monkeypatch.setattr("db.site.MAX_AGE_SECONDS", 3600)
+    monkeypatch.setattr("db.site.read_layout", lambda *given: clock(5) or read_layout(*given))
+    assert client.request(path, caller).status_code == 200
