@@ -1,6 +1,7 @@
 """Gives every request an id, our headers, a log line and a timing, and refuses some outright.
 
-This is WSGI middleware because Flask's hooks cost a tenth of an empty poll.
+It also starts a poll's deadline. This is WSGI middleware because Flask's hooks cost a tenth of an
+empty poll.
 """
 
 import os

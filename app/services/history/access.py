@@ -18,9 +18,8 @@ from app.observability.logs import log
 from app.services.history.actor import Actor
 from app.services.history.service import History
 from app.settings import Settings
-from db.connection import deadline
 from db.connection.database import Database
-from db.connection.deadline import Deadline
+from db.connection.deadline import Deadline, time_left
 from db.flowdrop.changes import last_row_id
 from db.flowdrop.filters import EVERY_SESSION
 from db.layout.store import Store
@@ -100,7 +99,7 @@ class HistoryAccess:
             # An export or a delete may wait behind a long one. A page has only the one deadline.
             with Deadline(_DEADLINE_SECONDS if queue is self._views else math.inf):
                 waited = held.enter_context(queue.turn(client, request.is_gone))
-                seconds = deadline.time_left(_DEADLINE_SECONDS)
+                seconds = time_left(_DEADLINE_SECONDS)
             # Again, since the wait may have been long.
             store, caller = authorize(credential)
             if writer and not waited:  # The reader may lag. Drupal is yet to be waited for.
