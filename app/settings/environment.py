@@ -1,7 +1,9 @@
 """Every setting: its name, default and meaning. Field `x` is the variable `FLOWDROP_X`."""
 
+import json
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -12,6 +14,9 @@ from app.settings import keys
 from app.settings.site_file import SiteFile, normalize_base_url, read_site_file
 from db.connection.url import DatabaseUrl, parse_url, table_prefix
 from db.layout.resolve import Overrides, parse_overrides
+
+# With quotation marks and brackets, and the commas of East Asian keyboards.
+_SEPARATORS = re.compile("[][,;|#\n\"'`(){}\u2018\u2019\u201c\u201d\u3001\uff0c\uff1b]")
 
 
 class SettingsError(Exception):
@@ -50,8 +55,20 @@ def parse_boolean(text: str) -> bool:
     return text.lower() in ("true", "yes", "on", "1")
 
 
-def _names(text: str) -> frozenset[str]:
-    return frozenset(name.strip() for name in re.split(r"[,\n]", text.lower())) - {""}
+def _key_names(text: str) -> frozenset[str]:
+    """Read a list with any usual separator, or as JSON, and ignore comments.
+
+    A space may separate two names or be part of one. Both readings count, since a key that is
+    missed would be published.
+    """
+    with suppress(ValueError, TypeError):
+        if text.startswith("["):
+            text = ",".join(json.JSONDecoder().raw_decode(text)[0])
+    text = re.sub(r"(?m)(^|\s)#.*", "", text.lower())
+    entries = re.split(r"[,\n]", text)
+    phrases = _SEPARATORS.split(text)
+    words = [word for phrase in phrases for word in phrase.split()]
+    return frozenset(name.strip() for name in (*entries, *phrases, *words)) - {""}
 
 
 def _algorithm(text: str) -> str:
@@ -90,7 +107,7 @@ class Settings:
     super_user: bool = _setting(parse_boolean, "true", "Whether user 1 passes every check.")
     proxy_hops: int = _setting(_number(0, 10), "1", "Proxies trusted for `X-Forwarded-*`.")
     hidden_metadata_keys: frozenset[str] = _setting(
-        _names, "", "Further metadata keys that are never published."
+        _key_names, "", "Further metadata keys that are never published."
     )
     oauth_public_key: RSAPublicKey | None = _setting(
         lambda path: keys.public_key(keys.read_file(path)),

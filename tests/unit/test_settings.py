@@ -163,3 +163,30 @@ def test_a_site_file_as_windows_saves_it(tmp_path, encoding):
 )
 def test_the_address_of_drupal_as_people_type_it(typed):
     assert load(drupal_url=typed).drupal_url == "https://example.com:8443/intranet"
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "cost,téléphone",
+        "cost,téléphone # legal",
+        "cost,téléphone# legal, note",
+        '"cost,téléphone" # legal',
+        "Cost TÉLÉPHONE",
+        "cost; téléphone;",
+        "cost\ttéléphone\r\n",
+        "cost|téléphone",
+        "cost\uff0ctéléphone",
+        "\u201ccost\u201d, \u201ctéléphone\u201d",
+        "['cost', 'téléphone']",
+        '["cost", "t\\u00e9l\\u00e9phone"] # legal',
+        "# money\ncost\n# privacy\ntéléphone",
+    ],
+)
+def test_every_hidden_key_counts_however_the_list_is_written(typed):
+    assert load(hidden_metadata_keys=typed).hidden_metadata_keys >= {"cost", "téléphone"}
+
+
+def test_a_hidden_key_may_hold_a_space_or_a_bracket_and_a_comment_names_none():
+    hidden = load(hidden_metadata_keys="credit card, tel[0] # legal").hidden_metadata_keys
+    assert (hidden >= {"credit card", "tel[0]"}, "legal" in hidden) == (True, False)
