@@ -107,6 +107,7 @@ class HistoryAccess:
             store = store.on(self._reader, partial(self._statement, request, client, seconds))
             actor = Actor(
                 caller.deletable if writer else caller.viewable,
+                caller.viewable,
                 caller.zone,
                 caller.uid,
                 caller.administers,
@@ -139,6 +140,7 @@ def operators_history(
     """Open every session for the operator, who holds the database's password."""
     snapshot = site.current()
     actor = Actor(
+        EVERY_SESSION,
         EVERY_SESSION,
         find_zone(snapshot.config.default_zone),
         uid=None,

@@ -10,7 +10,9 @@ from db.flowdrop.filters import SessionScope
 
 
 class Actor(NamedTuple):
+    # The sessions that this request reaches. A delete may reach fewer than are `viewable`.
     scope: SessionScope
+    viewable: SessionScope
     zone: tzinfo
     # A Drupal user, 0 for an anonymous caller, or None for the operator.
     uid: int | None

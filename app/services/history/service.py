@@ -11,8 +11,8 @@ from app.services.history.usage import People, Usage, count_usage, list_people, 
 from app.settings import Settings
 from db.connection.database import Database
 from db.drupal.users import user_names
-from db.flowdrop.filters import HistoryFilter
-from db.flowdrop.history import workflow_exists
+from db.flowdrop.filters import Criteria, HistoryFilter
+from db.flowdrop.history import count_sessions, workflow_exists
 from db.flowdrop.records import Position, StoredSession, TurnPosition
 from db.site import Snapshot
 from db.tools.diagnostics import is_galera, tables_that_may_hold_text
@@ -49,7 +49,11 @@ class History:
         return list(declared.choices(self._reader, self.actor)) if declared.choices else []
 
     def has_workflow(self, name: str) -> bool:
-        return workflow_exists(self._reader, name)
+        """Return whether it exists. An owner knows only the workflows of their own sessions."""
+        viewable = self.actor.viewable
+        if viewable.owners is None:
+            return workflow_exists(self._reader, name)
+        return count_sessions(self._reader, Criteria(viewable, HistoryFilter(workflow=name))) > 0
 
     def user_name(self, uid: int | None) -> str | None:
         return user_names(self._reader, [uid]).get(uid)

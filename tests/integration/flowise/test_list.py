@@ -49,7 +49,8 @@ def test_callers_see_only_the_sessions_that_they_may_view(api):
         return {int(row["sessionId"][-1]) for row in api.list(caller=caller)}
 
     assert (sessions("alice"), sessions("bob"), sessions("rita")) == ({1, 3}, {4}, {1, 3, 4})
-    assert api.list(BOBS, "alice") == api.list(BOBS, "token rita chat:own") == []
+    assert api.list(BOBS, "alice") == []
+    assert api.request("GET", BOBS, "token rita chat:own").status_code == 404
     assert api.request("GET", caller="token alice content").status_code == 403
 
 
@@ -318,3 +319,15 @@ def test_internal_messages_and_the_audit_line(api, capsys):
         87,
         ["INTERNAL"],
     )
+
+
+@pytest.mark.parametrize("route", ["chatmessage", "internal-chatmessage", "stats"])
+def test_an_owner_learns_of_no_workflow_but_their_own(api, route):
+    replies = {
+        name: api.request("GET", caller="bob", path=f"/api/v1/{route}/{name}")
+        for name in ("support_bot", "summariser", "never_run", "unknown")
+    }
+    assert replies.pop("support_bot").status_code == 200
+    assert {(reply.status_code, reply.text) for reply in replies.values()} == {
+        (404, replies["unknown"].text)
+    }
