@@ -33,9 +33,16 @@ class LoginRequired(AccessDenied):
 class RefusedByDrupal(AccessDenied):
     default_text = "Access denied. Drupal does not let this caller view the session."
 
-    def __init__(self, drupal_status: int = 0) -> None:
-        super().__init__()
-        self.drupal_status = drupal_status
+    def __init__(self, drupal_status: int = 0, challenge: str = "") -> None:
+        super().__init__("The site asks for a password, or another token." if challenge else "")
+        self.drupal_status, self.challenge = drupal_status, challenge
+
+
+class HiddenMessages(AccessDenied):
+    default_text = (
+        "Access denied. Drupal may hide or reword messages of this session, so only Drupal's own"
+        " poll can show it."
+    )
 
 
 class NotFound(ApiError):
@@ -66,9 +73,9 @@ class HandedOver(ApiError):
 
     status, code = 424, "HANDED_OVER"
 
-    def __init__(self, reason: str, *headers: tuple[str, str]) -> None:
+    def __init__(self, reason: str) -> None:
         super().__init__(reason)
-        self.reason, self.headers = reason, headers
+        self.reason = reason
 
 
 class TooManyListeners(ApiError):
@@ -114,10 +121,6 @@ class DatabaseUnavailable(ApiError):
 class DrupalUnavailable(ApiError):
     status, code = 503, "UNAVAILABLE"
     default_text = "Drupal has not confirmed that this caller may read. Try again shortly."
-
-    def __init__(self, drupal_status: int = 0) -> None:
-        super().__init__()
-        self.drupal_status = drupal_status
 
 
 class DatabaseMisconfigured(ApiError):

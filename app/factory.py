@@ -7,14 +7,15 @@ from flask import Flask, request
 
 from app.api import health, openapi
 from app.api.flowdrop import routes as flowdrop
+from app.api.flowdrop.check import with_proxy_check
 from app.api.flowdrop.keep_alive import LoginKeepAlive
 from app.api.flowdrop.runs import RunViews
 from app.api.flowdrop.views import ROUTE_GROUPS, MessageViews
 from app.api.flowise import routes as flowise
 from app.auth.authenticator import Authenticator
 from app.auth.authorizer import Authorizer
-from app.auth.confirm.confirmer import Confirmer
-from app.auth.confirm.verdict import Verifier
+from app.auth.confirm.confirmations import Confirmations
+from app.auth.confirm.drupal import Drupal
 from app.http.cors import with_cors
 from app.http.error_handlers import ErrorFormat, error_handler
 from app.http.fast_path import PathRoutedFlask, fast_path
@@ -26,6 +27,7 @@ from app.observability.metrics import report_index
 from app.pages import render as pages
 from app.pages.routes import HistoryViews
 from app.services.history.access import HistoryAccess
+from app.services.message_reader import MessageReader
 from app.services.messages import MessageService
 from app.settings import Settings, SettingsError, load_settings
 from db.connection.database import Database
@@ -66,20 +68,19 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     app.extensions["databases"] = list(filter(None, (site.database, bulk, writer)))
 
     authenticator = Authenticator(settings, site)
-    confirmer = None
-    if settings.drupal_url:
-        verifier = Verifier(settings.drupal_url, settings, lambda *page: messages.page(*page).body)
-        confirmer = Confirmer(verifier, bool(settings.site_file.access_hooks))
-    authorizer = Authorizer(site, settings.super_user, confirmer)
-    messages: MessageService = MessageService(site, authorizer, settings)
-    history = HistoryAccess(site, authorizer, settings, bulk, writer)
-    runs = RunViews(authenticator, authorizer)
+    authorizer = Authorizer(site, settings)
+    drupal = Drupal(settings.drupal_url, settings.site_file, site) if settings.drupal_url else None
+    confirmations = Confirmations(drupal, settings) if drupal else None
+    reader = MessageReader(site, settings)
+    messages = MessageService(authorizer, confirmations, reader)
+    history = HistoryAccess(site, authorizer, confirmations, messages, settings, bulk, writer)
+    runs = RunViews(authenticator, authorizer, drupal)
     # A fifth of the connections is kept for plain polls.
     max_listeners = min(settings.max_listeners, connections * 4 // 5)
     listeners = ListenerRegistry(Watcher(site), max_listeners, settings.max_user_listeners)
-    keep_alive = None if confirmer else LoginKeepAlive()  # Confirming keeps a login alive too.
+    keep_alive = None if drupal else LoginKeepAlive()  # Confirming keeps a login alive too.
     views = [
-        MessageViews(group, authenticator, messages, listeners, keep_alive)
+        MessageViews(group, authenticator, messages, reader, listeners, keep_alive)
         for group in ROUTE_GROUPS
     ]
     for blueprint in (
@@ -101,6 +102,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     on_error = error_handler(formats | {"": flowdrop.format_error})
     app.register_error_handler(Exception, lambda error: on_error(error, request.environ))
     wsgi = fast_path(app, [*map(flowdrop.fast_route, views), runs.fast_route()], on_error)
+    wsgi = with_proxy_check(wsgi, site, drupal, on_error)
     wsgi = site_paths(wsgi, settings.site_file.urls, site, tuple(formats), on_error)
     wsgi = observe_requests(with_poll_deadline(wsgi, flowdrop.PREFIX), on_error)
     if settings.site_file.cors:

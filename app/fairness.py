@@ -2,6 +2,7 @@
 
 import gc
 import math
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -52,25 +53,31 @@ class FairQueue:
         self._total = _Line(total)
         self._lines: dict[Hashable, _Line] = {}
         self._requests: Counter[Hashable] = Counter()
+        self._lock = threading.Lock()
 
     @contextmanager
-    def turn(self, client: Hashable, is_gone: Callable[[], bool] | None = None) -> Iterator[bool]:
+    def turn(
+        self, client: Hashable, is_gone: Callable[[], bool] | None = None, can_wait: bool = True
+    ) -> Iterator[bool]:
         """Wait for the client's turn, and yield whether there was a wait.
 
         Raises Busy if the wait or the line is too long, and ClientGone if `is_gone` turns true.
         """
         if is_gone and self._requests[client] >= self._max_requests:
             time.sleep(2 * _CHECK_CLIENT_SECONDS)  # Those whose clients have gone leave meanwhile.
-        if self._requests[client] >= self._max_requests:
-            raise Busy(self._busy_text)
-        self._requests[client] += 1
-        lines = self._lines.setdefault(client, _Line(self._per_client)), self._total
+        with self._lock:
+            if self._requests[client] >= self._max_requests:
+                raise Busy(self._busy_text)
+            self._requests[client] += 1
+            lines = self._lines.setdefault(client, _Line(self._per_client)), self._total
         ends_at = time.monotonic() + self._wait
         with ExitStack() as held:
             held.callback(self._leave, client)
             waited = False
             for line in lines:
                 if not line.try_acquire():
+                    if not can_wait:
+                        raise Busy(self._busy_text)
                     waited = True
                     self._wait_for(line, ends_at, is_gone)
                 held.callback(line.release)
@@ -100,9 +107,10 @@ class FairQueue:
             on_failure.pop_all()
 
     def _leave(self, client: Hashable) -> None:
-        self._requests[client] -= 1
-        if not self._requests[client]:
-            del self._requests[client], self._lines[client]
+        with self._lock:
+            self._requests[client] -= 1
+            if not self._requests[client]:
+                del self._requests[client], self._lines[client]
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """What confirmations cost: requests to Drupal for an idle tab, and the speed of an empty poll."""
 
 import asyncio
+import json
 import re
 import time
 from collections import Counter
@@ -13,9 +14,9 @@ from bench.rig import Rig, table
 from bench.tabs import INTERVAL_SECONDS, Tab, add_tabs, behind_nginx
 from tests.support.drupal import messages_path
 
-_TABS, _TAB_WORKERS = 200, 4
-# The second period is as long as two renewals, and starts between two.
-_PERIODS = {"The first 2 minutes after a start": 120, "The next 9 minutes": 540}
+_TABS = 200
+# The second period is as long as one confirmation lasts.
+_PERIODS = {"The first minute after a start": 60, "The next 5 minutes": 300}
 _ROUNDS_FACTOR = 4
 
 
@@ -46,10 +47,10 @@ def _speed(rig: Rig, rounds: int, seconds: int) -> None:
 
 def _idle_tabs(rig: Rig) -> None:
     add_tabs(rig.site, _TABS, with_turns=False)
-    with behind_nginx(rig, rig.sidecar(_TAB_WORKERS)) as (_, nginx, _, log):
+    with behind_nginx(rig, rig.sidecar(1)) as (_, nginx, _, log):
         rows = asyncio.run(_watch([Tab(number, nginx.port) for number in range(_TABS)], log))
     header = ("", "Confirmations", "Polls", "Run checks", "In all", "The tab with most")
-    table(f"Requests to Drupal a minute, per idle tab, with {_TAB_WORKERS} workers", header, rows)
+    table("Requests to Drupal a minute, per idle tab", header, rows)
 
 
 async def _watch(tabs: list[Tab], log: Path) -> list[tuple[str, ...]]:
@@ -68,7 +69,9 @@ async def _watch(tabs: list[Tab], log: Path) -> list[tuple[str, ...]]:
 
 def _rates(log: str, minutes: float) -> Iterator[str]:
     kinds, by_tab = Counter[str](), Counter[int]()
-    for kind, session, run in re.findall(r"(\w+) starts .*(?:-(\d{12})/|pipeline/(\d+))", log):
+    for request in map(json.loads, log.splitlines()):
+        ((session, run),) = re.findall(r"-(\d{12})/|pipeline/(\d+)", request["REQUEST_URI"])
+        kind = "confirmation" if "HTTP_X_FLOWDROP_CONFIRM" in request else "request"
         kinds["run" if run else kind] += 1
         by_tab[int(run) - 100 if run else MANY.index(int(session))] += 1
     for count in (kinds["confirmation"], kinds["request"], kinds["run"], kinds.total()):

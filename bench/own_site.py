@@ -1,5 +1,6 @@
 """The sidecar beside your own Drupal. It only reads, on 8 connections."""
 
+import json
 import os
 import tempfile
 from pathlib import Path
@@ -8,7 +9,7 @@ from urllib.parse import urlsplit
 
 from app.auth.authorizer import Authorizer
 from app.cli.common import connected_site, settings_from_environment
-from app.cli.drupal_client import DrupalClient, Secret
+from app.cli.site_client import Login, SiteClient
 from bench.rig import WORKERS, require, table, wrk
 from db.tools.diagnostics import recent_sessions
 from tests.support.processes import COMMAND, Sidecar
@@ -18,18 +19,23 @@ _CONNECTIONS = 8
 
 def compare(url: str, cookie: str, rounds: int, seconds: int) -> None:
     settings = settings_from_environment()
-    drupal = DrupalClient(settings, url, None, Secret(cookie, is_token=False))
+    drupal = SiteClient(settings, url, None, Login(cookie))
     with connected_site(settings) as site:
-        store, caller = Authorizer(site, settings.super_user).authorize_caller(
-            drupal.credential(site)
-        )
+        store, caller = Authorizer(site, settings).authorize_caller(drupal.credential(site))
         sessions = recent_sessions(store, caller.uid, own=True, count=20)
     paths = [f"/api/flowdrop/playground/sessions/{uuid}/messages" for uuid in sessions]
-    replies = {path: drupal.request(f"{path}?latest=true&limit=50") for path in paths}
+    replies = {
+        path: drupal.request(f"{path}?latest=true&limit=50", drupal.login_headers())
+        for path in paths
+    }
     require(
         not any(r.from_sidecar for r in replies.values()), "that URL must reach Drupal directly"
     )
-    pages = {path: reply.body["data"] for path, reply in replies.items() if reply.status == 200}
+    pages = {
+        path: json.loads(reply.body)["data"]
+        for path, reply in replies.items()
+        if reply.status == 200
+    }
     require(any(pages.values()), "Drupal served no message to that cookie")
     path = max(pages, key=lambda each: len(pages[each]))
     last = pages[path][-1]["sequenceNumber"]
@@ -47,10 +53,10 @@ def compare(url: str, cookie: str, rounds: int, seconds: int) -> None:
     rows = []
     with (
         tempfile.TemporaryDirectory() as folder,
-        Sidecar(Path(folder), command, **given) as sidecar,
+        Sidecar(Path(folder), command, **given | {"DRUPAL_URL": "none"}) as sidecar,
     ):
         for name, query in queries.items():
-            requests = [(f"{drupal.base_path}{path}?{query}", drupal.headers())]
+            requests = [(f"{drupal.base_path}{path}?{query}", drupal.login_headers())]
             servers = (origin, f"http://127.0.0.1:{sidecar.port}")
             pairs = [
                 [wrk(server, requests, seconds, _CONNECTIONS).per_second for server in servers]

@@ -200,13 +200,25 @@ def start_proxy(kind, program, cleanup):
         if second_site:
             proxies.install(kind, folder, php.port, **second_site)
         proxy = make(program(kind), folder, php.port, **server or {}).start()
-        proxy.folder = folder
-        proxy.drupal_requests = lambda: (folder / "drupal.log").read_text().splitlines()
+        proxy.php = php
         cleanup.callback(proxy.stop)
-        proxy.fallbacks = (folder / "flowdrop-fallback.log").read_text
         return proxy
 
     return start_proxy
+
+
+@pytest.fixture
+def start_confirming(start_proxy, site_settings, cleanup, tmp_path):
+    """Starts a proxy, and behind it a sidecar that asks it for confirmations."""
+
+    def start_confirming(**options):
+        sidecar = Sidecar(tmp_path, **site_settings)
+        proxy = start_proxy(sidecar, **options)
+        sidecar.options["env"]["FLOWDROP_DRUPAL_URL"] = f"http://127.0.0.1:{proxy.port}"
+        proxy.sidecar = cleanup.enter_context(sidecar)
+        return proxy
+
+    return start_confirming
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 from app.auth.api_key import ApiKeys
 from app.auth.cookie import SessionCookies
-from app.auth.credential import Credential, CredentialKind, Environ, bearer_token
+from app.auth.credential import CAN_FALL_BACK, Credential, CredentialKind, Environ, bearer_token
 from app.auth.jwt_module import JwtModuleTokens
 from app.auth.oauth import OAuthTokens
 from app.errors import Unauthorized
@@ -33,6 +33,9 @@ class Authenticator:
             if token is not None:
                 raise Unauthorized
             credential = Credential()
+        if credential.is_api_key:  # Drupal does not know it, and would hide our reason to refuse.
+            can_fall_back = False
+            environ.pop(CAN_FALL_BACK, None)
         return credential._replace(
             address=address, request=environ, can_fall_back=can_fall_back, is_idle=is_idle
         )

@@ -1,14 +1,14 @@
-"""Authorizes a request. Every read of messages goes through this module."""
+"""Authorizes a request by Drupal's tables. Every read of messages starts here."""
 
 from collections.abc import Callable, Hashable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import NamedTuple
 
-from app.auth.confirm.confirmer import Confirmed, Confirmer
-from app.auth.confirm.lists import SessionCheck, confirm_list
+from app.auth.api_key import REVIEWERS_KEY
 from app.auth.credential import Credential
 from app.auth.permissions import AccessLevel, Caller, caller_for
 from app.errors import AccessDenied, Conflict, LoginRequired, Maintenance, NotFound, Unauthorized
+from app.settings import Settings
 from db.drupal.accounts import Account
 from db.drupal.config import SiteConfig
 from db.flowdrop.runs import Run
@@ -18,17 +18,16 @@ from db.lookups import Lookups
 from db.site import Site, Snapshot
 from schemas.flowdrop.query import parse_uuid
 
-_NOT_ASKED = Confirmed()
 _CACHED_CALLERS = 4096
 
 
 class AuthorizedSession(NamedTuple):
+    credential: Credential
     store: Store
     caller: Caller
     session: Session
     login_time: int | None
     client: Hashable
-    confirmed: Confirmed
 
 
 def client_of(caller: Caller, credential: Credential) -> Hashable:
@@ -44,19 +43,15 @@ def _callers(config: SiteConfig, super_user: bool) -> Callable[[Account | None],
 
 
 class Authorizer:
-    """Users, logins and sessions are read afresh each time, in one statement.
+    """Users, logins and sessions are read afresh each time, in one statement."""
 
-    With a `confirmer`, Drupal must also agree to what SQL allows.
-    """
-
-    def __init__(self, site: Site, super_user: bool, confirmer: Confirmer | None = None) -> None:
+    def __init__(self, site: Site, settings: Settings) -> None:
         self._site = site
-        self._super_user = super_user
+        self._settings = settings
         self._lookups = Lookups()
-        self._confirmer = confirmer
 
     def authorize_caller(self, credential: Credential) -> tuple[Store, Caller]:
-        """Require that SQL lets the caller view some sessions. Drupal is not asked."""
+        """Require that SQL lets the caller view some sessions."""
         store, config = self._snapshot_for(credential)
         account = self._lookups.user(store, credential.lookup).account
         return store, self._require_viewer(config, credential, account)
@@ -67,15 +62,6 @@ class Authorizer:
         if credential.read_only or caller.deletable.owners == frozenset():
             raise AccessDenied("This credential may not delete. Make a key with --delete.")
         return store, caller
-
-    def confirm_list(
-        self, credential: Credential, store: Store, caller: Caller
-    ) -> SessionCheck | None:
-        """Require that Drupal agrees, before the caller reads across sessions."""
-        if self._confirmer is None or credential.sql_only:
-            return None
-        require_login = partial(self.authorize_caller, credential)
-        return confirm_list(self._confirmer, store, credential, caller, require_login)
 
     def authorize_session(
         self,
@@ -98,11 +84,8 @@ class Authorizer:
             raise AccessDenied
         if not session.workflow:
             raise Conflict("The session has no workflow.")
-        confirmed = _NOT_ASKED
-        if self._confirmer and not credential.sql_only:
-            confirmed = self._confirmer.require(credential, caller.uid, session.uuid)
         client = client_of(caller, credential)
-        return AuthorizedSession(store, caller, session, identity.login_time, client, confirmed)
+        return AuthorizedSession(credential, store, caller, session, identity.login_time, client)
 
     def identify_for_run(self, credential: Credential, run_id: int) -> tuple[Account, Run] | None:
         """Return the logged-in user and the run. Whether they may see it is Drupal's decision."""
@@ -127,9 +110,11 @@ class Authorizer:
     ) -> Caller:
         if credential.is_bearer and account is None:
             raise Unauthorized
-        caller = _callers(config, self._super_user)(account)
+        caller = _callers(config, self._settings.super_user)(account)
         if config.maintenance and not caller.bypasses_maintenance:
             raise Maintenance
         if caller.views is AccessLevel.NONE:
             raise AccessDenied if account else LoginRequired
+        if credential.is_api_key and caller.is_reviewer and self._settings.drupal_url:
+            raise AccessDenied(REVIEWERS_KEY)
         return caller

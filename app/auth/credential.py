@@ -2,19 +2,20 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
-from types import MappingProxyType
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 from app.observability.findings import Finding
 from db.drupal.accounts import UserLookup
 from db.site import Snapshot
 
-Environ = Mapping[str, Any]
+Environ = dict[str, Any]
 # Where the WSGI environment holds the site's base path, if it has one.
 BASE_PATH = "flowdrop.base_path"
 # Where it holds what follows the base path: `index.php` and a language prefix.
 PATH_PREFIX = "flowdrop.path_prefix"
+# Where it holds the proxy's word that Drupal can answer this request instead.
+CAN_FALL_BACK = "HTTP_X_FLOWDROP_CAN_FALL_BACK"
 
 
 class Credential(NamedTuple):
@@ -27,11 +28,11 @@ class Credential(NamedTuple):
     expires: float = math.inf
     # Drupal's session cookie, as `name=value`.
     cookie: str = ""
-    # Whether Drupal is not to be asked, as for an API key, which it does not know.
-    sql_only: bool = False
+    # Drupal does not know our API keys, so it cannot confirm one.
+    is_api_key: bool = False
     # The authenticator fills in the rest.
     address: str = ""
-    request: Environ = MappingProxyType({})
+    request: Environ = {}  # noqa: RUF012
     # Whether the proxy would let Drupal answer this request instead.
     can_fall_back: bool = False
     # Whether it is an idle tab's, which may wait a moment to share its statement with others.

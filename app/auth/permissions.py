@@ -37,6 +37,11 @@ class Caller(NamedTuple):
     administers: bool
     bypasses_maintenance: bool
 
+    @property
+    def is_reviewer(self) -> bool:
+        """Whether they may view other people's sessions without being an administrator."""
+        return self.views is AccessLevel.ANY and not self.administers
+
 
 def caller_for(config: SiteConfig, account: Account | None, super_user: bool) -> Caller:
     uid = account.uid if account else 0

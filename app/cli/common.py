@@ -33,9 +33,9 @@ bind_option = click.option(
 )
 
 
-def settings_from_environment() -> Settings:
+def settings_from_environment(serves: bool = False) -> Settings:
     try:
-        return load_settings(os.environ)
+        return load_settings(os.environ, serves)
     except SettingsError as error:
         raise click.ClickException(str(error)) from None
 

@@ -14,10 +14,16 @@ from db.connection.mysql import connection_hints
 
 @click.command()
 @bind_option
-@click.option("--workers", type=click.IntRange(1, 256), default=2, show_default=True)
+@click.option(
+    "--workers",
+    type=click.IntRange(1, 256),
+    default=1,
+    show_default=True,
+    help="Each worker asks Drupal for its own confirmations.",
+)
 def serve(bind: str, workers: int) -> None:
     """Serve the site in FLOWDROP_DATABASE_URL."""
-    site = open_site(settings_from_environment())
+    site = open_site(settings_from_environment(serves=True))
     try:
         site.current()
     except DatabaseError as error:

@@ -25,6 +25,8 @@ class Problem(NamedTuple):
     code: str
     text: str
     needs_login: bool = False
+    # For a 401: how to authenticate.
+    challenge: str = "Bearer"
 
 
 # Gives a problem the body that its API uses.
@@ -36,6 +38,8 @@ def to_problem(error: Exception, request_id: str) -> Problem:
     """Return what the caller may be told, and log the rest."""
     if isinstance(error, HTTPException):
         return Problem(error.code or 500, error.name.upper().replace(" ", "_"), f"{error.name}.")
+    if isinstance(error, errors.RefusedByDrupal) and error.challenge:
+        return Problem(401, errors.Unauthorized.code, str(error), challenge=error.challenge)
     api_error = _to_api_error(error, request_id)
     return Problem(
         api_error.status,
@@ -58,7 +62,7 @@ def error_handler(formats: Mapping[str, ErrorFormat]) -> ErrorHandler:
         response.status_code = problem.status
         response.headers["Cache-Control"] = "no-store"
         if problem.status == 401:
-            response.headers["WWW-Authenticate"] = "Bearer"
+            response.headers["WWW-Authenticate"] = problem.challenge
         elif problem.status in (429, 503):
             response.headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
         elif problem.status == 405:

@@ -70,7 +70,7 @@ def fast_path(app: Flask, routes: Sequence[FastRoute], on_error: ErrorHandler) -
             body, status, headers = route.view(environ, match[1])
         except Exception as error:
             return on_error(error, environ)(environ, start_response)
-        start_response(_STATUS_LINES[status], headers)
+        start_response(_STATUS_LINES.get(status) or f"{status} Unknown", headers)
         return (body,) if isinstance(body, bytes) else body
 
     return dispatch

@@ -15,6 +15,7 @@ from werkzeug.wsgi import get_content_length
 
 from app import __version__
 from app.auth.confirm.client import SIDECAR_HEADER
+from app.auth.confirm.request import DRUPAL_COOKIES, MARKER
 from app.errors import ApiError, Conflict, HandedOver, RequestTooLarge
 from app.http.error_handlers import ErrorHandler
 from app.http.hand_over import can_hand_over
@@ -24,10 +25,12 @@ from app.services.decorators import within_deadline
 
 # Where the WSGI environment names the route, if Flask's endpoint does not.
 ROUTE = "flowdrop.route"
+# Set there when the response is Drupal's own.
+FROM_DRUPAL = "flowdrop.from_drupal"
 MAX_BODY_BYTES = 16 * 1024
 
 _SAFE_ID = re.compile(r"[\w@-]{8,64}", re.ASCII)
-_HEADERS = ((SIDECAR_HEADER, __version__), ("X-Content-Type-Options", "nosniff"))
+_FALL_BACK = f"{HandedOver.status} Failed Dependency"
 
 
 def observe_requests(app: WSGIApplication, on_error: ErrorHandler) -> WSGIApplication:
@@ -39,9 +42,18 @@ def observe_requests(app: WSGIApplication, on_error: ErrorHandler) -> WSGIApplic
 
         def start(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
             _record(environ, int(status[:3]), time.perf_counter() - started)
-            return start_response(
-                status, [*headers, *_HEADERS, ("X-Request-ID", request_id)], *error
-            )
+            headers = [
+                *headers,
+                ("X-Content-Type-Options", "nosniff"),
+                ("X-Request-ID", request_id),
+            ]
+            headers += (("Set-Cookie", cookie) for cookie in environ.get(DRUPAL_COOKIES, ()))
+            if FROM_DRUPAL not in environ:
+                headers.append((SIDECAR_HEADER, __version__))
+                # The proxy lets every other status through, since that may be Drupal's own.
+                if status >= "400" and MARKER in environ and can_hand_over(environ):
+                    status = _FALL_BACK
+            return start_response(status, headers, *error)
 
         if error := _refusal(environ):
             return on_error(error, environ)(environ, start)
@@ -66,7 +78,6 @@ def _refusal(environ: WSGIEnvironment) -> ApiError | None:
         environ[ROUTE] = "confirmation"
         if can_hand_over(environ):
             return HandedOver("confirmation")
-        # The proxy files of 0.1 do not say that they can fall back, but do so on this status.
         return Conflict("Only Drupal answers a request with X-FlowDrop-Confirm.")
     if "CONTENT_LENGTH" in environ and (get_content_length(environ) or 0) > MAX_BODY_BYTES:
         return RequestTooLarge()

@@ -1,13 +1,12 @@
 """A client that waits on a stream or a long poll."""
 
 import socket
-import time
 from typing import Any
 
 import gevent
 from gevent.event import Event
 
-from app.services.messages import EncodedPage
+from app.services.message_reader import EncodedPage
 
 _READABLE = 1
 
@@ -21,7 +20,6 @@ class Listener:
         self.session_id = page.session.id
         self.status = page.session.status
         self.cursor = cursor
-        self.recheck_at = page.recheck_at
         self.ended = False
         self._woken = Event()
         self._hang_up: Any = None
@@ -33,10 +31,9 @@ class Listener:
 
     def wait(self, seconds: float) -> bool:
         """Wait, and return whether there is reason to poll before the time is up."""
-        until_recheck = self.recheck_at - time.monotonic()
-        woken = self._woken.wait(max(min(seconds, until_recheck), 0))
+        woken = self._woken.wait(max(seconds, 0))
         self._woken.clear()
-        return woken or self.ended or until_recheck < seconds
+        return woken or self.ended
 
     def wake(self) -> None:
         self._woken.set()

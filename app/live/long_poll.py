@@ -6,7 +6,7 @@ from wsgiref.types import WSGIEnvironment
 
 from app.live.listener import Listener
 from app.live.registry import ListenerRegistry
-from app.services.messages import EncodedPage
+from app.services.message_reader import EncodedPage
 from db.connection import deadline
 
 
@@ -15,17 +15,15 @@ def long_poll(
     environ: WSGIEnvironment,
     listener: Listener,
     poll: Callable[[], EncodedPage],
-    seconds: float,
+    ends_at: float,
 ) -> EncodedPage:
     """Wait for news. The answer always comes from a new poll, with access checked afresh."""
-    ends_at = time.monotonic() + seconds
     deadline.cancel()  # Each delivery has its own.
     registry.join(listener, environ)
     try:
         while True:
             woken = listener.wait(ends_at - time.monotonic())
             page = registry.deliver(listener, poll)
-            listener.recheck_at = page.recheck_at
             is_news = page.rows or page.session.status != listener.status
             if is_news or listener.ended or not woken:
                 return page

@@ -14,7 +14,7 @@ from app.live.listener import Listener
 from app.live.registry import ListenerRegistry
 from app.live.updates import Updates
 from app.observability.logs import REQUEST_ID
-from app.services.messages import EncodedPage
+from app.services.message_reader import EncodedPage
 from db.flowdrop.messages import RowTooLarge
 from db.flowdrop.pages import PageOverflow, PageRequest
 
@@ -33,12 +33,15 @@ Poll = Callable[[PageRequest, int], EncodedPage]
 def open_stream(
     registry: ListenerRegistry,
     environ: WSGIEnvironment,
+    confirm: Callable[[], float],
     poll: Poll,
     cursor: int | None,
     updates: Updates | None,
 ) -> Response:
+    """Open a stream. It ends with its confirmation, whose end `confirm` returns."""
     registry.require_gevent()
     try:
+        ends_at = min(confirm(), time.monotonic() + random.uniform(*LIFETIME_SECONDS))
         stream = _Stream(poll, cursor, updates)
         registry.join(stream.listener, environ)
     except Exception as error:
@@ -47,7 +50,7 @@ def open_stream(
         # It may be temporary, and an EventSource gives up for good on any status but 200.
         environ[ROUTE] = "stream_retry"
         return streamed([_retry()], _CONTENT_TYPE, lambda: None)
-    events = stream.events(registry, environ[REQUEST_ID])
+    events = stream.events(registry, ends_at, environ[REQUEST_ID])
     return streamed(events, _CONTENT_TYPE, lambda: registry.leave(stream.listener))
 
 
@@ -68,8 +71,9 @@ class _Stream:
         # Sent even if empty: the status may have changed while the client was away.
         self._unsent = [self._event(page), _retry()]
 
-    def events(self, registry: ListenerRegistry, request_id: str) -> Iterator[bytes]:
-        ends_at = time.monotonic() + random.uniform(*LIFETIME_SECONDS)
+    def events(
+        self, registry: ListenerRegistry, ends_at: float, request_id: str
+    ) -> Iterator[bytes]:
         while self._unsent:
             yield self._unsent.pop()
         try:
@@ -93,7 +97,6 @@ class _Stream:
 
     def _news(self, registry: ListenerRegistry) -> Iterator[bytes]:
         page = registry.deliver(self.listener, lambda: self._read(self.listener.cursor))
-        self.listener.recheck_at = page.recheck_at
         is_news = page.rows or page.session.status != self.listener.status
         if self._updates:
             # Before the page, since a client may stop listening once the turn is finished.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from app.live.listener import Listener
 from app.live.registry import ListenerRegistry
-from app.services.messages import EncodedPage, EncodedRow, MessageService
+from app.services.message_reader import EncodedPage, EncodedRow, MessageReader
 from db.flowdrop.messages import RowTooLarge, batches_by_size
 from db.flowdrop.versions import Version
 from schemas.flowdrop.envelopes import encode_rows
@@ -32,12 +32,12 @@ class Updates:
 
     def __init__(
         self,
-        messages: MessageService,
+        reader: MessageReader,
         registry: ListenerRegistry,
         read_rows: Callable[[Sequence[int]], Sequence[EncodedRow]],
     ) -> None:
-        self._versions = messages.versions
-        self._newest = partial(messages.newest_versions, count=WATCHED_ROWS)
+        self._versions = reader.versions
+        self._newest = partial(reader.newest_versions, count=WATCHED_ROWS)
         self._registry = registry
         self._read_rows = read_rows
         self._sent: dict[int, _Sent] = {}

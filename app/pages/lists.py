@@ -100,6 +100,7 @@ def _render(path: str, history: History, error: FilterError | None, **values: An
             for declared in FILTERS
             if typed[declared.parameter] or declared.is_offered(actor)
         ],
+        unanswered=len(actor.drupal.unanswered) if actor.drupal else 0,
         sees_all=actor.scope.owners is None,
         zone=actor.zone,
         today=datetime.now(actor.zone).date(),

@@ -28,7 +28,7 @@ HEADERS = {
 }
 _TITLES = {
     400: "Check the address",
-    401: "That token is not valid",
+    401: "The password or token is not valid",
     403: "You may not view this",
     404: "Nothing here",
     409: "This conversation cannot be shown",

@@ -1,76 +1,58 @@
-"""Reads one session's messages: authorize, select, serialize."""
+"""Runs the stages of a request for one session: authorize, confirm, read."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from datetime import tzinfo
-from typing import Any, NamedTuple
-
-import orjson
+import math
+from collections.abc import Hashable, Sequence
+from functools import partial
 
 from app.auth.authorizer import AuthorizedSession, Authorizer
+from app.auth.confirm.client import Reply
+from app.auth.confirm.confirmations import Confirmations
+from app.auth.confirm.drupal import NEWEST_ROWS
+from app.auth.confirm.verdicts import PAUSE_SECONDS
 from app.auth.credential import Credential
-from app.errors import HandedOver, NotFound
-from app.fairness import FairQueue, paced_map
 from app.services.decorators import retry_after_schema_change, within_deadline
-from app.settings import Settings
-from db.connection import deadline
-from db.connection.batching import Batcher
-from db.flowdrop import packing
-from db.flowdrop.messages import find_message, find_messages, find_status, load_large_rows
-from db.flowdrop.packing import MessageRow
-from db.flowdrop.pages import PageRequest, known_empty_page, read_page
-from db.flowdrop.sessions import Session
-from db.flowdrop.versions import Version, newest_ids, read_versions, version_of
-from db.layout.fields import Message
-from db.site import Site
-from schemas.flowdrop.envelopes import encode_one, encode_page
-from schemas.flowdrop.message import (
-    MessageSchema,
-    MessageStatusSchema,
-    message_values,
-    status_values,
-)
-from schemas.flowdrop.query import parse_uuid
+from app.services.message_reader import EncodedPage, EncodedRow, MessageReader
+from db.flowdrop.messages import RowTooLarge
+from db.flowdrop.pages import PageOverflow, PageRequest
 
-# Rows that hold more than this are loaded and encoded in turn, and in short stretches.
-_HEAVY_BYTES = 256 * 1024
-_WAIT_SECONDS = 30
-
-_MESSAGE, _STATUS = MessageSchema(), MessageStatusSchema()
-_UNFINISHED = (b"pending", b"processing")
-_NO_SUCH_MESSAGE = "This session has no message with this id."
-
-
-class EncodedRow(NamedTuple):
-    json: bytes
-    number: int
-    # Whether it is still expected to change.
-    is_unfinished: bool
-    version: Version | None = None
-
-
-class EncodedPage(NamedTuple):
-    body: bytes
-    # Whose limits the request counts against.
-    client: Hashable
-    session: Session
-    rows: Sequence[EncodedRow]
-    has_older: bool
-    login_time: int | None
-    # When a listener must poll again, to keep its confirmation by Drupal.
-    recheck_at: float
+_NEWEST = PageRequest(NEWEST_ROWS, latest=True)
 
 
 class MessageService:
-    def __init__(self, site: Site, authorizer: Authorizer, settings: Settings) -> None:
-        self._site = site
-        self._version_reads: Batcher[list[int], dict[int, Version]] = Batcher()
+    """Without `confirmations`, permissions alone decide."""
+
+    def __init__(
+        self, authorizer: Authorizer, confirmations: Confirmations | None, reader: MessageReader
+    ) -> None:
         self._authorize = authorizer.authorize_session
-        self._hidden = settings.hidden_metadata_keys
-        self._max_bytes = settings.max_page_mb * 2**20
-        # Reading rows can be slow, so it always leaves connections for empty polls.
-        readers = max(1, settings.pool_size * 3 // 4)
-        self._reads = FairQueue("pages", max(1, readers // 2), readers, _WAIT_SECONDS)
-        self._heavy_reads = FairQueue("large pages", 1, 2, _WAIT_SECONDS)
+        self._confirmations = confirmations
+        self._reader = reader
+
+    @retry_after_schema_change
+    def poll(
+        self, credential: Credential, session_uuid: str, request: PageRequest, is_comparable: bool
+    ) -> EncodedPage | Reply:
+        """Return the sidecar's page, or Drupal's own answer to this poll."""
+        # The status is read before the rows, so a finished turn never lacks its reply.
+        authorized = self._authorize(credential, session_uuid, request.prefetch)
+        page = self._reader.page(authorized, request)
+        if self._confirmations is None:
+            return page
+        if credential.is_api_key:
+            self._confirmations.recheck(authorized)
+            return page
+        ours = page.body if is_comparable else None
+        read_again = partial(self._own_answer, authorized, request)
+        return (
+            self._confirmations.confirm_poll(authorized, bool(page.rows), ours, read_again) or page
+        )
+
+    @retry_after_schema_change
+    def confirm(
+        self, credential: Credential, session_uuid: str, refusal_seconds: float = PAUSE_SECONDS
+    ) -> float:
+        """Require that SQL and Drupal both allow this session, and return until when they do."""
+        return self._confirm(self._authorize(credential, session_uuid), refusal_seconds)
 
     @within_deadline
     @retry_after_schema_change
@@ -82,56 +64,17 @@ class MessageService:
         max_bytes: int | None = None,
         with_versions: bool = False,
     ) -> EncodedPage:
-        # The status is read before the rows, so a finished turn never lacks its reply.
-        authorized = self._authorize(credential, session_uuid, request.prefetch)
-        store, _, session, login_time, client, confirmed = authorized
-        page = known_empty_page(session, request)
-        if page is None:
-            with self._reads.turn(client):
-                page = read_page(store, session, request, max_bytes or self._max_bytes)
-        rows = self._encode(authorized, page.rows, page.size, with_versions)
-        has_more = len(page.rows) == request.limit
-        body = encode_page([row.json for row in rows], has_more, page.has_older, session.status)
-        return EncodedPage(
-            body, client, session, rows, page.has_older, login_time, confirmed.recheck_at
-        )
+        """Return a page for a stream or long poll, which ends when `confirm` says."""
+        authorized = self._rechecked(self._authorize(credential, session_uuid, request.prefetch))
+        return self._reader.page(authorized, request, max_bytes, with_versions)
 
     @within_deadline
     @retry_after_schema_change
     def rows(
         self, credential: Credential, session_uuid: str, ids: Sequence[int]
     ) -> Sequence[EncodedRow]:
-        """Return those of these messages that are still in the session, with their versions."""
-        authorized = self._authorize(credential, session_uuid)
-        with self._reads.turn(authorized.client):
-            found = find_messages(authorized.store, authorized.session.id, ids)
-        return self._encode(authorized, found, sum(map(packing.size_of, found)), with_versions=True)
-
-    @within_deadline
-    @retry_after_schema_change
-    def newest_versions(
-        self, client: Hashable, session_id: int, last_number: int, count: int
-    ) -> list[Version]:
-        """Return the versions of an authorized session's newest messages, up to a number."""
-        store = self._site.current().store
-        with self._reads.turn(client):
-            ids = newest_ids(store, session_id, last_number, count)
-            found = read_versions(store, ids)
-        return [found[row_id] for row_id in ids if row_id in found]
-
-    @within_deadline
-    @retry_after_schema_change
-    def versions(
-        self, client: Hashable, known: Sequence[Version], can_wait: bool
-    ) -> Mapping[int, Version]:
-        """Return the current versions of messages that a client was sent, and perhaps of others."""
-        store, ids = self._site.current().store, [version.id for version in known]
-        if sum(version.size for version in known) >= _HEAVY_BYTES:
-            with self._reads.turn(client):
-                return read_versions(store, ids)
-        return self._version_reads.run(
-            store, ids, lambda lists: read_versions(store, set[int]().union(*lists)), can_wait
-        )
+        """Return those of a stream's messages that are still in its session."""
+        return self._reader.rows(self._rechecked(self._authorize(credential, session_uuid)), ids)
 
     @retry_after_schema_change
     def message(
@@ -139,64 +82,35 @@ class MessageService:
     ) -> tuple[bytes, Hashable]:
         """Return the response's body, and whose limits it counts against."""
         authorized = self._authorize(credential, session_uuid)
-        uuid = parse_uuid(message_uuid)
-        found = None
-        if uuid:
-            with self._reads.turn(authorized.client):
-                found = find_message(authorized.store, authorized.session.id, uuid)
-        for row in self._encode(authorized, [found], packing.size_of(found)) if found else ():
-            return encode_one(row.json), authorized.client
-        raise NotFound(_NO_SUCH_MESSAGE)
+        self._confirm(authorized)
+        return self._reader.message(authorized, message_uuid), authorized.client
 
     @retry_after_schema_change
     def status(
         self, credential: Credential, session_uuid: str, message_uuid: str
     ) -> tuple[bytes, Hashable]:
-        store, caller, session, _, client, confirmed = self._authorize(credential, session_uuid)
-        if confirmed.hand_over_rows:
-            raise HandedOver("mismatch")
-        uuid = parse_uuid(message_uuid)
-        status = find_status(store, session.id, uuid) if uuid else None
-        if status is None:
-            raise NotFound(_NO_SUCH_MESSAGE)
-        return encode_one(orjson.dumps(_STATUS.dump(status_values(status, caller.zone)))), client
+        authorized = self._authorize(credential, session_uuid)
+        self._confirm(authorized)
+        return self._reader.status(authorized, message_uuid), authorized.client
 
-    def _encode(
-        self,
-        authorized: AuthorizedSession,
-        rows: Sequence[MessageRow],
-        size: int,
-        with_versions: bool = False,
-    ) -> Sequence[EncodedRow]:
-        if not rows:
-            return ()
-        if authorized.confirmed.hand_over_rows:
-            raise HandedOver("mismatch")
-        context = authorized.session.uuid, authorized.caller.zone, self._hidden
-        loaded = load_large_rows(authorized.store, rows)
-        encode = _encode_with_version if with_versions else _encode_row
-        if size < _HEAVY_BYTES:
-            return [encode(row, *context) for row in loaded]
-        encoded = []
-        with self._heavy_reads.turn(authorized.client):
-            for row in paced_map(lambda each: encode(each, *context), loaded, packing.size_of):
-                encoded.append(row)
-                deadline.restart()
-        return encoded
+    def _confirm(
+        self, authorized: AuthorizedSession, refusal_seconds: float = PAUSE_SECONDS
+    ) -> float:
+        if self._confirmations is None:
+            return math.inf
+        read_newest = partial(self._own_answer, authorized, _NEWEST)
+        return self._confirmations.require(authorized, read_newest, refusal_seconds)
 
+    def _rechecked(self, authorized: AuthorizedSession) -> AuthorizedSession:
+        if self._confirmations:
+            self._confirmations.recheck(authorized)
+        return authorized
 
-def _to_row(
-    message: Message, session_uuid: str, zone: tzinfo, hidden: frozenset[str]
-) -> EncodedRow:
-    encoded = orjson.dumps(_MESSAGE.dump(message_values(message, session_uuid, zone, hidden)))
-    # A copy: orjson's own keeps kilobytes of spare room.
-    copy = bytes(memoryview(encoded))
-    return EncodedRow(copy, message.sequence_number, message.status in _UNFINISHED)
-
-
-_encode_row = packing.cached(_to_row)
-
-
-@packing.cached
-def _encode_with_version(message: Message, *context: Any) -> EncodedRow:
-    return _to_row(message, *context)._replace(version=version_of(message))
+    @within_deadline
+    def _own_answer(self, earlier: AuthorizedSession, request: PageRequest) -> bytes | None:
+        """Read a page afresh, to compare it with Drupal's."""
+        authorized = self._authorize(earlier.credential, earlier.session.uuid, request.prefetch)
+        try:
+            return self._reader.page(authorized, request).body
+        except (PageOverflow, RowTooLarge):
+            return None

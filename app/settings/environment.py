@@ -11,10 +11,16 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from marshmallow import ValidationError
 
 from app.settings import keys
-from app.settings.site_file import SiteFile, normalize_base_url, read_site_file
+from app.settings.site_file import SiteFile, parse_base_url, preferred_url, read_site_file
 from db.connection.url import DatabaseUrl, parse_url, table_prefix
 from db.layout.resolve import Overrides, parse_overrides
 
+_NO_DRUPAL = "none"
+_DRUPAL_URL_MISSING = (
+    "FLOWDROP_DRUPAL_URL is not set, and no site file has the site's URL. Give the address of the"
+    " site's proxy, such as https://www.example.com, where Drupal confirms who may read. Or write"
+    " none, to let permissions alone decide, without access hooks or the proxy's rules."
+)
 # With quotation marks and brackets, and the commas of East Asian keyboards.
 _SEPARATORS = re.compile("[][,;|#\n\"'`(){}\u2018\u2019\u201c\u201d\u3001\uff0c\uff1b]")
 
@@ -78,11 +84,14 @@ def _algorithm(text: str) -> str:
 
 
 def _drupal_url(text: str) -> str:
+    if text.lower() == _NO_DRUPAL:
+        return _NO_DRUPAL
     try:
-        return normalize_base_url(text).removesuffix("/api/flowdrop")
+        return str(parse_base_url(text)).removesuffix("/api/flowdrop")
     except ValidationError:
         raise ValueError(
-            "must be a base URL with its scheme and no login, such as https://www.example.com"
+            "must be a base URL with its scheme and no login, such as https://www.example.com,"
+            " or none"
         ) from None
 
 
@@ -93,7 +102,7 @@ class Settings:
         read_site_file, "", "Path of the site file, which `init` writes."
     )
     drupal_url: str | None = _setting(
-        _drupal_url, None, "An address of Drupal, which then confirms who may read."
+        _drupal_url, None, "Where Drupal confirms who may read, or `none`."
     )
     table_prefix: str = _setting(
         _matching(r"\w*", "letters, digits and underscores"), "", "Drupal's table prefix."
@@ -147,7 +156,8 @@ def describe_settings() -> list[tuple[str, str, str]]:
     ]
 
 
-def load_settings(environ: Mapping[str, str]) -> Settings:
+def load_settings(environ: Mapping[str, str], serves: bool = True) -> Settings:
+    """Read the settings. Only a process that `serves` callers must know where Drupal is."""
     values: dict[str, Any] = {}
     problems = []
     for setting in fields(Settings):
@@ -166,8 +176,15 @@ def load_settings(environ: Mapping[str, str]) -> Settings:
             keys.verifying_key(values["jwt_key"], values["jwt_algorithm"])
         except ValueError as error:
             problems.append(f"FLOWDROP_JWT_KEY {error}.")
+    if values.get("drupal_url", "") is None and "site_file" in values:
+        if url := preferred_url(values["site_file"].urls):
+            values["drupal_url"] = str(url)
+        elif serves:
+            problems.append(_DRUPAL_URL_MISSING)
     if problems:
         raise SettingsError(problems)
+    if values["drupal_url"] == _NO_DRUPAL:
+        values["drupal_url"] = None
     values["table_prefix"] = values["table_prefix"] or table_prefix(values["database_url"])
     if not unquoted(environ.get("FLOWDROP_SUPER_USER", "")):
         values["super_user"] = values["site_file"].super_user

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -34,6 +34,11 @@ class BaseUrl(NamedTuple):
     host: str
     # Empty, or with a leading slash and no trailing one.
     path: str
+    port: int | None = None
+
+    def __str__(self) -> str:
+        port = f":{self.port}" if self.port else ""
+        return f"{self.scheme}://{self.host}{port}{self.path}"
 
 
 class CookieOptions(NamedTuple):
@@ -60,8 +65,14 @@ class SiteFile:
     overrides: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     external: tuple[str, ...] = ()
     access_hooks: tuple[str, ...] = ()
+    message_hooks: tuple[str, ...] = ()
     jwt_key: KeyOptions | None = None
     routes: tuple[str, ...] = tuple(ROUTES)
+    other_routes: tuple[str, ...] = ()
+
+    @property
+    def hosts(self) -> frozenset[str]:
+        return frozenset(url.host.strip("[]") for url in self.urls)
 
 
 def read_site_file(path: str) -> SiteFile:
@@ -97,14 +108,12 @@ def parse_base_url(text: str) -> BaseUrl:
     path = url.path.rstrip("/").removesuffix("/index.php")
     if not re.fullmatch(r"(/[\w~-][\w.~-]*)*", path, re.ASCII):
         raise ValidationError("A base path may hold only letters, digits and . _ ~ -")
-    return BaseUrl(url.scheme, f"[{host}]" if ":" in host else host, path)
+    return BaseUrl(url.scheme, f"[{host}]" if ":" in host else host, path, url.port)
 
 
-def normalize_base_url(text: str) -> str:
-    """Return the URL in one spelling, with its port. Raises ValidationError."""
-    url = parse_base_url(text)
-    port = urlsplit(text.strip()).port
-    return f"{url.scheme}://{url.host}{f':{port}' if port else ''}{url.path}"
+def preferred_url(urls: Iterable[BaseUrl]) -> BaseUrl | None:
+    """Return the first HTTPS URL, since cookies and tokens will go there, or else the first."""
+    return min(urls, key=lambda url: url.scheme != "https", default=None)
 
 
 def _compile_pcre(text: object) -> regex.Pattern[str]:
@@ -225,8 +234,12 @@ class _SiteSchema(Schema):
     overrides = fields.Function(deserialize=_load_overrides)
     external = _Tuple(fields.String(validate=validate.OneOf(EXTERNAL)))
     access_hooks = _Tuple(fields.String())
+    message_hooks = _Tuple(fields.String())
     jwt_key = fields.Nested(_KeyOptionsSchema)
     routes = _Tuple(fields.String(validate=validate.OneOf(ROUTES)))
+    other_routes = _Tuple(
+        fields.String(validate=validate.Regexp("/", error="Write a path, such as /api/v1/stats/x."))
+    )
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

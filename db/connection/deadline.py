@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 from db.connection.errors import DatabaseError
@@ -53,6 +55,17 @@ def check() -> None:
 def cancel() -> None:
     """Drop the current deadline for the rest of its block, so that others can apply."""
     _current.set(None)
+
+
+@contextmanager
+def suspended() -> Iterator[None]:
+    """Run a block without the current deadline, which starts again afterwards."""
+    token = _current.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+        restart()
 
 
 def restart(at: float | None = None) -> None:

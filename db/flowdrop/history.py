@@ -44,10 +44,15 @@ def count_sessions(store: Store, criteria: Criteria) -> int:
     return int(store.rows(statement.where(*criteria.on_session(session)))[0][0])
 
 
-def newest_session_uuids(store: Store, criteria: Criteria, count: int) -> list[str]:
+def newest_session_uuids(store: Store, criteria: Criteria) -> Iterator[str]:
+    """Yield the UUIDs of the sessions that meet the criteria, newest first."""
     session = TableFields(store.layout.session, "s")
-    statement = select(session["uuid"]).where(*criteria.on_session(session))
-    return [row[0] for row in store.rows(statement.order_by(session["id"].desc()).limit(count))]
+    statement = select(session["id"], session["uuid"]).where(*criteria.on_session(session))
+    statement = statement.order_by(session["id"].desc()).limit(SESSIONS_AT_ONCE)
+    rows = store.rows(statement)
+    while rows:
+        yield from (uuid for _, uuid in rows)
+        rows = store.rows(statement.where(session["id"] < rows[-1][0]))
 
 
 def read_sessions(

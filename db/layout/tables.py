@@ -28,7 +28,7 @@ from db.layout.resolve import TableLayout
 CORE_COLUMNS = {
     "config": ("collection", "name", "data"),
     "key_value": ("collection", "name", "value"),
-    "sessions": ("sid", "uid", "timestamp"),
+    "sessions": ("sid", "uid", "timestamp", "hostname"),
     "ban_ip": ("ip",),
     "users": ("uid", "uuid"),
     "users_field_data": ("uid", "name", "status", "timezone", "default_langcode"),

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Iterator
 
-from sqlalchemy import func, or_, select, text
+from sqlalchemy import exists, func, or_, select, text
 
 from db.connection.database import Database
 from db.connection.mysql import VERSION_QUERY
+from db.flowdrop.filters import SessionScope
 from db.flowdrop.messages import load_messages
 from db.layout.catalog import table_names
 from db.layout.fields import Message
 from db.layout.resolve import Layout
 from db.layout.store import Store
-from db.layout.tables import TableFields
+from db.layout.tables import TableFields, core_table, in_ids, named_table
 from db.tools.grants import GrantStatus, RequiredGrant, check
 
 # Where FlowDrop can repeat a message's text.
@@ -55,6 +56,37 @@ def recent_sessions(store: Store, uid: int, own: bool, count: int) -> list[str]:
     whose = owner == uid if own else or_(owner != uid, owner.is_(None))
     statement = select(session["uuid"]).where(whose).order_by(session["id"].desc()).limit(count)
     return [row[0] for row in store.rows(statement)]
+
+
+def newest_of_each_workflow(store: Store, scope: SessionScope) -> list[str]:
+    """Return the UUID of each workflow's newest session that has messages."""
+    session, message = (
+        TableFields(store.layout.session, "s"),
+        TableFields(store.layout.message, "m"),
+    )
+    has_messages = exists().where(message["session_id"] == session["id"])
+    newest = select(func.max(session["id"])).where(has_messages, *scope.conditions(session))
+    ids = [row[0] for row in store.rows(newest.group_by(session["workflow_id"]))]
+    return [row[0] for row in store.rows(select(session["uuid"]).where(in_ids(session["id"], ids)))]
+
+
+def login_address(store: Store, sid: str) -> str | None:
+    """Return the address from which a login last came, or None if the account cannot read it."""
+    logins = core_table(store.layout.prefix, "sessions")
+    grant = RequiredGrant("SELECT", logins.name, ("hostname",))
+    if check(store.database, grant) is not GrantStatus.GRANTED:
+        return None
+    rows = store.rows(select(logins.c.hostname).where(logins.c.sid == sid))
+    return str(rows[0][0]) if rows else ""
+
+
+def read_route_paths(store: Store) -> list[str] | None:
+    """Return the paths of all Drupal's routes, or None if the account cannot read them."""
+    router = named_table(store.layout.prefix + "router", ["path"])
+    status = check(store.database, RequiredGrant("SELECT", router.name, ("path",)))
+    if status is GrantStatus.DENIED:
+        return None
+    return [row[0] for row in store.rows(select(router))] if status is GrantStatus.GRANTED else []
 
 
 def tables_that_may_hold_text(store: Store) -> list[str]:

@@ -33,7 +33,7 @@ SETTINGS = {
     "SITE_FILE": None,
     "HISTORY_PAGES": "false",
 }
-PROXY_OPTIONS = {"--sidecar", "--balancer", "--log-dir", "--php", "--docroot", "--loopback"}
+PROXY_OPTIONS = {"--sidecar", "--balancer"}
 COMMANDS = {
     "serve": {"--bind", "--workers"},
     "demo": {"--bind"},

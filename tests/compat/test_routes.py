@@ -84,8 +84,7 @@ def test_what_the_proxy_files_rely_on(make_client, site_file):
     assert client.request(messages_path(1), extra={"Host": "other.test"}).status_code == 421
     proxied, run = {"X-FlowDrop-Can-Fall-Back": "1"}, "/api/flowdrop/pipeline/1"
     assert client.request(f"{messages_path(1)}?since=2026-01-19", extra=proxied).status_code == 424
-    handed_over = client.request(run, extra=proxied)
-    assert (handed_over.status_code, handed_over.headers["X-FlowDrop-Validator"][0]) == (424, '"')
+    assert client.request(run, extra=proxied).status_code == 424
     metrics = client.request("/metrics").text
     assert 'flowdrop_request_seconds_count{route="pipeline.revalidate",status="424"}' in metrics
     assert 'flowdrop_hand_overs_total{reason="run"}' in metrics

@@ -8,6 +8,9 @@ from db.site import Site
 from tests.support.drupal import headers, messages_path
 from tests.support.processes import environment
 
+# What the proxy files send with a poll.
+PROXIED = {"X-FlowDrop-Can-Fall-Back": "1", "X-FlowDrop-Marker": "secret|http"}
+
 
 class Client:
     def __init__(self, **settings):
@@ -54,3 +57,10 @@ def numbers(page):
 
 def bearer(token):
     return {"Authorization": f"Bearer {token}"}
+
+
+def answerer(response):
+    """Who answers: "ours", "drupal" through the sidecar, or the "proxy" by its fall-back."""
+    if response.status_code == 424:
+        return "proxy"
+    return "ours" if "X-FlowDrop-Sidecar" in response.headers else "drupal"

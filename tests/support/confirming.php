@@ -1,30 +1,32 @@
 <?php
-// Stands in for a Drupal that confirms. The tests steer it through drupal.json.
+// Stands in for a Drupal that answers polls. The tests steer it through drupal.json.
 $folder = dirname(__DIR__);
 $rules = fn() => json_decode(file_get_contents("$folder/drupal.json"), TRUE);
 $uri = $_SERVER['REQUEST_URI'];
-$kind = isset($_SERVER['HTTP_X_FLOWDROP_CONFIRM']) ? 'confirmation' : 'request';
-$log = fn($step) => file_put_contents("$folder/drupal.log", "$kind $step $uri\n", FILE_APPEND);
+$has = fn($rule) => array_filter($rules()[$rule] ?? [], fn($part) => str_contains($uri, $part));
+file_put_contents("$folder/drupal.log", json_encode($_SERVER) . "\n", FILE_APPEND | LOCK_EX);
 
-$log('starts');
-while (($rules()['hangs'] ?? FALSE) && $kind === 'confirmation') {
+while ($has('hangs')) {
   usleep(20000);
 }
 usleep((int) (($rules()['seconds'] ?? 0) * 1e6));
-$status = 200;
-$body = json_encode(['drupal' => $uri]);
-if (array_filter($rules()['refuses'] ?? [], fn($part) => str_contains($uri, $part))) {
-  $status = 403;
+header('Content-Language: en');
+header('Content-Type: application/json');
+array_map(fn($line) => header($line, FALSE), $rules()['headers'] ?? []);
+if ($has('refuses') || $_SERVER['REMOTE_ADDR'] === ($rules()['refuses_address'] ?? '')) {
+  http_response_code(403);
 }
-elseif ($kind === 'confirmation') {
+elseif ($has('fails')) {
+  http_response_code(500);
+}
+elseif (str_contains($uri, '/messages')) {
   // A sidecar that does not confirm supplies the rows, to whoever this request logs in.
-  $headers = array_intersect_key(getallheaders(), array_flip(['Host', 'Cookie', 'Authorization']));
+  $names = array_flip(['Host', 'Cookie', 'Authorization', 'X-Forwarded-Proto']);
+  $headers = array_intersect_key(getallheaders(), $names);
   $lines = array_map(fn($name) => "$name: $headers[$name]", array_keys($headers));
   $context = stream_context_create(['http' => ['header' => $lines, 'ignore_errors' => TRUE]]);
   $body = file_get_contents("http://127.0.0.1:{$rules()['rows_port']}$uri", FALSE, $context);
-  $status = (int) explode(' ', $http_response_header[0])[1];
+  http_response_code((int) explode(' ', $http_response_header[0])[1]);
+  exit($body);
 }
-$log('ends');
-http_response_code($status);
-header('Content-Type: application/json');
-echo $body;
+echo json_encode(['drupal' => $uri]);

@@ -1,7 +1,6 @@
-"""Makes a proxy's PHP script stand in for a Drupal that confirms."""
+"""Makes a proxy's PHP script stand in for a Drupal that answers polls."""
 
 import json
-from itertools import accumulate
 from pathlib import Path
 
 
@@ -14,20 +13,19 @@ class ConfirmingDrupal:
         (folder / "web/index.php").write_text(Path(__file__).with_suffix(".php").read_text())
 
     def behave(self, **rules):
-        """It takes `seconds` to answer, `refuses` URLs with these parts, and `hangs` confirming."""
+        """It takes `seconds` to answer, sends `headers`, and `refuses_address`.
+
+        It `refuses`, `fails` or `hangs` on URLs that hold one of the listed parts.
+        """
         written = self._folder / "drupal.new"
         written.write_text(json.dumps({"rows_port": self._port, **rules}))
         written.replace(self._folder / "drupal.json")
 
     @property
-    def _steps(self):
-        lines = (self._folder / "drupal.log").read_text().splitlines()
-        return [line.split()[1:] for line in lines if line.startswith("confirmation")]
+    def requests(self):
+        """PHP's `$_SERVER` for each request so far."""
+        return list(map(json.loads, (self._folder / "drupal.log").read_text().splitlines()))
 
     @property
     def confirmations(self):
-        return [uri for step, uri in self._steps if step == "starts"]
-
-    @property
-    def most_at_once(self):
-        return max(accumulate(1 if step == "starts" else -1 for step, _ in self._steps))
+        return [each["REQUEST_URI"] for each in self.requests if "HTTP_X_FLOWDROP_CONFIRM" in each]

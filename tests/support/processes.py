@@ -61,9 +61,10 @@ def is_listening(port):
 
 
 def environment(**settings):
-    """This process's environment with only the given FLOWDROP_ settings."""
+    """This process's environment with only these FLOWDROP_ settings. By default, SQL decides."""
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("FLOWDROP_")}
     inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # Each server would compile the app anew.
+    settings = {"drupal_url": "none"} | settings
     return inherited | {f"FLOWDROP_{k.upper()}": str(v) for k, v in settings.items()}
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from app.cli.common import write_files
-from app.cli.proxy_config.render import ProxyOptions, render_proxy_files
+from app.cli.proxy_config.render import ProxyOptions, new_secret, render_proxy_files
 from app.settings.site_file import parse_site_file
 from tests.support.processes import Process, free_port
 
@@ -44,6 +44,7 @@ http {{
     fastcgi_temp_path {folder}/fastcgi; uwsgi_temp_path {folder}/uwsgi;
     scgi_temp_path {folder}/scgi;
     gzip on; gzip_types application/json;
+    {http}
     include */flowdrop-http.conf;
     server {{
         listen 127.0.0.1:{port};
@@ -52,10 +53,13 @@ http {{
         include */flowdrop-server.conf;
         {below}
         location / {{ try_files $uri /index.php?$query_string; }}
+        location ~ ^(/a|/b|/c|/intra\\.net)/(?!index\\.php$) {{
+            try_files $uri $1/index.php?$args;
+        }}
         location ~ \\.php$ {{
             {inside}
             include fastcgi_params;
-            fastcgi_param SCRIPT_FILENAME $document_root/index.php;
+            fastcgi_param SCRIPT_FILENAME $document_root$fastcgi_script_name;
             fastcgi_pass 127.0.0.1:{php};
         }}
     }}
@@ -64,7 +68,7 @@ http {{
 
 _APACHE_MODULE_FOLDER = Path("/usr/lib/apache2/modules")
 _APACHE_MODULES = (
-    "authz_core authz_host setenvif headers rewrite remoteip slotmem_shm proxy proxy_http"
+    "authz_core authz_host setenvif headers rewrite slotmem_shm proxy proxy_http"
     " proxy_fcgi proxy_balancer lbmethod_byrequests filter deflate brotli alias"
 )
 _APACHE = """
@@ -79,6 +83,7 @@ AddOutputFilterByType BROTLI_COMPRESS;DEFLATE application/json
 <FilesMatch "\\.php$">
     SetHandler {handler}
 </FilesMatch>
+{http}
 Include {folder}/site*/flowdrop-global.conf
 Listen 127.0.0.1:{port}
 <VirtualHost 127.0.0.1:{port}>
@@ -92,20 +97,14 @@ Listen 127.0.0.1:{port}
 </VirtualHost>
 """
 _PREFORK = "StartServers 10\nServerLimit 10\nMaxRequestWorkers 10\nKeepAlive Off\n"
-# Where a test can put lines of the site's own: around the include line, or in its PHP block.
-_OWN_LINES = dict.fromkeys(("above", "below", "inside"), "")
+# Where a test can put lines of the site's own: for the whole server, around the include line, or
+# in its PHP block.
+_OWN_LINES = dict.fromkeys(("http", "above", "below", "inside"), "")
 _HTACCESS = """CGIPassAuth On
 RewriteEngine on
 RewriteCond %{REQUEST_FILENAME} !-f
 RewriteRule ^ index.php [L]
 """
-_RELEASED_LITERALS = {
-    "127.0.0.1:8000": "{sidecars[0]}",
-    "127.0.0.1:8081": "{loopback}",
-    "/var/log/nginx": "{log_dir}",
-    "/var/www/drupal/web": "{docroot}",
-    "unix:/run/php/php-fpm.sock": "{php}",
-}
 
 
 def php(program, folder):
@@ -125,18 +124,19 @@ def php(program, folder):
 
 def install(kind, folder, php_port, sidecar_ports, site=None, languages=(), files=None, **changes):
     """Writes one site's proxy files: rendered, or an earlier release's from the folder `files`."""
-    options = ProxyOptions(
-        sidecars=tuple(f"127.0.0.1:{port}" for port in sidecar_ports),
-        log_dir=str(folder),
-        php=f"127.0.0.1:{php_port}",
-        docroot=f"{folder}/web",
-        loopback=f"127.0.0.1:{free_port()}",
-    )._replace(**changes)
+    sidecars = tuple(f"127.0.0.1:{port}" for port in sidecar_ports)
+    options = ProxyOptions(sidecars, secret=new_secret())._replace(**changes)
     proxy = kind.removesuffix("2")
     if files:
         texts = {path.name: path.read_text() for path in (files / proxy).iterdir()}
-        for old, new in _RELEASED_LITERALS.items():
-            texts = {n: t.replace(old, new.format(**options._asdict())) for n, t in texts.items()}
+        for old, new in {
+            "127.0.0.1:8000": sidecars[0],
+            "127.0.0.1:8081": f"127.0.0.1:{free_port()}",
+            "/var/log/nginx": str(folder),
+            "/var/www/drupal/web": f"{folder}/web",
+            "unix:/run/php/php-fpm.sock": f"127.0.0.1:{php_port}",
+        }.items():
+            texts = {name: text.replace(old, new) for name, text in texts.items()}
     else:
         site_file = parse_site_file({"format": 1} | (site or {}))
         for path in {url.path for url in site_file.urls} - {""}:
@@ -146,20 +146,48 @@ def install(kind, folder, php_port, sidecar_ports, site=None, languages=(), file
     write_files(folder / f"site{sidecar_ports[0]}", texts)
 
 
+class Proxy(Process):
+    @property
+    def folder(self):
+        return self.log_path.parent
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    def edit(self, old, new):
+        """Changes the site's own configuration."""
+        path = self.command[-1]
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new))
+        self.restart()
+
+    def remove_include_line(self):
+        for name in ("flowdrop-server.conf", "flowdrop-vhost.conf"):
+            for included in self.folder.glob(f"site*/{name}"):
+                included.unlink()
+        self.restart()
+
+    def drupal_requests(self):
+        return (self.folder / "drupal.log").read_text().splitlines()
+
+
 def nginx(program, folder, php_port, **own):
     port = free_port()
     (folder / "fastcgi_params").write_text(Path("/etc/nginx/fastcgi_params").read_text())
     values = {"folder": folder, "port": port, "php": php_port, "user": getpass.getuser()}
     config = _NGINX.format(**values, **_OWN_LINES | own)
     (folder / "nginx.conf").write_text(config)
-    return Process([program, "-c", folder / "nginx.conf"], port, folder / "nginx.log")
+    return Proxy([program, "-c", folder / "nginx.conf"], port, folder / "nginx.log")
 
 
-def apache(program, folder, php_port, prefork=False, mod_php=False, **own):
+def apache(program, folder, php_port, prefork=False, mod_php=False, remoteip=False, **own):
     port = free_port()
+    names = ["mpm_prefork" if prefork else "mpm_event", *_APACHE_MODULES.split()]
+    if remoteip:
+        names.append("remoteip")
     modules = "".join(
-        f"LoadModule {name}_module {_APACHE_MODULE_FOLDER}/mod_{name}.so\n"
-        for name in ("mpm_prefork" if prefork else "mpm_event", *_APACHE_MODULES.split())
+        f"LoadModule {name}_module {_APACHE_MODULE_FOLDER}/mod_{name}.so\n" for name in names
     )
     modules += _PREFORK * prefork
     handler = f"proxy:fcgi://127.0.0.1:{php_port}"
@@ -173,7 +201,7 @@ def apache(program, folder, php_port, prefork=False, mod_php=False, **own):
     config = _APACHE.format(folder=folder, port=port, handler=handler, **_OWN_LINES | own)
     (folder / "apache.conf").write_text(modules + directory + config)
     command = [program, "-DFOREGROUND", "-f", folder / "apache.conf"]
-    return Process(command, port, folder / "apache.log")
+    return Proxy(command, port, folder / "apache.log")
 
 
 def who(reply):

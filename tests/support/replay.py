@@ -39,10 +39,14 @@ class Replay(ThreadingHTTPServer):
     """`alter(path, status, body)` may change the body in place, and may return another status.
 
     With a `client`, it gives that app's current answer to the caller instead of a recorded one.
+    With `raw` set, it sends just these bytes.
     """
 
+    request_queue_size = 64
+
     def __init__(self, alter=lambda *_: None, headers=(), client=None, tls=None):
-        self.alter, self.headers, self.client = alter, dict(headers), client
+        self.alter, self.client, self.raw = alter, client, None
+        self.headers = {"Content-Type": "application/json", **dict(headers)}
         self.requests, self.paths = [], []
         super().__init__(("127.0.0.1", 0), _Handler)
         if tls:
@@ -71,6 +75,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.headers)
         self.server.paths.append(self.path)
+        if self.server.raw:
+            self.wfile.write(self.server.raw)
+            return
         status, body = self.server.answer(self.path, self.headers)
         status = self.server.alter(self.path, status, body) or status
         self.send_response(status)

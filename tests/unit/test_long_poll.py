@@ -13,7 +13,7 @@ from db.connection.deadline import Deadline
 def test_waking_does_not_extend_the_deadlines_of_those_waiting_behind(clock):
     pages = FairQueue("pages", per_client=1, total=1, wait=0)
     session = SimpleNamespace(uuid="a", id=1, status="idle")
-    page = SimpleNamespace(client="bob", session=session, rows=[], recheck_at=float("inf"))
+    page = SimpleNamespace(client="bob", session=session, rows=[])
     registry = ListenerRegistry(SimpleNamespace(add=id, remove=id), capacity=2, per_user=1)
     plain_poll = Deadline(100)
     ends_at = plain_poll.ends_at

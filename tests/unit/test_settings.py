@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from app.settings import SettingsError, load_settings
@@ -150,7 +152,7 @@ def test_a_site_file_as_windows_saves_it(tmp_path, encoding):
     text = '{"format": 1,\r\n"urls": [" HTTPS://Köln.example/a/ "]}\r\n'
     (tmp_path / "site.json").write_text(text, encoding)
     urls = load(site_file=tmp_path / "site.json").site_file.urls
-    assert urls == (("https", "xn--kln-sna.example", "/a"),)
+    assert list(map(str, urls)) == ["https://xn--kln-sna.example/a"]
 
 
 @pytest.mark.parametrize(
@@ -190,3 +192,13 @@ def test_every_hidden_key_counts_however_the_list_is_written(typed):
 def test_a_hidden_key_may_hold_a_space_or_a_bracket_and_a_comment_names_none():
     hidden = load(hidden_metadata_keys="credit card, tel[0] # legal").hidden_metadata_keys
     assert (hidden >= {"credit card", "tel[0]"}, "legal" in hidden) == (True, False)
+
+
+def test_drupals_address_is_the_sites_url_or_must_be_given(tmp_path):
+    urls = ["http://a.example", "https://b.example:8443/intranet/"]
+    (tmp_path / "site.json").write_text(json.dumps({"format": 1, "urls": urls}))
+    site = {"site_file": tmp_path / "site.json"}
+    assert load(drupal_url="", **site).drupal_url == "https://b.example:8443/intranet"
+    assert load(drupal_url="None", **site).drupal_url is None
+    with pytest.raises(SettingsError, match=r"FLOWDROP_DRUPAL_URL is not set.*https://.* none"):
+        load(drupal_url="")

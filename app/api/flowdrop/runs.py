@@ -1,6 +1,8 @@
 """Revalidates a finished run. Its content always comes from Drupal."""
 
 import re
+from collections.abc import Hashable
+from contextlib import suppress
 from wsgiref.types import WSGIEnvironment
 
 from flask import Blueprint, request
@@ -8,7 +10,11 @@ from werkzeug.exceptions import NotFound
 
 from app.auth.authenticator import Authenticator
 from app.auth.authorizer import Authorizer
-from app.errors import HandedOver
+from app.auth.confirm import client
+from app.auth.confirm.drupal import Drupal
+from app.auth.confirm.request import can_carry_address
+from app.errors import Busy, HandedOver
+from app.http.drupals_response import drupals_response
 from app.http.etags import Reply, cache_headers, can_wait, is_current
 from app.http.fast_path import FastRoute
 from app.http.hand_over import can_hand_over
@@ -16,29 +22,34 @@ from app.http.middleware import ROUTE
 from app.services.runs import run_validator
 
 _PREFIX = "/api/flowdrop/pipeline"
-# The proxy makes this the ETag of Drupal's 200.
-_VALIDATOR_HEADER = "X-FlowDrop-Validator"
 
 
 class RunViews:
-    def __init__(self, authenticator: Authenticator, authorizer: Authorizer) -> None:
+    def __init__(
+        self, authenticator: Authenticator, authorizer: Authorizer, drupal: Drupal | None
+    ) -> None:
         self._authenticator = authenticator
         self._authorizer = authorizer
+        self._drupal = drupal
 
     def revalidate(self, environ: WSGIEnvironment, run_id: str) -> Reply:
         if not can_hand_over(environ):  # Without a proxy that can ask Drupal, there is no route.
             environ[ROUTE] = "unknown"
             raise NotFound
-        validator = None
-        if re.fullmatch(r"[1-9][0-9]{0,17}", run_id):
-            credential = self._authenticator.authenticate(environ, is_idle=can_wait(environ))
-            validator = run_validator(self._authorizer, credential, int(run_id))
+        if self._drupal is None or not re.fullmatch(r"[1-9][0-9]{0,17}", run_id):
+            raise HandedOver("run")
+        credential = self._authenticator.authenticate(environ, is_idle=can_wait(environ))
+        validator = run_validator(self._authorizer, credential, int(run_id))
         if validator is None:
             raise HandedOver("run")
         # `*` proves nothing: it would tell anyone who is logged in that the run is finished.
         if environ.get("HTTP_IF_NONE_MATCH") != "*" and is_current(environ, validator.tag):
             return b"", 304, cache_headers(*validator)
-        raise HandedOver("run", (_VALIDATOR_HEADER, f'"{validator.tag}"'))
+        reply = _ask(self._drupal, environ, credential.lookup)
+        if reply.status == 200:
+            headers = [each for each in reply.headers if each[0].lower() != "etag"]
+            reply = reply._replace(headers=[*headers, ("ETag", f'"{validator.tag}"')])
+        return drupals_response(environ, reply, credential.lookup)
 
     def blueprint(self) -> Blueprint:
         routes = Blueprint("pipeline", __name__, url_prefix=_PREFIX)
@@ -53,3 +64,13 @@ class RunViews:
     def fast_route(self) -> FastRoute:
         pattern = re.compile(f"{_PREFIX}/([0-9]+)(?:/status)?")
         return FastRoute("pipeline.revalidate", pattern, self.revalidate)
+
+
+def _ask(drupal: Drupal, environ: WSGIEnvironment, caller: Hashable) -> client.Reply:
+    """Return Drupal's answer, or else leave the request to the proxy's fall-back."""
+    if environ["REQUEST_METHOD"] == "GET" and can_carry_address(environ):
+        with suppress(Busy, client.NoReply), drupal.slot(environ, caller, can_wait=False):
+            reply = drupal.pass_on(environ)
+            if reply.is_for_caller:
+                return reply
+    raise HandedOver("run")

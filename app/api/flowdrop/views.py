@@ -1,6 +1,7 @@
 """The views of FlowDrop's message routes. They take the WSGI environment, not Flask's request."""
 
 import re
+import time
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
@@ -12,6 +13,7 @@ from marshmallow import Schema
 from app.api.flowdrop.keep_alive import LoginKeepAlive
 from app.auth.authenticator import Authenticator
 from app.errors import HandedOver
+from app.http.drupals_response import drupals_response
 from app.http.etags import Reply, can_wait, conditional_json
 from app.http.hand_over import can_hand_over
 from app.http.middleware import ROUTE
@@ -20,6 +22,7 @@ from app.live.long_poll import long_poll
 from app.live.registry import ListenerRegistry
 from app.live.stream import open_stream
 from app.live.updates import Updates
+from app.services.message_reader import EncodedPage, MessageReader
 from app.services.messages import MessageService
 from db.flowdrop.pages import PageRequest
 from schemas.flowdrop.query import (
@@ -46,6 +49,20 @@ ROUTE_GROUPS = (
 _STREAM_QUERY = StreamQuerySchema()
 # Editors before 1.10 send a date as `since`.
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_PLAIN_PARAMETER = re.compile(
+    r"(since|before)=[0-9]{1,9}|limit=[1-9][0-9]{0,3}|latest=true"
+    r"|(?!(since|before|limit|latest)=)\w+=.*",
+    re.ASCII,
+)
+
+
+class PageQuery(NamedTuple):
+    request: PageRequest
+    # How long to wait for rows.
+    wait: float = 0
+    is_by_date: bool = False
+    # Whether the contract says what Drupal answers to it.
+    is_comparable: bool = True
 
 
 class MessageViews:
@@ -54,37 +71,48 @@ class MessageViews:
         group: RouteGroup,
         authenticator: Authenticator,
         messages: MessageService,
+        reader: MessageReader,
         listeners: ListenerRegistry,
         keep_alive: LoginKeepAlive | None,
     ) -> None:
         self.group = group
         self._authenticate = authenticator.authenticate
         self._messages = messages
+        self._reader = reader
         self._listeners = listeners
         self._keep_alive = keep_alive
 
     def page(self, environ: WSGIEnvironment, session_uuid: str) -> Reply:
-        request, wait, by_date = _parse_page_query(
-            self.group.query, environ.get("QUERY_STRING", "")
-        )
-        may_hand_over = not wait and can_hand_over(environ)
-        if by_date and may_hand_over:
+        query = _parse_page_query(self.group.query, environ.get("QUERY_STRING", ""))
+        if query.wait:
+            return self._long_poll(environ, session_uuid, query)
+        may_hand_over = can_hand_over(environ)
+        if query.is_by_date and may_hand_over:
             raise HandedOver("old_editor")
-        is_idle = request.is_tail and not wait and can_wait(environ)
+        is_idle = query.request.is_tail and can_wait(environ)
         credential = self._authenticate(environ, may_hand_over, is_idle)
-        poll = partial(self._messages.page, credential, session_uuid, request)
-        if wait:
-            self._listeners.require_gevent()
-            environ[ROUTE] = f"{self.group.name}.wait"
-        page = poll()
+        page = self._messages.poll(credential, session_uuid, query.request, query.is_comparable)
+        if not isinstance(page, EncodedPage):
+            return drupals_response(environ, page, credential.lookup)
         keep_alive = self._keep_alive if may_hand_over else None
         if keep_alive and keep_alive.is_due(credential.lookup, page.login_time):
             raise HandedOver("keep_alive")
+        return conditional_json(environ, page.body, page.client)
+
+    def _long_poll(self, environ: WSGIEnvironment, session_uuid: str, query: PageQuery) -> Reply:
+        credential = self._authenticate(environ)
+        self._listeners.require_gevent()
+        environ[ROUTE] = f"{self.group.name}.wait"
+        confirmed_until = self._messages.confirm(credential, session_uuid)
+        poll = partial(self._messages.page, credential, session_uuid, query.request)
+        page = poll()
         reply = conditional_json(environ, page.body, page.client)
         # A stale ETag means that the status changed between two polls.
-        if not wait or page.rows or ("HTTP_IF_NONE_MATCH" in environ and reply[1] == 200):
+        if page.rows or ("HTTP_IF_NONE_MATCH" in environ and reply[1] == 200):
             return reply
-        page = long_poll(self._listeners, environ, Listener(page, request.since), poll, wait)
+        ends_at = min(confirmed_until, time.monotonic() + query.wait)
+        listener = Listener(page, query.request.since)
+        page = long_poll(self._listeners, environ, listener, poll, ends_at)
         return conditional_json(environ, page.body, page.client)
 
     def stream(self, environ: WSGIEnvironment, session_uuid: str) -> Response:
@@ -92,12 +120,13 @@ class MessageViews:
         cursor = parse_cursor(environ.get("HTTP_LAST_EVENT_ID", ""))
         if cursor is None:
             cursor = query.get("since")
-        messages, asked = self._messages, (self._authenticate(environ), session_uuid)
+        messages, target = self._messages, (self._authenticate(environ), session_uuid)
         updates = None
         if query.get("updates"):
-            updates = Updates(messages, self._listeners, partial(messages.rows, *asked))
-        poll = partial(messages.page, *asked, with_versions=updates is not None)
-        return open_stream(self._listeners, environ, poll, cursor, updates)
+            updates = Updates(self._reader, self._listeners, partial(messages.rows, *target))
+        confirm = partial(messages.confirm, *target)
+        poll = partial(messages.page, *target, with_versions=updates is not None)
+        return open_stream(self._listeners, environ, confirm, poll, cursor, updates)
 
     def message(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Reply:
         credential = self._authenticate(environ, can_hand_over(environ))
@@ -112,15 +141,19 @@ class MessageViews:
 
 # An idle tab repeats one query for good.
 @lru_cache(maxsize=1024)
-def _parse_page_query(schema: Schema, query_string: str) -> tuple[PageRequest, float, bool]:
-    """Return the rows asked for, how long to wait for them, and whether `since` is a date."""
+def _parse_page_query(schema: Schema, query_string: str) -> PageQuery:
     parameters = _parameters(query_string)
     query: Any = schema.load(parameters)
+    # Otherwise a caller could cause a mismatch, with a query that PHP reads in another way.
+    is_comparable = not parameters.keys() >= {"since", "before"} and all(
+        _PLAIN_PARAMETER.fullmatch(f"{name}={value}") for name, value in parameters.items()
+    )
     if query.get("latest"):
-        return PageRequest(query["limit"], latest=True), 0, False
+        return PageQuery(PageRequest(query["limit"], latest=True), is_comparable=is_comparable)
     request = PageRequest(query["limit"], query.get("since"), query.get("before"))
-    by_date = _DATE.match(parameters.get("since", "")) is not None
-    return request, query.get("wait", 0) if request.is_tail else 0, by_date
+    is_by_date = _DATE.match(parameters.get("since", "")) is not None
+    wait = query.get("wait", 0) if request.is_tail else 0
+    return PageQuery(request, wait, is_by_date, is_comparable)
 
 
 def _parameters(query_string: str) -> dict[str, str]:

@@ -1,1 +1,1 @@
-"""Asks Drupal now and then whether a caller may read a session, and what it would answer."""
+"""Passes a caller's request on to Drupal now and then, and serves only what Drupal allows."""

@@ -1,116 +1,150 @@
-"""The HTTP client for requests to Drupal, which carry someone's cookie or token.
+"""The HTTP client for requests to Drupal, which carry someone's cookies or token.
 
-It follows no redirect, takes no proxy from the environment, and verifies TLS.
+It adds no header, follows no redirect, takes no proxy from the environment, and verifies TLS.
 """
 
-import json
-import math
+import socket
 import ssl
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from urllib3 import BaseHTTPResponse, HTTPConnectionPool, HTTPSConnectionPool
-from urllib3.exceptions import HTTPError
+import h11
 
 # Marks a response as a sidecar's.
 SIDECAR_HEADER = "X-FlowDrop-Sidecar"
-# Marks a request as one that Drupal must answer.
-CONFIRM_HEADER = "X-FlowDrop-Confirm"
+MAX_BODY_BYTES = 32 * 2**20
 
+# Drupal's cache-tag headers can be long.
+_MAX_HEADER_BYTES = 256 * 1024
 _READ_BYTES = 64 * 1024
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _CORS_HEADERS = tuple(
-    f"access-control-{name}" for name in ("allow-origin", "allow-credentials", "expose-headers")
+    f"Access-Control-{name}" for name in ("Allow-Origin", "Allow-Credentials", "Expose-Headers")
 )
 
 
 class NoReply(Exception):
-    """The request failed or timed out. The text never quotes its headers."""
+    """No status arrived. The text never quotes a header."""
 
 
 class Reply(NamedTuple):
     status: int
-    # The parsed JSON, or None.
-    body: Any
-    # By lower-case name.
-    headers: Mapping[str, str] = {}
-    # The start of a body that was too large to read whole.
-    partial_body: bytes = b""
+    headers: Sequence[tuple[str, str]] = ()
+    body: bytes = b""
+    # False if the body broke off, came too late, or is above MAX_BODY_BYTES.
+    is_complete: bool = True
+
+    def values(self, name: str) -> list[str]:
+        return [value for each, value in self.headers if each.lower() == name.lower()]
+
+    def header(self, name: str) -> str:
+        return ", ".join(self.values(name))
 
     @property
     def from_sidecar(self) -> bool:
-        return SIDECAR_HEADER.lower() in self.headers
+        return bool(self.header(SIDECAR_HEADER))
 
     @property
     def from_drupal(self) -> bool:
-        """Whether it has a header that Drupal puts on its responses, and a proxy's error lacks."""
-        return bool(self.headers.keys() & {"x-generator", "content-language"})
+        """Whether it has a mark that Drupal's responses have, and a proxy's own pages lack."""
+        is_json = "json" in self.header("Content-Type")
+        return is_json or bool(self.header("X-Generator") or self.header("Content-Language"))
+
+    @property
+    def is_for_caller(self) -> bool:
+        """Whether it is Drupal's whole answer.
+
+        The proxy's own refusal may be meant for the sidecar. A fall-back then costs Drupal nothing.
+        """
+        is_drupals = self.status == 200 or self.from_drupal
+        return is_drupals and self.is_complete and not self.from_sidecar
 
     @property
     def cors(self) -> dict[str, str]:
         """The headers that decide whether a script on another origin may read the response."""
-        return {name: self.headers[name] for name in _CORS_HEADERS if name in self.headers}
+        return {name: self.header(name) for name in _CORS_HEADERS if self.header(name)}
 
 
-class HttpClient:
-    """Sends every request to the server in `url`, whatever its `Host` header says."""
+class DrupalClient:
+    """Sends every request to the server in `url`, whatever its `Host` header says.
+
+    If `url` names loopback or one of the site's `hosts`, TLS expects the certificate of the
+    site's host in that header. `source` is the local address to connect from.
+    """
 
     def __init__(
-        self, url: str, timeout: float, max_bytes: float = math.inf, hosts: Collection[str] = ()
+        self, url: str, timeout: float, hosts: Collection[str] = (), source: str = ""
     ) -> None:
-        """If `url` names one of the site's `hosts`, TLS asks for the one in the `Host` header.
-
-        Apache answers 421 where the two differ.
-        """
         self._url = urlsplit(url)
-        self._hosts = hosts if self._url.hostname in hosts else ()
+        self._hosts = hosts if self._url.hostname in (*hosts, *_LOOPBACK) else ()
         self._timeout = timeout
-        self._max_bytes = max_bytes
+        self._source = (source, 0) if source else None
 
     def request(self, path: str, headers: Mapping[str, str], method: str = "GET") -> Reply:
-        deadline = time.monotonic() + self._timeout
-        # An idle connection would hold one of Apache's workers.
-        headers = {**headers, "Connection": "close", "User-Agent": "flowdrop-sidecar"}
+        """Send one request. The time-out covers the whole exchange."""
+        ends_at = time.monotonic() + self._timeout
+        http = h11.Connection(h11.CLIENT, _MAX_HEADER_BYTES)
         try:
-            with (
-                self._connect(headers.get("Host", "")) as pool,
-                pool.urlopen(
-                    method, path, headers=headers, redirect=False, preload_content=False
-                ) as response,
-            ):
-                return self._read(response, deadline)
-        except (HTTPError, OSError) as error:
-            raise NoReply(str(error.__cause__ or error)) from None
-        except ValueError:  # Its text quotes the header.
+            encoded = [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
+            head = http.send(h11.Request(method=method, target=path, headers=encoded))
+            with self._connect(headers["Host"], ends_at) as connection:
+                connection.sendall(head)
+                return _read_reply(_events(http, connection, ends_at))
+        except OSError as error:
+            raise NoReply(error.strerror or str(error)) from None
+        # These errors' own texts quote the headers.
+        except (h11.LocalProtocolError, UnicodeError):
             raise NoReply("a header cannot be sent") from None
+        except h11.RemoteProtocolError:
+            raise NoReply("no valid HTTP response") from None
 
-    def _connect(self, host_header: str) -> HTTPConnectionPool:
-        options: dict[str, Any] = {"timeout": self._timeout, "retries": False}
-        host, port = self._url.hostname or "", self._url.port
-        if self._url.scheme == "https":
-            asked = host_header.lower().partition(":")[0]
-            options["server_hostname"] = asked if asked in self._hosts else None
-            return HTTPSConnectionPool(host, port, ssl_context=_tls_context(), **options)
-        return HTTPConnectionPool(host, port, **options)
+    def _connect(self, host_header: str, ends_at: float) -> socket.socket:
+        host, is_tls = self._url.hostname, self._url.scheme == "https"
+        port = self._url.port or (443 if is_tls else 80)
+        connection = socket.create_connection((host, port), self._timeout, self._source)
+        if not is_tls:
+            return connection
+        with connection:  # Wrapping takes the file descriptor over.
+            connection.settimeout(_time_left(ends_at))
+            site_host = host_header.lower().partition(":")[0]
+            name = site_host if site_host in self._hosts else host
+            return _tls_context().wrap_socket(connection, server_hostname=name)
 
-    def _read(self, response: BaseHTTPResponse, deadline: float) -> Reply:
-        headers = {name.lower(): value for name, value in response.headers.itermerged()}
-        content = bytearray()
-        while chunk := response.read1(_READ_BYTES):
-            content += chunk
-            if len(content) > self._max_bytes:
-                return Reply(response.status, None, headers, bytes(content[:_READ_BYTES]))
-            if time.monotonic() > deadline:
-                raise TimeoutError("timed out")
-        try:
-            return Reply(response.status, json.loads(content), headers)
-        except (ValueError, RecursionError):
-            return Reply(response.status, None, headers)
+
+def _events(http: h11.Connection, connection: socket.socket, ends_at: float) -> Iterator[object]:
+    while True:
+        event = http.next_event()
+        if event is h11.NEED_DATA:
+            connection.settimeout(_time_left(ends_at))
+            http.receive_data(connection.recv(_READ_BYTES))
+        else:
+            yield event
+
+
+def _read_reply(events: Iterator[object]) -> Reply:
+    # Any 1xx response, such as 103 Early Hints, is passed over.
+    response = next(event for event in events if isinstance(event, h11.Response))
+    raw = response.headers.raw_items()
+    headers = [(name.decode(), value.decode("latin-1")) for name, value in raw]
+    body, is_complete = bytearray(), False
+    with suppress(OSError, h11.RemoteProtocolError):  # The status counts even without its body.
+        while isinstance(event := next(events), h11.Data) and len(body) <= MAX_BODY_BYTES:
+            body += event.data
+        is_complete = isinstance(event, h11.EndOfMessage)
+    return Reply(response.status_code, headers, bytes(body), is_complete)
+
+
+def _time_left(ends_at: float) -> float:
+    if (seconds := ends_at - time.monotonic()) <= 0:
+        raise TimeoutError("timed out")
+    return seconds
 
 
 @cache
 def _tls_context() -> ssl.SSLContext:
-    """Loading the system's certificates is slow, so it is done once."""
+    """Return the TLS settings. Loading the system's certificates is slow, so it is done once."""
     return ssl.create_default_context()

@@ -1,23 +1,23 @@
-"""Finds and classifies the differences between two responses. No result repeats a stored value."""
+"""Finds and classifies the differences between two answers. No result repeats a stored value."""
 
 import re
 from collections.abc import Iterator
 from enum import Enum
 from typing import Any, NamedTuple
 
-from app.auth.confirm.client import Reply
-from app.errors import PageTooLarge
-from schemas.common.metadata import is_private
 from schemas.flowdrop.labels import HierarchyItemSchema, TagSchema, sanitize_labels
 from schemas.flowdrop.message import MessageSchema
 
 _LABELS = {"tags": TagSchema(many=True), "hierarchy": HierarchyItemSchema(many=True)}
 _OPTIONAL = {name for name, field in MessageSchema().fields.items() if not field.required}
 _ABSENT: Any = object()
+# The keys that hold a message's text.
+_TEXT_KEYS = ("data.content", "data.metadata", "data.toolArtifacts")
+_ONLY_OURS, _ONLY_DRUPALS = "only from the sidecar", "only from Drupal"
 
 
 class Severity(Enum):
-    WRONG_GRANT = "Served here but refused by Drupal. Do not switch traffic without confirmations"
+    WRONG_GRANT = "Served here but refused by Drupal. Only confirmations prevent that"
     REAL = "Differences"
     HARMLESS = "Harmless differences"
 
@@ -26,31 +26,22 @@ class Difference(NamedTuple):
     severity: Severity
     key: str
     note: str
+    # The id of the message in which it shows.
+    row: str = ""
+
+    @property
+    def is_hidden_by_drupal(self) -> bool:
+        """Whether the sidecar would show text that Drupal does not."""
+        if self.key == "data":
+            return self.note == _ONLY_OURS
+        return self.key.startswith(_TEXT_KEYS) and self.note != _ONLY_DRUPALS
 
 
-def differences(drupal: Reply, ours: Reply, hidden: frozenset[str]) -> set[Difference]:
-    if drupal.status != ours.status:
-        note = f"Drupal {drupal.status}, sidecar {ours.status}"
-        return {Difference(_status_severity(drupal, ours), "status", note)}
-    if ours.status != 200:
-        return set()
-    if not isinstance(drupal.body, dict):
-        return {Difference(Severity.REAL, "body", "Drupal's is not a JSON object")}
-    return set(_envelope(drupal.body, ours.body, hidden))
-
-
-def cors_differences(drupal: Reply, ours: Reply) -> set[Difference]:
-    note = "the site file's `cors` must match Drupal's cors.config"
-    names = {name for name, _ in drupal.cors.items() ^ ours.cors.items()}
-    return {Difference(Severity.REAL, f"CORS header {name.title()}", note) for name in names}
-
-
-def _status_severity(drupal: Reply, ours: Reply) -> Severity:
-    if ours.status == 200 and drupal.status in (401, 403, 404, 409):
-        return Severity.WRONG_GRANT
-    if {drupal.status, ours.status} == {403, 404} or ours.body.get("code") == PageTooLarge.code:
-        return Severity.HARMLESS
-    return Severity.REAL
+def differences(
+    drupal: dict[str, Any], ours: dict[str, Any], hidden: frozenset[str]
+) -> set[Difference]:
+    """Compare two envelopes. `hidden` has the keys that the operator keeps from being published."""
+    return set(_envelope(drupal, ours, hidden))
 
 
 def _pairs(drupal: dict[str, Any], ours: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
@@ -78,11 +69,16 @@ def _envelope(
 
 def _rows(drupal: list[Any], ours: list[Any], hidden: frozenset[str]) -> Iterator[Difference]:
     by_id = {str(row.get("id")): row for row in drupal if isinstance(row, dict)}
-    if len(by_id) != len(drupal) or list(by_id) != [row["id"] for row in ours]:
-        yield Difference(Severity.REAL, "data", "other rows, or another order")
+    our_ids = dict.fromkeys(row["id"] for row in ours)
+    for row_id in by_id.keys() ^ our_ids.keys():
+        note = _ONLY_DRUPALS if row_id in by_id else _ONLY_OURS
+        yield Difference(Severity.REAL, "data", note, row_id)
+    is_in_order = [n for n in by_id if n in our_ids] == [n for n in our_ids if n in by_id]
+    if len(by_id) != len(drupal) or not is_in_order:
+        yield Difference(Severity.REAL, "data", "another order, or repeated rows")
     for row in ours:
         if row["id"] in by_id:
-            yield from _row(by_id[row["id"]], row, hidden)
+            yield from (d._replace(row=row["id"]) for d in _row(by_id[row["id"]], row, hidden))
 
 
 def _row(
@@ -93,21 +89,22 @@ def _row(
         path = f"data.{_printable(key)}"
         if key == "metadata" and isinstance(theirs, dict) and isinstance(mine, dict):
             yield from _metadata(theirs, mine, hidden)
-        elif theirs != mine and (reason := _harmless_reason(key, theirs, mine, ours.get("role"))):
+        elif theirs != mine and (reason := _harmless_reason(key, theirs, mine, hidden)):
             yield Difference(Severity.HARMLESS, path, reason)
         else:
             yield from _value(path, theirs, mine)
 
 
-def _harmless_reason(key: str, theirs: Any, mine: Any, role: str | None) -> str | None:
+def _harmless_reason(key: str, theirs: Any, mine: Any, hidden: frozenset[str]) -> str | None:
     if key == "origin" and _ABSENT in (theirs, mine):
         return "missing on one side"
     if key in _OPTIONAL and mine is _ABSENT and not theirs:
         return "empty in Drupal, left out here"
     if key in _LABELS and (_LABELS[key].dump(sanitize_labels(theirs)) or _ABSENT) == mine:
         return "sanitized here"
-    if key == "toolArtifacts" and mine is _ABSENT and role != "assistant":
-        return "withheld here"
+    names = ("toolartifacts", "tool_artifacts") if key == "toolArtifacts" else (key,)
+    if mine is _ABSENT and not hidden.isdisjoint(names):
+        return "hidden here"
     return None
 
 
@@ -117,8 +114,8 @@ def _metadata(
     yield from _key_order("data.metadata", drupal, ours)
     for key, theirs, mine in _pairs(drupal, ours):
         path = f"data.metadata.{_printable(key)}"
-        if mine is _ABSENT and (is_private(key) or key.lower() in hidden):
-            yield Difference(Severity.HARMLESS, path, "withheld here")
+        if mine is _ABSENT and key.lower() in hidden:
+            yield Difference(Severity.HARMLESS, path, "hidden here")
         else:
             yield from _value(path, theirs, mine)
 
@@ -126,8 +123,7 @@ def _metadata(
 def _value(path: str, theirs: Any, mine: Any) -> Iterator[Difference]:
     """The path stops growing here, since deeper keys can be users' text."""
     if theirs is _ABSENT or mine is _ABSENT:
-        side = "the sidecar" if theirs is _ABSENT else "Drupal"
-        yield Difference(Severity.REAL, path, f"only from {side}")
+        yield Difference(Severity.REAL, path, _ONLY_OURS if theirs is _ABSENT else _ONLY_DRUPALS)
     elif isinstance(theirs, dict) and isinstance(mine, dict) and theirs.keys() == mine.keys():
         yield from _key_order(path, theirs, mine)
         for key in mine:

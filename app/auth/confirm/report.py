@@ -1,37 +1,32 @@
-"""Counts every verdict, and logs each kind of trouble once an hour."""
+"""Counts every confirmation, and logs each kind of trouble once an hour."""
 
-import math
-import time
+import threading
 from collections.abc import Collection
 
-from app.auth.confirm.verdict import Result, Verdict
+from cachetools import TTLCache
+
 from app.observability.logs import log
 from app.observability.metrics import CONFIRMATIONS
 
+RESULTS = ("agreed", "not_compared", "mismatch", "refused", "no_verdict")
+
+_EVENTS = {"mismatch": "mismatch", "refused": "refused_by_drupal", "no_verdict": "no_verdict"}
 _QUIET_SECONDS = 3600
-_MAX_KINDS = 200
-_EVENTS = {Result.REFUSED: "refused_by_drupal", Result.NO_VERDICT: "no_verdict"}
+_MAX_CAUSES = 1000
 
 
 class Reporter:
     def __init__(self) -> None:
         # Made now, since an alert cannot see the first rise of a series that starts at 1.
-        self._counters = {result: CONFIRMATIONS.labels(result.value) for result in Result}
-        self._logged: dict[Result, set[str]] = {}
-        self._forget_at = -math.inf
+        self._counters = {result: CONFIRMATIONS.labels(result) for result in RESULTS}
+        self._logged: TTLCache[str, bool] = TTLCache(_MAX_CAUSES, _QUIET_SECONDS)
+        self._lock = threading.Lock()
 
-    def report(self, verdict: Verdict, uid: int, session_uuid: str) -> None:
-        self._counters[verdict.result].inc()
-        if self._is_new(verdict.result, verdict.keys):
-            log.warning("mismatch", keys=sorted(verdict.keys), uid=uid, session=session_uuid)
-        elif verdict.result in _EVENTS and self._is_new(verdict.result, [verdict.cause]):
-            log.warning(_EVENTS[verdict.result], cause=verdict.cause, uid=uid, session=session_uuid)
-
-    def _is_new(self, result: Result, kinds: Collection[str]) -> bool:
-        if (now := time.monotonic()) >= self._forget_at:
-            self._logged, self._forget_at = {}, now + _QUIET_SECONDS
-        logged = self._logged.setdefault(result, set())
-        if logged.issuperset(kinds) or len(logged) >= _MAX_KINDS:
-            return False
-        logged.update(kinds)
-        return True
+    def report(self, result: str, causes: Collection[str] = (), **details: object) -> None:
+        """Count a result. Log it, with `details`, if one of its `causes` is new."""
+        self._counters[result].inc()
+        with self._lock:
+            new = [cause for cause in causes if cause not in self._logged]
+            self._logged.update(dict.fromkeys(new, True))
+        if new:
+            log.warning(_EVENTS[result], **details)

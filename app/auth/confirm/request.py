@@ -1,67 +1,94 @@
-"""The request that asks Drupal to confirm: the caller's own poll, for the newest rows."""
+"""Rebuilds a request as the caller's browser sent it, from what the proxy passed to the sidecar.
+
+The proxy files overwrite a few headers, and keep the caller's values under `X-FlowDrop-Sent-*`.
+They also send a marker, which describes the caller's connection. A request that brings the marker
+back gets the caller's address, and goes on through the site's own rules.
+"""
 
 import hashlib
-from typing import NamedTuple
-from urllib.parse import quote, urlsplit
+from string import punctuation
+from urllib.parse import quote
 
-from app.auth.confirm.client import CONFIRM_HEADER
-from app.auth.credential import BASE_PATH, PATH_PREFIX, Credential
-from app.settings.site_file import ROUTES, SiteFile
+from app.auth.credential import BASE_PATH, PATH_PREFIX, Credential, Environ
 
-ROWS = 20
+# Marks a request as one that Drupal must answer.
+CONFIRM_HEADER = "X-FlowDrop-Confirm"
+# Asks the proxy only whether it would let a confirmation through.
+CHECK_HEADER = "X-FlowDrop-Check"
+# To the sidecar, the proxy's kind and the stem of its names. In a reply, the result of that check.
+PROXY_HEADER = "X-FlowDrop-Proxy"
 
-_POLL_ROUTES = ("playground.page", "sessions.page")
+# The WSGI environment's keys for what the proxy files send.
+MARKER = "HTTP_X_FLOWDROP_MARKER"
+PROXY = "HTTP_X_FLOWDROP_PROXY"
+ADDRESS_HEADER = "HTTP_X_FLOWDROP_ADDRESS_HEADER"
+# Its key for the `Set-Cookie` values that Drupal has sent for the caller.
+DRUPAL_COOKIES = "flowdrop.drupal_cookies"
+
+OVERWRITTEN = (
+    "X-Forwarded-For",
+    "X-Forwarded-Proto",
+    "X-Forwarded-Host",
+    "X-Request-Id",
+    "Connection",
+)
+# We need the whole answer, uncompressed, and send no body.
+_LEFT_OUT = ("If-", "Range", "Accept-Encoding", "Content-Length", "Transfer-Encoding", "Expect")
+_LOGIN = ("HTTP_AUTHORIZATION", "HTTP_JWT_AUTHORIZATION", "HTTP_HOST", "wsgi.url_scheme")
 
 
-class ConfirmationRequest(NamedTuple):
-    path: str
-    headers: dict[str, str]
-
-
-def build_request(
-    credential: Credential, session_uuid: str, drupal_url: str, site: SiteFile
-) -> ConfirmationRequest:
-    environ = credential.request
-    base_path = urlsplit(drupal_url).path
-    if any(url.path == base_path for url in site.urls):  # The site may have several.
-        base_path = environ.get(BASE_PATH, base_path)
-    prefix = quote(environ.get(PATH_PREFIX, ""), encoding="latin-1")
-    route = _poll_route(environ.get("PATH_INFO", ""), session_uuid, site)
-    headers = {
-        **_login_headers(credential),
-        "X-Forwarded-For": credential.address,
-        "Accept": "application/json",
-        CONFIRM_HEADER: "1",
+def caller_headers(environ: Environ) -> dict[str, str]:
+    """Return the caller's own headers, and the marker."""
+    received = {
+        key.removeprefix("HTTP_").replace("_", "-").title(): value
+        for key, value in environ.items()
+        if key.startswith("HTTP_") or key == "CONTENT_TYPE"
     }
-    return ConfirmationRequest(
-        f"{base_path}{prefix}{route}?latest=true&limit={ROWS}",
-        {name: value for name, value in headers.items() if value},
-    )
+    headers = {"Host": ""} | {
+        name: value.strip()
+        for name, value in received.items()
+        if not name.startswith((*_LEFT_OUT, "X-Flowdrop-"))
+    }
+    address = environ.get("REMOTE_ADDR", "")
+    if MARKER not in environ:
+        # Behind another proxy, pass on only the address that the sidecar itself trusts.
+        if "X-Forwarded-For" in headers:
+            headers["X-Forwarded-For"] = address
+        return headers | {CONFIRM_HEADER: "1"}
+
+    for name in OVERWRITTEN:
+        headers.pop(name, None)
+        if value := received.get(f"X-Flowdrop-Sent-{name}"):
+            headers[name] = value
+    # Apache takes the address from the end of a header, and then removes it.
+    if name := environ.get(ADDRESS_HEADER, "").title():
+        address = environ[MARKER].rpartition("|")[2]
+        headers[name] = f"{headers[name]}, {address}" if name in headers else address
+    return headers | {CONFIRM_HEADER: environ[MARKER]}
 
 
-def credential_digest(credential: Credential) -> bytes:
-    """Return what identifies the caller to Drupal, in a form that is safe to keep."""
-    paths = (credential.request.get(name, "") for name in (BASE_PATH, PATH_PREFIX))
-    parts = (*_login_headers(credential).values(), *paths)
+def can_carry_address(environ: Environ) -> bool:
+    """Return whether a request that the sidecar passes on would come from the caller's address."""
+    connection = environ.get("werkzeug.proxy_fix.orig", environ)
+    return MARKER in environ or connection.get("REMOTE_ADDR") == environ.get("REMOTE_ADDR")
+
+
+def site_path(environ: Environ, route: str, prefix: str | None = None) -> str:
+    """Return a route's path under the caller's base path and, by default, their language."""
+    prefix = environ.get(PATH_PREFIX, "") if prefix is None else prefix
+    return quote(environ.get(BASE_PATH, "") + prefix + route, encoding="latin-1")
+
+
+def caller_path(environ: Environ) -> str:
+    """Return the path and query that the caller asked for."""
+    path = site_path(environ, environ["PATH_INFO"])
+    query = quote(environ.get("QUERY_STRING", ""), punctuation, encoding="latin-1")
+    return f"{path}?{query}" if query else path
+
+
+def login_digest(credential: Credential) -> bytes:
+    """Return a digest of all that a confirmation covers, apart from the session."""
+    environ = credential.request
+    parts = [environ.get(key, "") for key in (*_LOGIN, BASE_PATH, PATH_PREFIX)]
+    parts += credential.cookie, credential.address
     return hashlib.sha256("\n".join(parts).encode()).digest()
-
-
-def _login_headers(credential: Credential) -> dict[str, str]:
-    environ = credential.request
-    authorization = environ.get("HTTP_AUTHORIZATION", "")
-    # Beside a cookie, only the password of a site behind Basic authentication matters.
-    is_needed = credential.is_bearer or authorization.lower().startswith("basic ")
-    return {
-        "Host": environ.get("HTTP_HOST", ""),
-        "X-Forwarded-Proto": environ.get("wsgi.url_scheme", ""),
-        "Cookie": credential.cookie,
-        "Authorization": authorization if is_needed else "",
-        "JWT-Authorization": environ.get("HTTP_JWT_AUTHORIZATION", ""),
-    }
-
-
-def _poll_route(asked_path: str, session_uuid: str, site: SiteFile) -> str:
-    """Return the poll route that the caller used, or else the first that the site has."""
-    routes = [ROUTES[name] for name in _POLL_ROUTES if name in site.routes]
-    used = [route for route in routes if asked_path.startswith(route.partition("{}")[0])]
-    return (used or routes or [ROUTES[_POLL_ROUTES[0]]])[0].format(session_uuid)

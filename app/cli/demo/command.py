@@ -37,6 +37,7 @@ def demo(bind: str) -> None:
         # The operator's own settings describe another site.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("FLOWDROP_")} | {
             "FLOWDROP_DATABASE_URL": f"sqlite:///{folder}/site.db",
+            "FLOWDROP_DRUPAL_URL": "none",
             "FLOWDROP_COOKIE_NAME": COOKIE_NAME,
             "FLOWDROP_HISTORY_PAGES": "true",
             "FLOWDROP_API_KEYS": key_entry(key, ApiKey(UID, may_delete=False)),

@@ -73,12 +73,15 @@ def check_site_file(settings: Settings, config: SiteConfig) -> Iterator[Finding]
 
 
 def _check_access_modules(settings: Settings, config: SiteConfig) -> Iterator[Finding]:
-    listed = settings.site_file.access_hooks
-    modules = ", ".join(sorted(config.modules & _ACCESS_MODULES | set(listed)))
-    text = f"These modules can narrow access, unseen by SQL: {modules}."
+    site = settings.site_file
+    modules = sorted(config.modules & _ACCESS_MODULES | {*site.access_hooks, *site.message_hooks})
     if modules and not settings.drupal_url:
-        yield warn(text, "Set FLOWDROP_DRUPAL_URL, or the sidecar may serve people they refuse.")
-    elif listed:
-        yield ok(text, "Drupal confirms each session, also in lists. API keys skip that.")
-    elif modules:
-        yield warn(text, "If one hides single sessions, list it in the site file's `access_hooks`.")
+        yield warn(
+            f"These modules can narrow access, unseen by SQL: {', '.join(modules)}.",
+            "Set FLOWDROP_DRUPAL_URL, or the sidecar may serve people they refuse.",
+        )
+    elif site.message_hooks:
+        yield warn(
+            f"These modules can hide single messages: {', '.join(site.message_hooks)}.",
+            "So Drupal answers every poll, and only administrators get streams and history.",
+        )

@@ -13,9 +13,9 @@ import click
 from app.auth.authenticator import Authenticator
 from app.cli.common import settings_from_environment
 from app.cli.doctor import access, storage
-from app.cli.doctor.confirmation import check_confirmation
+from app.cli.doctor.confirmation import check_drupal_url
 from app.cli.doctor.public_url import check_language_hosts, check_public_url
-from app.cli.drupal_client import DrupalClient, secret_from
+from app.cli.site_client import SiteClient, any_address_option, read_login
 from app.factory import open_site, open_writer
 from app.observability.findings import Finding, Level, fail, ok, warn
 from app.settings.environment import Settings, variable
@@ -32,24 +32,25 @@ from db.tools.write_grants import write_grants
 
 @click.command()
 @click.option("--url", help="The site's public URL, to check the cookie, CORS and the proxy.")
-def doctor(url: str | None) -> None:
+@any_address_option
+def doctor(url: str | None, any_address: bool) -> None:
     """Check the settings and the database. Exits 1 if the sidecar could not serve.
 
-    With --url, and FLOWDROP_CHECK_COOKIE or FLOWDROP_CHECK_TOKEN set, it also polls that URL
-    under each language prefix, and checks that Drupal agrees.
+    With --url, it also checks the proxy. With FLOWDROP_CHECK_COOKIE or FLOWDROP_CHECK_TOKEN set
+    too, it compares Drupal's answers with the sidecar's.
     """
-    settings = settings_from_environment()
-    client = DrupalClient(settings, url, None, secret_from(os.environ)) if url else None
+    settings = settings_from_environment(serves=True)
+    client = SiteClient(settings, url, None, read_login(os.environ)) if url else None
     levels: Counter[Level] = Counter()
-    for finding in _findings(settings, os.environ, client):
+    for finding in _findings(settings, os.environ, client, any_address):
         _show(finding)
         levels[finding.level] += 1
     if levels[Level.FAIL]:
         verdict = "Not ready"
     elif not settings.site_file.urls:
         verdict = "No fault found, but without a site file the site's own settings are unchecked"
-    elif not (client and client.secret):
-        verdict = "No fault found, but the proxy is unchecked until --url has a login to try"
+    elif not client:
+        verdict = "No fault found, but the proxy is unchecked without --url"
     else:
         verdict = "Ready to serve" + ", but read the warnings" * bool(levels[Level.WARN])
     click.echo(f"\n{verdict}. Faults: {levels[Level.FAIL]}. Warnings: {levels[Level.WARN]}.")
@@ -64,13 +65,13 @@ def _show(finding: Finding) -> None:
 
 
 def _findings(
-    settings: Settings, environ: Mapping[str, str], drupal_client: DrupalClient | None
+    settings: Settings, environ: Mapping[str, str], client: SiteClient | None, any_address: bool
 ) -> Iterator[Finding]:
     yield from _misspelt_settings(environ)
     site = open_site(settings, timeout=10)
     try:
         with closing(site.database):
-            yield from _site_findings(settings, site, drupal_client)
+            yield from _site_findings(settings, site, client, any_address)
     except DatabaseError as error:
         yield fail(
             f"The database does not answer: {error}",
@@ -80,7 +81,7 @@ def _findings(
 
 
 def _site_findings(
-    settings: Settings, site: Site, drupal_client: DrupalClient | None
+    settings: Settings, site: Site, client: SiteClient | None, any_address: bool
 ) -> Iterator[Finding]:
     database = site.database
     yield ok(f"Connected to {database.url.database}, on server version {server_version(database)}.")
@@ -110,10 +111,9 @@ def _site_findings(
         yield from _writer_findings(writer, snapshot.store)
     else:  # The nightly prune may have a write URL of its own.
         yield from storage.check_cluster(database)
-    public_url = drupal_client.public.geturl() if drupal_client else None
-    yield from check_confirmation(settings, site, public_url, os.environ)
-    if drupal_client:
-        yield from check_public_url(settings, site, drupal_client)
+    yield from check_drupal_url(settings, snapshot.config, os.environ)
+    if client:
+        yield from check_public_url(settings, site, client, any_address)
 
 
 def _writer_findings(writer: Database, store: Store) -> Iterator[Finding]:

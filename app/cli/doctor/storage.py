@@ -86,9 +86,9 @@ def check_connections(database: Database, pool_size: int) -> Iterator[Finding]:
     if limit := diagnostics.connection_limit(database):
         name, allowed = limit
         per_worker = pool_size + BULK_CONNECTIONS
-        text = f"Two workers open up to {2 * per_worker} connections, and {name} is {allowed}."
+        text = f"A worker opens up to {per_worker} connections, and {name} is {allowed}."
         # Drupal shares the server's own limit.
-        if 2 * per_worker > (allowed // 2 if name == "max_connections" else allowed):
+        if per_worker > (allowed // 2 if name == "max_connections" else allowed):
             yield warn(
                 text, "Requests will queue at the limit. Raise it, or lower FLOWDROP_POOL_SIZE."
             )

@@ -48,7 +48,7 @@ def describe_site(root: str, urls: Sequence[str], php: str, user: str | None) ->
         raise click.ClickException(
             f"These URLs lead to different sites. Run init once for each.{''.join(lines)}"
         )
-    # Not PHP's resolved path, which would tie the proxy to one release behind a `current` link.
+    # Not PHP's resolved path, which would tie key files to one release behind a `current` link.
     return described[0] | {"docroot": str(docroot)}
 
 

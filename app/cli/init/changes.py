@@ -10,11 +10,11 @@ import click
 from app.cli.common import write_files
 from app.cli.init import installation as names
 from app.cli.init import site
-from app.cli.init.environment import read_variables
+from app.cli.init.environment import DRUPAL_URL, read_variables
 from app.cli.init.installation import Installation, digest, read_text
 from app.cli.init.neighbours import installed_unit
 from app.cli.init.plan import Plan
-from app.cli.init.settings import DRUPAL_URL
+from app.cli.proxy_config.render import PROXIES
 from db.connection.url import without_password
 
 
@@ -48,6 +48,8 @@ class Changes:
         return lines
 
     def needs_restart(self) -> bool:
+        if names.PROXY_SECRET in self.files:  # The running release may predate such proxy files.
+            return True
         facts = self._plan.installation.facts.items() ^ self._before.facts.items()
         read_at_start = (names.ENVIRONMENT, names.SITE_FILE, names.SERVICE, ".pem")
         return any(name.endswith(read_at_start) for name in self.files) or any(
@@ -76,9 +78,8 @@ class Changes:
             # Without a record, an edit of a derived line cannot be told from a change to the site.
             copies[f"{names.ENVIRONMENT}.old"] = self._old[names.ENVIRONMENT]
         files = copies | {name: self._plan.files[name] for name in self.files}
-        write_files(
-            self._plan.folder, files, secret=(*names.SECRET_FILES, f"{names.ENVIRONMENT}.old")
-        )
+        private = (*names.SECRET_FILES, *(f"{proxy}/{each[0]}" for proxy, each in PROXIES.items()))
+        write_files(self._plan.folder, files, (*private, *(f"{name}.old" for name in private)))
         return list(copies)
 
 

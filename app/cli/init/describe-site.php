@@ -119,30 +119,53 @@ function flowdrop_sidecar_external(): array {
   ]));
 }
 
-function flowdrop_sidecar_access_hooks(array $entity_types): array {
+/** Returns the modules with any of these hooks, and those in $modules, but none of core or FlowDrop. */
+function flowdrop_sidecar_modules(array $hooks, array $modules = []): array {
   $handler = \Drupal::moduleHandler();
-  $modules = [];
-  $hooks = ['entity_access', 'entity_field_access', 'query_alter', 'entity_query_alter'];
-  foreach ($entity_types as $type) {
-    array_push($hooks, "{$type}_access", "query_{$type}_access_alter", "entity_query_{$type}_alter");
-  }
   foreach ($hooks as $hook) {
     $handler->invokeAllWith($hook, function ($_, string $module) use (&$modules) {
       $modules[] = $module;
     });
-  }
-  // Access policies, from Drupal 10.3, can take permissions away.
-  if (\Drupal::hasService('access_policy_processor')) {
-    $processor = \Drupal::service('access_policy_processor');
-    foreach ((fn() => $this->accessPolicies ?? [])->call($processor) as $policy) {
-      $modules[] = explode('\\', get_class($policy))[1];
-    }
   }
   $modules = array_filter(array_unique($modules), fn($module) => $handler->moduleExists($module)
     && !str_starts_with($module, 'flowdrop')
     && !str_starts_with($handler->getModule($module)->getPath(), 'core/'));
   sort($modules);
   return $modules;
+}
+
+function flowdrop_sidecar_access_hooks(array $entity_types): array {
+  $hooks = ['entity_access', 'entity_field_access', 'query_alter', 'entity_query_alter'];
+  foreach ($entity_types as $type) {
+    array_push($hooks, "{$type}_access", "query_{$type}_access_alter", "entity_query_{$type}_alter");
+  }
+  // Access policies, from Drupal 10.3, can take permissions away.
+  $modules = [];
+  if (\Drupal::hasService('access_policy_processor')) {
+    $processor = \Drupal::service('access_policy_processor');
+    foreach ((fn() => $this->accessPolicies ?? [])->call($processor) as $policy) {
+      $modules[] = explode('\\', get_class($policy))[1];
+    }
+  }
+  return flowdrop_sidecar_modules($hooks, $modules);
+}
+
+function flowdrop_sidecar_message_hooks(): array {
+  $hooks = [];
+  foreach (['flowdrop_session_message', 'flowdrop_playground_message'] as $type) {
+    array_push($hooks, "{$type}_access", "{$type}_load", "{$type}_storage_load");
+    array_push($hooks, "query_{$type}_access_alter", "query_entity_query_{$type}_alter", "entity_query_{$type}_alter");
+  }
+  return flowdrop_sidecar_modules($hooks);
+}
+
+/** Returns the paths of the routes that could clash with the sidecar's own. */
+function flowdrop_sidecar_paths(): array {
+  $paths = [];
+  foreach (\Drupal::service('router.route_provider')->getAllRoutes() as $route) {
+    $paths[] = $route->getPath();
+  }
+  return array_values(array_unique(preg_grep('#^/(api/|flowdrop-history|\{)#i', $paths)));
 }
 
 function flowdrop_sidecar_storage(): array {
@@ -227,7 +250,6 @@ function flowdrop_sidecar_describe(): array {
     'docroot' => \Drupal::root(),
     'site_path' => \Drupal::service('kernel')->getSitePath(),
     'host' => \Drupal::request()->getHost(),
-    'user' => function_exists('posix_geteuid') ? posix_getpwuid(posix_geteuid())['name'] ?? NULL : NULL,
     'database' => flowdrop_sidecar_database(),
     'cookie' => ['domain' => $session['cookie_domain'] ?? NULL, 'name_suffix' => $session['name_suffix'] ?? ''],
     'super_user' => (bool) $parameter('security.enable_super_user', TRUE),
@@ -242,8 +264,10 @@ function flowdrop_sidecar_describe(): array {
     'overrides' => (object) flowdrop_sidecar_overrides(),
     'external' => flowdrop_sidecar_external(),
     'access_hooks' => flowdrop_sidecar_access_hooks(array_keys($storage)),
+    'message_hooks' => flowdrop_sidecar_message_hooks(),
     'storage' => (object) $storage,
     'routes' => flowdrop_sidecar_routes(),
+    'paths' => flowdrop_sidecar_paths(),
     'auth_providers' => (object) flowdrop_sidecar_auth_providers(),
   ] + flowdrop_sidecar_keys();
 }

@@ -7,6 +7,8 @@ import click
 
 from app.settings.environment import unquoted
 
+DRUPAL_URL = "FLOWDROP_DRUPAL_URL"
+
 # A quoted value may span lines.
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*('[^']*'|"(?:\\.|[^"\\])*"|.*).*\n?""",

@@ -5,11 +5,13 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import click
 
 from app.cli.init import neighbours
+from app.cli.init.environment import DRUPAL_URL, read_variables
 from app.cli.init.options import Options, load_options
 from app.cli.proxy_config.render import ProxyOptions
 
@@ -18,8 +20,9 @@ RECORD = "installation.json"
 ENVIRONMENT, PRUNE_ENVIRONMENT = "flowdrop-sidecar.env", "prune.env"
 ACCOUNT, UNINSTALL = "account.sql", "uninstall.sql"
 SITE_FILE, SERVICE, README = "site.json", "flowdrop-sidecar.service", "README.txt"
+PROXY_SECRET = "proxy-secret"
 # The record holds digests of secret keys.
-SECRET_FILES = (RECORD, ENVIRONMENT, PRUNE_ENVIRONMENT, ACCOUNT)
+SECRET_FILES = (RECORD, ENVIRONMENT, PRUNE_ENVIRONMENT, ACCOUNT, PROXY_SECRET)
 
 
 class Installation(NamedTuple):
@@ -30,7 +33,6 @@ class Installation(NamedTuple):
     # Whether another site's sidecar was on this machine first.
     is_further_site: bool
     options: Options
-    found_php: str | None = None
     # The variables that `init` derived. All others in the environment file are the operator's.
     derived: Mapping[str, str] = {}
     # Each database URL as `init` derived it, without its password, to notice edits.
@@ -65,21 +67,19 @@ def read_text(path: Path) -> str:
 
 
 def new_installation(folder: Path, options: Options) -> Installation:
-    """Give a site a name and the default ports, or the next that no other installation has."""
+    """Give a site a name and the default port, or the next that no other installation has."""
     others = neighbours.addresses_by_name(folder)
     site_id = digest(options.urls[0].partition("://")[2])[:6]
     while f"flowdrop_{site_id}" in others:  # Such as a site that once had this URL.
         site_id = digest(site_id)[:6]
     name, unit = f"flowdrop_{site_id}", f"flowdrop-sidecar-{site_id}"
-    return Installation(name, unit, bool(others), with_ports(folder, options))
+    return Installation(name, unit, bool(others), with_port(folder, options))
 
 
-def with_ports(folder: Path, options: Options) -> Options:
-    defaults = ProxyOptions()
-    taken = {options.loopback or ""}.union(*neighbours.addresses_by_name(folder).values())
-    sidecars = options.sidecars or (neighbours.free_address(defaults.sidecars[0], taken),)
-    loopback = options.loopback or neighbours.free_address(defaults.loopback, {*taken, *sidecars})
-    return options._replace(sidecars=sidecars, loopback=loopback)
+def with_port(folder: Path, options: Options) -> Options:
+    taken = set[str]().union(*neighbours.addresses_by_name(folder).values())
+    default = ProxyOptions().sidecars[0]
+    return options._replace(sidecars=options.sidecars or (neighbours.free_address(default, taken),))
 
 
 def read_record(folder: Path) -> Installation | None:
@@ -89,7 +89,20 @@ def read_record(folder: Path) -> Installation | None:
     record = json.loads(text)
     if record.pop("format") != FORMAT:
         raise click.ClickException(f"{folder / RECORD} is from a later release.")
+    _migrate_from_0_3(folder, record)
     options = load_options(record["options"])
     if not options.urls:
         raise ValueError(f"{RECORD} has no urls")
-    return Installation(**record | {"options": with_ports(folder, options)})
+    return Installation(**record | {"options": with_port(folder, options)})
+
+
+def _migrate_from_0_3(folder: Path, record: dict[str, Any]) -> None:
+    """Forget how that release's proxy files reached PHP."""
+    record.pop("found_php", None)
+    loopback = record["options"].get("loopback")
+    for name in ("php", "docroot", "loopback", "log_dir"):
+        record["options"].pop(name, None)
+    # Apache no longer listens there, so an address that names it must be found again.
+    url = read_variables(read_text(folder / ENVIRONMENT)).get(DRUPAL_URL, "")
+    if loopback and urlsplit(url).netloc == loopback:
+        record["derived"][DRUPAL_URL] = url

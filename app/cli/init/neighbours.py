@@ -18,11 +18,10 @@ def addresses_by_name(folder: Path) -> dict[str, set[str]]:
         folders.update(map(Path, re.findall(r"^EnvironmentFile=(.+)/", _text(unit), re.MULTILINE)))
     found: dict[str, set[str]] = {}
     for other in folders:
-        # The one file that has both the sidecars' addresses and the loopback host's.
         text = _text(other / "apache/flowdrop-global.conf")
         name = re.search(r"balancer://(flowdrop(?:_[0-9a-f]{6})?)", text)
         if name and other.resolve() != folder.resolve():
-            addresses = re.findall(r"(?:BalancerMember http://|^Listen )(\S+)", text, re.MULTILINE)
+            addresses = re.findall(r"BalancerMember http://(\S+)", text)
             found.setdefault(name[1], set()).update(addresses)
     return found
 

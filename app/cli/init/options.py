@@ -11,7 +11,7 @@ from app.cli.common import Command, absolute_path
 from app.cli.init.boot import describe_site
 from app.cli.init.description import MAX_BYTES, Description, parse_description
 from app.cli.proxy_config.command import proxy_options
-from app.settings.site_file import normalize_base_url
+from app.settings.site_file import parse_base_url
 from db.layout.resolve import Overrides, parse_overrides
 
 _MAX_RETENTION_DAYS = 36500
@@ -28,10 +28,6 @@ class Options(NamedTuple):
     retention: int | None = None
     sidecars: tuple[str, ...] = ()
     balancers: tuple[str, ...] = ()
-    log_dir: str | None = None
-    php: str | None = None
-    docroot: str | None = None
-    loopback: str | None = None
 
     def describe(self, source: BinaryIO | None) -> Description:
         """Read the script's saved output, or else boot the site."""
@@ -64,7 +60,7 @@ def _columns(text: str) -> str:
 
 def _base_url(text: str) -> str:
     try:
-        return normalize_base_url(text)
+        return str(parse_base_url(text))
     except ValidationError as error:
         raise click.BadParameter(str(error)) from None
 

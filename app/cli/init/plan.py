@@ -1,6 +1,7 @@
 """Works out every file of an installation from the site, the options and the folder's files."""
 
 import json
+import re
 import shlex
 import sys
 from collections.abc import Iterator, Mapping
@@ -12,7 +13,7 @@ import click
 
 import app
 from app.cli.init import installation as names
-from app.cli.init import neighbours, php_fpm, site
+from app.cli.init import neighbours, site
 from app.cli.init.accounts import Accounts, DatabaseAccount
 from app.cli.init.description import Description
 from app.cli.init.environment import read_variables, update_variables
@@ -28,11 +29,11 @@ from app.cli.init.settings import (
 )
 from app.cli.init.tls import CA_BUNDLE, database_tls
 from app.cli.init.units import Units, key_files
-from app.cli.proxy_config.command import config_path
 from app.cli.proxy_config.render import (
     APACHE_MODULES,
     PROXIES,
     ProxyOptions,
+    new_secret,
     render_proxy_files,
     templates,
 )
@@ -81,7 +82,6 @@ class Planner:
 
         site_data = site.site_file_data(self._description, self._options.urls)
         units = Units(_PROGRAM, str(self._folder / names.ENVIRONMENT), settings, _CODE_FOLDERS)
-        php = self._options.php or self._find_php()
         pruner, retention = self._retention(units)
         accounts = list(filter(None, (reader, pruner)))
         files: dict[str, str | None] = {
@@ -91,13 +91,12 @@ class Planner:
             **units.render(self._options.sidecars[0], self._before.is_further_site),
             **retention,
             **self._account_files(accounts),
-            **self._proxy_files(site_data, php, has_history_pages(settings)),
+            **self._proxy_files(site_data, has_history_pages(settings)),
         }
-        steps = self._steps(files, php)
+        steps = self._steps(files)
         files[names.README] = steps.readme()
         generated = {n: text for n, text in files.items() if text and n not in names.SECRET_FILES}
         installation = self._before._replace(
-            found_php=None if self._options.php else php,
             derived=derived,
             database_urls={read_login(each.url).user: each.derived_url for each in accounts},
             facts=site.facts(self._description) | dict(self._key_digests(settings)),
@@ -138,33 +137,20 @@ class Planner:
             names.UNINSTALL: "\n".join(dropped or nothing) + "\n",
         }
 
-    def _find_php(self) -> str | None:
-        """Keep the last finding while no pool can be made out, as when PHP-FPM is stopped."""
-        last = self._before.found_php
-        if last and not php_fpm.is_missing(last):
-            return last
-        return php_fpm.find_pool(self._description.get("user")) or last
-
-    def _proxy_files(self, site_data: object, php: str | None, pages: bool) -> dict[str, str]:
+    def _proxy_files(self, site_data: object, pages: bool) -> dict[str, str]:
         chosen, description = self._options, self._description
-        balancers = chosen.balancers or site.balancers(description, self._warnings)
+        secret = read_text(self._folder / names.PROXY_SECRET).strip()
         options = ProxyOptions(
             sidecars=chosen.sidecars,
-            balancers=balancers,
-            log_dir=chosen.log_dir,
-            docroot=chosen.docroot or config_path(description["docroot"]),
-            loopback=chosen.loopback or ProxyOptions().loopback,
+            balancers=chosen.balancers or site.balancers(description, self._warnings),
+            secret=secret if re.fullmatch(r"[0-9a-f]{32}", secret) else new_secret(),
             history_pages=pages,
             name=self._before.name,
         )
-        if php and php_fpm.is_missing(php):
-            self._warnings.append(f"There is no socket at {php}. Start PHP-FPM, or change --php.")
         site_file = site.parse(site_data)
-        files: dict[str, str] = {}
+        files = {names.PROXY_SECRET: f"{options.secret}\n"}
         for proxy in PROXIES:
-            # Apache may run PHP itself, beside a pool that it does not use.
-            fitted = options._replace(php=php if proxy == "nginx" else chosen.php)
-            rendered = render_proxy_files(proxy, site_file, site.languages(description), fitted)
+            rendered = render_proxy_files(proxy, site_file, site.languages(description), options)
             files |= {f"{proxy}/{name}": text for name, text in rendered.items()}
         return files
 
@@ -178,7 +164,7 @@ class Planner:
                     self._warnings.append(f"Cannot read {path}. The service needs it to start.")
                 yield f"{site.KEY_FILE} {path}", digest(content)[:12] if content else "unreadable"
 
-    def _steps(self, files: Mapping[str, str | None], php: str | None) -> Any:
+    def _steps(self, files: Mapping[str, str | None]) -> Any:
         has_shared_prune_unit = neighbours.has_shared_prune_unit(self._folder)
         if has_shared_prune_unit:
             self._warnings.append(
@@ -194,7 +180,6 @@ class Planner:
             "prune_unit": self._before.prune_unit,
             "days": self._options.retention,
             "has_prune_unit": bool(neighbours.installed_unit(f"{self._before.prune_unit}.service")),
-            "php": php,
             "apache_modules": APACHE_MODULES,
             "has_shared_prune_unit": has_shared_prune_unit,
             "refresh_arguments": "" if self._options.drupal_root else " --from FILE",

@@ -1,4 +1,4 @@
-"""Refuses a change to an installation that could delete another site's chats or stop the proxy."""
+"""Refuses a change to an installation that could delete another site's chats."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,20 +39,8 @@ def check_database(
         )
 
 
-def check_proxy_options(folder: Path, before: Installation, options: Options) -> Iterator[str]:
-    """Yield warnings. Where a proxy may already load the files, refuse to break them."""
-    faults = {}
-    is_new = not (folder / "apache").exists()
-    # The address that it had before is in use by the site's own Apache.
-    loopback = options.loopback if is_new or options.loopback != before.options.loopback else None
-    if loopback and (loopback in options.sidecars or neighbours.is_in_use(loopback)):
-        faults["loopback"] = f"--loopback {loopback} is in use, so Apache would stop."
-    if options.log_dir and not Path(options.log_dir).is_dir():
-        faults["log_dir"] = f"--log-dir {options.log_dir} is missing, so the proxy would stop."
-    for option, fault in faults.items():
-        if not is_new and getattr(options, option) != getattr(before.options, option):
-            raise click.ClickException(fault)
-        yield fault
-    claimed = set().union(*neighbours.addresses_by_name(folder).values())
-    for address in sorted(claimed.intersection((*options.sidecars, options.loopback))):
-        yield f"Another site uses {address}. Change --sidecar or --loopback."
+def check_ports(folder: Path, options: Options) -> Iterator[str]:
+    """Yield a warning for each address that another site's sidecar has."""
+    claimed = set[str]().union(*neighbours.addresses_by_name(folder).values())
+    for address in sorted(claimed.intersection(options.sidecars)):
+        yield f"Another site uses {address}. Change --sidecar."

@@ -13,9 +13,6 @@ from app.cli.init.update import announce, prepare, read_installation, write
 
 def set_up(folder: Path, request: Request, force: bool) -> None:
     before = read_installation(folder) or new_installation(folder, Options(**request.given))
-    if not before.facts:
-        # As in release 0.2, the document root follows the site unless it is given.
-        before = before._replace(options=before.options._replace(docroot=None))
     if not request.given.get("retention", before.options.retention):
         # With nothing to delete, --force is confirmation enough.
         request = request._replace(database_moved=True)

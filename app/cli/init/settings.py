@@ -9,6 +9,8 @@ import click
 from app.cli.init import site
 from app.cli.init.accounts import DatabaseAccount
 from app.cli.init.description import Description
+from app.cli.init.drupal_url import find_drupal_url
+from app.cli.init.environment import DRUPAL_URL
 from app.cli.init.installation import ENVIRONMENT, SITE_FILE, Installation
 from app.cli.init.options import format_columns
 from app.cli.init.storage import column_exists, find_columns
@@ -20,7 +22,6 @@ T = TypeVar("T")
 
 READ_URL, WRITE_URL = "FLOWDROP_DATABASE_URL", "FLOWDROP_WRITE_DATABASE_URL"
 PAGES = "FLOWDROP_HISTORY_PAGES"
-DRUPAL_URL = "FLOWDROP_DRUPAL_URL"
 _COLUMNS = "FLOWDROP_COLUMNS"
 
 
@@ -41,17 +42,16 @@ def site_variables(
         "FLOWDROP_TABLE_PREFIX": description["database"]["prefix"],
         _COLUMNS: format_columns({f: c for f, c in columns.items() if f not in chosen}),
         "FLOWDROP_SITE_FILE": str(folder / SITE_FILE),
-        # Cookies and tokens go there, so over TLS if the site has it.
-        DRUPAL_URL: min(before.options.urls, key=lambda url: not url.startswith("https:")),
         **site.key_settings(description),
     }
+    # Any other value is the operator's: an address of their own, or `none`.
+    if current.get(DRUPAL_URL, "") in ("", earlier := before.derived.get(DRUPAL_URL)):
+        has_balancer = bool(before.options.balancers or description["balancers"])
+        derived[DRUPAL_URL] = find_drupal_url(before.options.urls, has_balancer, earlier)
     # What is no longer derived goes, unless the operator has since set it.
     removed = {name: "" for name, old in before.derived.items() if current.get(name) == old}
     all_columns = {_COLUMNS: format_columns(dict(sorted(columns.items())))}
-    changes = removed | derived | all_columns
-    if DRUPAL_URL in current and DRUPAL_URL not in removed:
-        del changes[DRUPAL_URL]  # The operator's own address, or an empty one to turn it off.
-    return SiteVariables(derived, changes)
+    return SiteVariables(derived, removed | derived | all_columns)
 
 
 def url_variables(

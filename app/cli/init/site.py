@@ -13,6 +13,7 @@ from app.auth.permissions import VIEW_PERMISSIONS
 from app.cli.common import absolute_path
 from app.cli.init.description import Description, database_name, database_server
 from app.cli.init.storage import stored_columns
+from app.cli.proxy_config.render import overlapping_routes
 from app.settings.site_file import FORMAT, ROUTES, SiteFile, parse_site_file
 from db.drupal.config import SCOPE_PREFIX, language_domains, language_prefixes
 
@@ -36,6 +37,10 @@ def site_file_data(description: Description, urls: Sequence[str]) -> dict[str, A
     if jwt := description["jwt"]:
         data["jwt_key"] = {key: jwt[key] for key in ("base64_encoded", "strip_line_breaks")}
     data["routes"] = list(_known_routes(description))
+    if modules := description.get("message_hooks"):
+        data["message_hooks"] = modules
+    if paths := _other_routes(description):
+        data["other_routes"] = paths
     # The same site gives the same file, however its description was saved.
     return {key: json.loads(json.dumps(value, sort_keys=True)) for key, value in data.items()}
 
@@ -105,13 +110,22 @@ def warnings(description: Description, urls: Sequence[str]) -> Iterator[str]:
         if not _has_our_rule(route):
             yield (
                 f"{route['path']} requires [{_rule(route)}], which is not the sidecar's rule."
-                " Only Drupal's confirmations enforce it, so keep FLOWDROP_DRUPAL_URL set."
+                " Only Drupal's confirmations enforce it, so keep them on."
             )
     if modules := _access_hooks(description):
         yield (
             f"These modules can narrow access in ways that SQL cannot see: {', '.join(modules)}."
-            " Only Drupal's confirmations enforce their rules, so keep FLOWDROP_DRUPAL_URL set."
+            " Only Drupal's confirmations enforce their rules, so keep them on."
         )
+    if modules := description.get("message_hooks", []):
+        yield (
+            f"These modules can hide single messages: {', '.join(modules)}."
+            " So Drupal answers every poll, and only administrators get streams and history."
+        )
+    if "message_hooks" not in description:
+        yield "The script's output is an earlier release's. Run this one's, from --print-script."
+    if paths := _other_routes(description):
+        yield f"The site has these routes of its own, which stay Drupal's: {', '.join(paths)}"
     for provider, path in _key_paths(description).items():
         if reason := _reason_to_leave_off(description, provider):
             yield f"{_TOKEN_SETTINGS[provider]} must stay unset: {reason}."
@@ -135,6 +149,10 @@ def _with_language_domains(description: Description, urls: Sequence[str]) -> lis
 def _access_hooks(description: Description) -> list[str]:
     # simple_oauth's access policy applies a token's scopes, which the sidecar does too.
     return [module for module in description["access_hooks"] if module != "simple_oauth"]
+
+
+def _other_routes(description: Description) -> list[str]:
+    return overlapping_routes(description.get("paths", ()))
 
 
 def _known_routes(description: Description) -> dict[str, Any]:

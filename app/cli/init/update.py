@@ -27,7 +27,7 @@ def prepare(folder: Path, before: Installation, request: Request) -> Plan:
     safeguards.check_database(folder, before, options, description, request.database_moved)
     if not before.facts:
         options = takeover.without_findings(options, request.given, description, not request.source)
-    warnings = list(safeguards.check_proxy_options(folder, before, options))
+    warnings = list(safeguards.check_ports(folder, options))
     plan = Planner(folder, before._replace(options=options), description, request).plan()
     return plan._replace(warnings=plan.warnings + warnings)
 

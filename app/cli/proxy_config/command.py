@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,16 @@ from app.cli.common import (
     settings_from_environment,
     write_files,
 )
-from app.cli.proxy_config.render import PROXIES, ProxyOptions, render_proxy_files
+from app.cli.output import warn
+from app.cli.proxy_config.render import (
+    PROXIES,
+    SECRET_FILES,
+    ProxyOptions,
+    new_secret,
+    overlapping_routes,
+    render_proxy_files,
+)
+from db.tools.diagnostics import read_route_paths
 
 
 def _network(text: str) -> str:
@@ -31,15 +41,6 @@ def config_path(text: str) -> str:
     if not re.fullmatch(r"[\w/.@+=~-]+", path):
         raise click.BadParameter(f"{path} may hold only letters, digits and / . _ - @ + = ~")
     return path
-
-
-def _php_address(text: str) -> str:
-    text = text.strip()
-    if text.startswith(("unix:", "/")):
-        return "unix:" + config_path(text.removeprefix("unix:"))
-    if not re.fullmatch(r"(https?://)?([\w.-]+|\[[\w:]+\])(:[0-9]{1,5})?/?", text, re.ASCII):
-        raise click.BadParameter("write unix:PATH, HOST:PORT, or http://HOST:PORT")
-    return text.rstrip("/")
 
 
 def proxy_options(command: Command) -> Command:
@@ -64,26 +65,6 @@ def proxy_options(command: Command) -> Command:
             metavar="CIDR",
             help="A balancer that terminates TLS. Repeatable.",
         ),
-        click.option(
-            "--log-dir", type=config_path, metavar="DIR", help="Where the fall-back log goes."
-        ),
-        click.option(
-            "--php",
-            type=_php_address,
-            metavar="ADDRESS",
-            help="PHP-FPM's address, or http://HOST:PORT where nginx proxies to Drupal.",
-        ),
-        click.option(
-            "--docroot", type=config_path, metavar="DIR", help="The folder of Drupal's index.php."
-        ),
-        click.option(
-            "--loopback",
-            default=defaults.loopback,
-            show_default=True,
-            type=host_and_port,
-            metavar="HOST:PORT",
-            help="Apache: a virtual host that reaches Drupal directly. Each site needs its own.",
-        ),
     )
     for option in reversed(options):
         command = option(command)
@@ -98,8 +79,16 @@ def proxy_config(proxy: str, out: Path, **options: Any) -> None:
     """Write the proxy's two files, fitted to the settings and the database."""
     settings = settings_from_environment()
     with connected_site(settings) as site:
-        languages = site.current().config.language_prefixes
-    chosen = ProxyOptions(**options, history_pages=settings.history_pages)
-    files = render_proxy_files(proxy, settings.site_file, languages, chosen)
-    write_files(out, files)
+        store, config = site.current()
+        paths = read_route_paths(store)
+    if paths is None and not settings.site_file.urls:
+        warn(
+            "This account cannot read Drupal's router table. If the site has routes of its own"
+            " under /api/v1, list them as `other_routes` in the site file."
+        )
+    other_routes = overlapping_routes([*settings.site_file.other_routes, *(paths or ())])
+    site_file = replace(settings.site_file, other_routes=tuple(other_routes))
+    chosen = ProxyOptions(**options, secret=new_secret(), history_pages=settings.history_pages)
+    files = render_proxy_files(proxy, site_file, config.language_prefixes, chosen)
+    write_files(out, files, secret=SECRET_FILES)
     click.echo("\n".join(f"Wrote {out / name}" for name in files))

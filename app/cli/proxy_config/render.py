@@ -2,12 +2,15 @@
 
 import hashlib
 import re
+import secrets
 from collections.abc import Collection, Iterable
+from itertools import takewhile
 from typing import NamedTuple
 
 import click
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from app.auth.confirm.request import OVERWRITTEN
 from app.http.cors import fixed_origin
 from app.settings.site_file import ROUTES, SiteFile
 
@@ -16,17 +19,22 @@ PROXIES = {
     "apache": ("flowdrop-global.conf", "flowdrop-vhost.conf"),
 }
 APACHE_MODULES = "alias headers proxy_http proxy_balancer lbmethod_byrequests rewrite setenvif"
-DEFAULT_PHP = "unix:/run/php/php-fpm.sock"
+# The files that hold the secret.
+SECRET_FILES = tuple(names[0] for names in PROXIES.values())
+# The sidecar's 424, and the errors with which its server refuses a request unread.
+_FALL_BACK_STATUSES = (400, 414, 424, 431)
+_OWN_API_ROUTES = [
+    f"api/v1/{path}".split("/")
+    for path in ("chatmessage", "chatmessage/{}", "internal-chatmessage/{}", "stats/{}")
+]
 _MESSAGE_ID = "[0-9a-fA-F-]{36}"
 
 
 class ProxyOptions(NamedTuple):
     sidecars: tuple[str, ...] = ("127.0.0.1:8000",)
     balancers: tuple[str, ...] = ()
-    log_dir: str | None = None
-    php: str | None = None
-    docroot: str | None = None
-    loopback: str = "127.0.0.1:8081"
+    # Lets a confirmation take on the caller's address.
+    secret: str = ""
     history_pages: bool = False
     # The stem of every name in the files, where an installation has fixed it.
     name: str | None = None
@@ -43,11 +51,15 @@ def templates(package: str) -> Environment:
     )
 
 
+def new_secret() -> str:
+    return secrets.token_hex(16)
+
+
 def unique_name(site: SiteFile, options: ProxyOptions) -> str:
     """Return the stem of every name in the files, so that two sites can share one proxy."""
     if not site.urls and options.sidecars == ProxyOptions().sidecars:
         return "flowdrop"
-    identity = "".join(site.urls[0][1:] if site.urls else options.sidecars)
+    identity = "".join(site.urls[0][1:3] if site.urls else options.sidecars)
     return f"flowdrop_{hashlib.sha256(identity.encode()).hexdigest()[:6]}"
 
 
@@ -65,31 +77,16 @@ def render_proxy_files(
 
     values = options._asdict() | {
         "name": options.name or unique_name(site, options),
-        "base_paths": base_paths,
         "prefix": prefix,
         "pages": paths("playground.page", "sessions.page"),
         "messages": paths(
             *(f"{g}.{n}" for g in ("playground", "sessions") for n in ("message", "status"))
         ),
         "runs": paths("pipeline.run", "pipeline.status", first_id="[0-9]+"),
-        "fall_back_statuses": (
-            400,
-            401,
-            403,
-            404,
-            409,
-            413,
-            414,
-            421,
-            424,
-            431,
-            500,
-            502,
-            503,
-            504,
-        ),
+        "other_routes": list(map(_route_pattern, site.other_routes)),
+        "fall_back_statuses": _FALL_BACK_STATUSES,
+        "overwritten": OVERWRITTEN,
         "apache_modules": APACHE_MODULES,
-        "default_php": DEFAULT_PHP,
         "forwarded_for": _forwarded_for,
         "cors": site.cors,
         "fixed_origin": site.cors and fixed_origin(site.cors),
@@ -100,6 +97,43 @@ def render_proxy_files(
         name: environment.get_template(f"{proxy}/{name}.j2").render(values)
         for name in PROXIES[proxy]
     }
+
+
+def overlapping_routes(paths: Iterable[str]) -> list[str]:
+    """Return those of Drupal's routes that the sidecar's own routes would take from it."""
+    overlapping = set()
+    for path in paths:
+        parts = path.lower().strip("/").split("/")
+        # Placeholders at the end may be optional.
+        required = len(parts) - len(list(takewhile(_is_placeholder, reversed(parts))))
+        is_stream = parts[:2] == ["api", "flowdrop"] and parts[-2:] == ["messages", "stream"]
+        is_api = any(
+            required <= len(own) <= len(parts) and all(map(_may_match, parts, own))
+            for own in _OWN_API_ROUTES
+        )
+        if is_stream or (is_api and required) or parts[0] == "flowdrop-history":
+            overlapping.add(path)
+    return sorted(overlapping)
+
+
+def _is_placeholder(part: str) -> bool:
+    return "{" in part
+
+
+def _may_match(part: str, own: str) -> bool:
+    return part == own or _is_placeholder(part) or _is_placeholder(own)
+
+
+def _route_pattern(path: str) -> str:
+    """Return a pattern for every path that one of Drupal's routes may match."""
+    pattern = ""
+    is_optional = True
+    for part in reversed(path.strip("/").split("/")):
+        is_optional = is_optional and _is_placeholder(part)
+        pattern = f"/{'[^/]+' if _is_placeholder(part) else _literal(part)}{pattern}"
+        if is_optional:
+            pattern = f"(?:{pattern})?"
+    return f"{pattern}/?"
 
 
 def _forwarded_for(skipped: int) -> str:

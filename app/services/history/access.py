@@ -6,10 +6,11 @@ Callers wait in queues, and use connections, that are apart from the poll's.
 import math
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 from app.auth.authorizer import Authorizer, client_of
+from app.auth.confirm.confirmations import Confirmations
 from app.auth.credential import Credential
 from app.auth.permissions import Caller, find_zone
 from app.errors import ClientGone, DeleteDisabled
@@ -17,6 +18,8 @@ from app.fairness import FairQueue
 from app.observability.logs import log
 from app.services.history.actor import Actor
 from app.services.history.service import History
+from app.services.history.session_check import SessionCheck
+from app.services.messages import MessageService
 from app.settings import Settings
 from db.connection.database import Database
 from db.connection.deadline import Deadline, time_left
@@ -50,12 +53,16 @@ class HistoryAccess:
         self,
         site: Site,
         authorizer: Authorizer,
+        confirmations: Confirmations | None,
+        messages: MessageService,
         settings: Settings,
         reader: Database,
         writer: Database | None,
     ) -> None:
         self._site = site
         self._authorizer = authorizer
+        self._confirmations = confirmations
+        self._messages = messages
         self._settings = settings
         self._reader = reader
         self._writer = writer
@@ -112,11 +119,16 @@ class HistoryAccess:
                 caller.uid,
                 caller.administers,
                 log.bind(request_id=request.id, uid=caller.uid),
-                partial(self._authorizer.authorize_session, credential),
+                partial(self._messages.confirm, credential),
                 request.check_cancelled,
                 last_id,
-                cache(partial(self._authorizer.confirm_list, credential, store, caller)),
             )
+            # An administrator's key stands for the administrator, who can export everything.
+            if self._confirmations and not (credential.is_api_key and caller.administers):
+                services = self._authorizer, self._confirmations, self._messages
+                check = SessionCheck(*services, credential, (store, caller), queue is self._views)
+                each = writer is not None or not caller.administers
+                actor = actor._replace(drupal=check, confirms_each_session=each)
             snapshot = Snapshot(store, self._site.current().config)
             yield History(actor, snapshot, self._settings, writer)
 

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from datetime import tzinfo
 from typing import NamedTuple
 
-from app.auth.confirm.lists import SessionCheck
+from app.errors import DrupalUnavailable, RefusedByDrupal
 from app.services.history.audit import Audit
+from app.services.history.session_check import SessionCheck
 from db.flowdrop.filters import SessionScope
 
 
@@ -26,8 +27,22 @@ class Actor(NamedTuple):
     check_cancelled: Callable[[], None]
     # For a delete over HTTP: the newest message's row id when they asked for it.
     last_message_id: int | None = None
-    # Asks Drupal on its first call, and raises if Drupal refuses them altogether.
-    confirm_list: Callable[[], SessionCheck | None] = lambda: None
+    # None where permissions alone decide.
+    drupal: SessionCheck | None = None
+    # Whether Drupal must confirm each session. If not, one that it confirms stands for the others.
+    confirms_each_session: bool = False
+
+    def require_any_session(self) -> None:
+        """Refuse a caller whom Drupal refuses every session. Totals go by permissions otherwise."""
+        if self.drupal and not self.drupal.allows_any:
+            raise RefusedByDrupal
+
+    def may_see_totals(self) -> bool:
+        """Return whether a list may come with totals. It can do without them if Drupal fails."""
+        try:
+            return self.drupal is None or self.drupal.allows_any
+        except DrupalUnavailable:
+            return False
 
     @property
     def is_operator(self) -> bool:

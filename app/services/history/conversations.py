@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from typing import NamedTuple
 
 from app.services.history.search import check_messages, read_excerpts
@@ -70,12 +70,13 @@ def _find(selection: Selection, after: Position | None) -> ConversationList:
     found: list[tuple[Position, int | None]] = []
     reached = None
     for step in _steps(selection, after):
-        allowed = (each for each in step.found if selection.may_show(each[0].session_id))
-        found += islice(allowed, LIST_SIZE + 1 - len(found))
-        if len(found) > LIST_SIZE:
-            shown = found[:LIST_SIZE]
-            return ConversationList(_describe(selection, shown), shown[-1][0], None)
-        if time.monotonic() > deadline:
+        for place, match in step.found:
+            if selection.may_show(place.session_id):
+                found.append((place, match))
+            if len(found) > LIST_SIZE:
+                shown = found[:LIST_SIZE]
+                return ConversationList(_describe(selection, shown), shown[-1][0], None)
+        if selection.is_late(deadline):
             reached = step.reached
             break
     return ConversationList(

@@ -69,6 +69,8 @@ def _workflow(store: Store, actor: Actor, name: str) -> str:
 
 
 def _workflows(store: Store, actor: Actor) -> Iterable[str]:
+    if not actor.may_see_totals():
+        return ()
     names = read_workflows(store, Criteria(actor.scope, HistoryFilter()))
     return (name.decode(errors="replace") for name in names)
 

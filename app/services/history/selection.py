@@ -1,14 +1,16 @@
 """Reads the sessions and messages that a filter matches within an actor's scope."""
 
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from copy import copy
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
 from app.fairness import paced_map
+from app.services.history import session_check
 from app.services.history.actor import Actor
 from app.services.history.search import matching_messages, matching_texts
 from app.services.history.turns import batched, read_ahead, read_rated_keys, to_turns
@@ -77,16 +79,31 @@ class Selection:
             filters={**wanted.logged(), **(refinement.logged if refinement else {})}
         )
         self._refinement = refinement
-        self._check_session = actor.confirm_list()
-        self.confirms_each_session = self._check_session is not None
+        self.confirms_each_session = actor.confirms_each_session
+        if not self.confirms_each_session:
+            actor.require_any_session()
 
     def may_show(self, session_id: int) -> bool:
         """Return whether Drupal lets the actor see this session's name and text, or delete it."""
-        may_show = self._check_session
-        if may_show is None:
+        drupal = self.actor.drupal
+        if drupal is None or not self.confirms_each_session:
             return True
         self.actor.check_cancelled()
-        return any(may_show(session.uuid) for session in self.sessions([session_id]))
+        return any(drupal.allows(session.uuid) for session in self.sessions([session_id]))
+
+    def may_count(self) -> Callable[[int], bool]:
+        """Return the test for the sessions that a count covers, by row id.
+
+        Totals go by permissions. A count of one session's or one person's rows does not.
+        """
+        self.actor.require_any_session()
+        is_narrow = self.filter.owner is not None or self.filter.session_uuid is not None
+        return cache(self.may_show) if is_narrow else lambda _: True
+
+    def is_late(self, ends_at: float) -> bool:
+        """Return whether a page's time is up. Waiting for Drupal has a limit of its own."""
+        waited = self.actor.drupal.seconds if self.actor.drupal else 0
+        return time.monotonic() - waited > ends_at or waited > session_check.MAX_SECONDS
 
     def count_sessions(self) -> int:
         return history.count_sessions(self.store, self.criteria)
@@ -189,7 +206,9 @@ class Selection:
 
     def keys_to_count(self) -> KeyBatches:
         """Yield the keys of the matching messages in batches, and mark those with feedback."""
-        return self._keys(find_feedback=True)
+        may_count = self.may_count()
+        for batch in self._keys(find_feedback=True):
+            yield [key for key in batch if may_count(key.session_id)]
 
     def ordered_keys(
         self, group: Sequence[StoredSession], order: tuple[str, ...] = BY_SESSION_AND_NUMBER

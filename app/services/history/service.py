@@ -38,6 +38,9 @@ class History:
 
     def parse(self, typed: Mapping[str, str | None]) -> HistoryFilter:
         """Read filters as people type them, by name. Raises FilterError."""
+        # An error would tell whether a workflow or a user exists.
+        if self.actor.scope.owners is None and (typed.get("workflow") or typed.get("user")):
+            self.actor.require_any_session()
         wanted = filters.parse_filters(self._reader, self.actor, typed)
         if wanted.session_uuid:  # Counts would otherwise describe a session that Drupal refuses.
             self.actor.authorize_session(wanted.session_uuid)
@@ -45,13 +48,15 @@ class History:
 
     def choices(self, declared: filters.Filter) -> list[str]:
         """Return the values that a form offers for a filter."""
-        self.actor.confirm_list()
-        return list(declared.choices(self._reader, self.actor)) if declared.choices else []
+        if declared.choices is None:
+            return []
+        return list(declared.choices(self._reader, self.actor))
 
     def has_workflow(self, name: str) -> bool:
         """Return whether it exists. An owner knows only the workflows of their own sessions."""
         viewable = self.actor.viewable
         if viewable.owners is None:
+            self.actor.require_any_session()
             return workflow_exists(self._reader, name)
         return count_sessions(self._reader, Criteria(viewable, HistoryFilter(workflow=name))) > 0
 

@@ -1,6 +1,7 @@
 """Lists turns, newest first and a few at a time."""
 
 import heapq
+import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
@@ -106,13 +107,20 @@ class _Scan:
 
     def _is_late(self) -> bool:
         is_first_page = self._selection.filter.words and not self._after
-        return bool(is_first_page) and time.monotonic() > self._deadline
+        return bool(is_first_page) and self._selection.is_late(self._deadline)
 
 
 def list_turns(selection: Selection, after: TurnPosition | None) -> TurnList:
-    scan, size = _Scan(selection, after), conversations.LIST_SIZE
-    newest = heapq.nlargest(_KEPT, scan.turns(), key=_place)
-    allowed = list(islice((t for t in newest if selection.may_show(t.session.id)), size + 1))
+    size, may_show = conversations.LIST_SIZE, cache(selection.may_show)
+    refused: set[int] = set()
+    while True:
+        scan = _Scan(selection, after)
+        turns = (turn for turn in scan.turns() if turn.session.id not in refused)
+        newest = heapq.nlargest(_KEPT, turns, key=_place)
+        allowed = list(islice((turn for turn in newest if may_show(turn.session.id)), size + 1))
+        if len(allowed) > size or len(newest) < _KEPT or selection.is_late(math.inf):
+            break
+        refused.update(turn.session.id for turn in newest if not may_show(turn.session.id))
     shown = allowed[:size]
     further = None
     if len(allowed) > size or len(newest) == _KEPT:
@@ -123,16 +131,18 @@ def list_turns(selection: Selection, after: TurnPosition | None) -> TurnList:
     selection.audit_list([turn.session for turn in shown])
     return TurnList(
         list(_describe(selection, shown)),
-        None if _hides_matches(selection) else scan.total,
+        scan.total if _may_tell_total(selection) else None,
         any((*scan.below, *scan.start)),
         further,
         None if scan.start == _NO_END else scan.reached,
     )
 
 
-def _hides_matches(selection: Selection) -> bool:
-    """Return whether a count or a link could tell which words a refused session holds."""
-    return bool(selection.filter.words) and selection.confirms_each_session
+def _may_tell_total(selection: Selection) -> bool:
+    """Return whether the total says nothing of one session, one person or a session's words."""
+    narrowed = selection.filter
+    is_narrow = narrowed.words or narrowed.owner is not None
+    return not (is_narrow and selection.confirms_each_session) and selection.actor.may_see_totals()
 
 
 def _place(turn: Turn) -> tuple[int, int]:

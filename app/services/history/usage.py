@@ -24,8 +24,6 @@ from schemas.common.stored import text
 DEFAULT_DAYS = 30
 MAX_DAYS = 366
 PEOPLE_PER_PAGE = 100
-# A person is listed once Drupal confirms one of their sessions, among this many.
-_TRIED_SESSIONS = 10
 
 # A turn's outcome, rating and reply time.
 _Kind = tuple[str | None, str | None, int | None]
@@ -58,7 +56,7 @@ class Usage(NamedTuple):
     by_day: dict[date, Figures]
     # The busiest first.
     by_workflow: dict[str, Figures]
-    # The row ids of a few counted sessions of each owner.
+    # The row ids of each owner's counted sessions.
     sessions: dict[int | None, list[int]]
 
     def as_csv(self, by: str) -> bytes:
@@ -72,7 +70,8 @@ class Usage(NamedTuple):
 class Person(NamedTuple):
     uid: int
     name: str | None
-    conversations: int
+    # None where Drupal would have to confirm every one of them.
+    conversations: int | None
 
 
 class People(NamedTuple):
@@ -111,7 +110,7 @@ def count_usage(selection: Selection) -> Usage:
     total, daily = Figures(), [Figures() for _ in days]
     by_workflow: dict[bytes | None, Figures] = defaultdict(Figures)
     sessions, day_of = defaultdict[int | None, list[int]](list), partial(bisect_right, day_ends)
-    for group in selection.brief_sessions(selection.session_ids()):
+    for group in selection.brief_sessions(filter(selection.may_count(), selection.session_ids())):
         kinds, active = Counter[tuple[bytes | None, int, _Kind]](), set[tuple[int, int]]()
         for turns in selection.turns_to_count(group):
             with heavy_work():
@@ -130,8 +129,7 @@ def count_usage(selection: Selection) -> Usage:
             for session_id, day in active:
                 daily[day].owners[by_id[session_id].owner] += 1
             for session in map(by_id.__getitem__, {session_id for session_id, _ in active}):
-                if len(sessions[session.owner]) < _TRIED_SESSIONS:
-                    sessions[session.owner].append(session.id)
+                sessions[session.owner].append(session.id)
                 total.owners[session.owner] += 1
                 by_workflow[session.workflow].owners[session.owner] += 1
     named = ((text(name) or "", figures) for name, figures in by_workflow.items())
@@ -140,18 +138,25 @@ def count_usage(selection: Selection) -> Usage:
 
 
 def list_people(selection: Selection, page: int) -> People:
-    """Return a page of the people that usage counts. Those with most conversations come first."""
+    """Return a page of the people that usage counts. Those with most conversations come first.
+
+    Where Drupal confirms each session, a person needs one such, and has no count or rank.
+    """
     usage = count_usage(selection)
-    ranked = sorted((-count, uid) for uid, count in usage.total.owners.items() if uid)
+    counts = usage.total.owners
+    ranked = sorted(filter(None, counts))
+    if not selection.confirms_each_session:
+        ranked.sort(key=lambda uid: -counts[uid])
     last_page = max(1, math.ceil(len(ranked) / PEOPLE_PER_PAGE))
     if page > last_page:
         raise NotFound(f"This list ends on page {last_page}.")
     shown = ranked[(page - 1) * PEOPLE_PER_PAGE :][:PEOPLE_PER_PAGE]
-    shown = [
-        (count, uid) for count, uid in shown if any(map(selection.may_show, usage.sessions[uid]))
+    shown = [uid for uid in shown if any(map(selection.may_show, usage.sessions[uid]))]
+    names = user_names(selection.store, shown)
+    people = [
+        Person(uid, names.get(uid), None if selection.confirms_each_session else counts[uid])
+        for uid in shown
     ]
-    names = user_names(selection.store, [uid for _, uid in shown])
-    people = [Person(uid, names.get(uid), -count) for count, uid in shown]
     return People(
         people, len(ranked), last_page, min(usage.by_day), max(usage.by_day), bool(usage.sessions)
     )

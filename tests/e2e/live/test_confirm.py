@@ -1,9 +1,9 @@
-"""A stream or long poll renews its confirmation by itself, and ends when Drupal refuses."""
+"""A stream or long poll ends with its confirmation, and shows nothing that Drupal hides."""
 
 import pytest
 
+from tests.support.client import PROXIED
 from tests.support.drupal import headers, messages_path
-from tests.support.processes import eventually
 from tests.support.replay import Replay
 
 
@@ -14,27 +14,34 @@ def drupal(make_client):
 
 
 @pytest.fixture
-def sidecar(serve_with_constants, drupal):
-    return serve_with_constants(
-        "from app.auth.confirm import confirmation, confirmer",
-        "confirmation._RENEW_AFTER_SECONDS, confirmer._RECHECK_SECONDS = (0.3, 0.3), 0.1",
-        drupal_url=drupal.url,
-    )
+def brief(serve_with_constants, drupal):
+    """A sidecar whose confirmations last a second."""
+    constants = "from app.auth.confirm import verdicts", "verdicts.VALID_SECONDS = 1"
+    return serve_with_constants(*constants, drupal_url=drupal.url)
 
 
-def test_a_quiet_stream_outlasts_a_failure_but_not_a_refusal(site, sidecar, drupal, listen):
-    stream = listen(sidecar, 2)
-    stream.event()
-    eventually(lambda: len(drupal.paths) >= 3)
-    drupal.alter = lambda *_: 500
-    eventually(lambda: "no_verdict" in sidecar.log)
-    site.add_message(2, 1)
-    assert stream.event()[0] == "1"
+def test_a_stream_ends_with_its_confirmation(brief, drupal, listen):
+    stream = listen(brief, 2)
+    assert (bool(stream.event()), stream.event(), len(drupal.paths)) == (True, None, 1)
     drupal.alter = lambda *_: 403
-    assert stream.event() is None
-    assert listen(sidecar, 2).status == 403
+    assert listen(brief, 2).status == 403
 
 
-def test_a_long_poll_ends_with_a_refusal(sidecar, drupal):
-    drupal.alter = lambda *_: 403 if drupal.paths[1:] else None
-    assert sidecar.fetch(f"{messages_path(2)}?since=0&wait=25", headers("alice")).status == 403
+def test_a_long_poll_ends_with_its_confirmation(site, brief, drupal):
+    path = f"{messages_path(2)}?since=0&wait=25"
+    assert brief.fetch(path, headers("alice")).json["data"] == []
+    assert len(drupal.paths) == 1
+    drupal.alter = lambda *_: 403
+    assert brief.fetch(path, headers("alice")).status == 403
+
+
+def test_a_message_that_drupal_hides_reaches_no_listener(site, serve, drupal, listen):
+    sidecar = serve(drupal_url=drupal.url)
+    open_stream = listen(sidecar, 1, "since=9")
+    open_stream.event()
+    drupal.alter = lambda _, __, body: body["data"].pop() and None
+    for _ in range(2):
+        sidecar.fetch(messages_path(1), headers("rita") | PROXIED)
+    site.add_message(1, 10)
+    assert (open_stream.event(), listen(sidecar, 1).status) == (None, 403)
+    assert sidecar.fetch(f"{messages_path(1)}?since=0&wait=1", headers("alice")).status == 403

@@ -14,8 +14,9 @@ RULES = ROOT / "deploy/prometheus/alerts.yml"
 
 
 def scraped_for_an_hour(sidecar):
-    """Returns series that go on as they did during one poll, with a sample each minute."""
-    sidecar.fetch(messages_path(1), headers("alice"))
+    """Returns series that go on as they did during two polls, with a sample each minute."""
+    for _ in range(2):
+        sidecar.fetch(messages_path(1), headers("alice"))
     families = text_string_to_metric_families(sidecar.fetch("/metrics").body.decode())
     series = {'up{job="flowdrop-sidecar"}': "1x60"}
     for family in families:

@@ -75,7 +75,7 @@ def test_a_burst_queues_on_the_connections_that_an_account_may_have(own_site, tm
     user = parse_url(url).username
     own_site.sql(f"ALTER USER {user} WITH MAX_USER_CONNECTIONS 2")
     assert (
-        "up to 20 connections, and max_user_connections is 2" in run("doctor", database_url=url)[1]
+        "up to 10 connections, and max_user_connections is 2" in run("doctor", database_url=url)[1]
     )
 
     def request(turn):

@@ -1,5 +1,7 @@
 """Confirmation through the site's own proxy, with a PHP script in Drupal's place."""
 
+import re
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,22 +11,45 @@ from app.auth.cookie import cookie_name, login_key
 from tests.support.confirming import ConfirmingDrupal
 from tests.support.drupal import ALICE, BOB, RITA, headers, messages_path, session_uuid
 from tests.support.events import Stream
-from tests.support.processes import Sidecar, eventually
-from tests.support.proxies import who
+from tests.support.processes import eventually
+from tests.support.proxies import BALANCER, BEHIND_BALANCER, who
 
 SIDECAR, DRUPAL = (200, "sidecar"), (200, "drupal")
-RELEASED = Path(__file__).parents[2] / "compat/released"
-PATH = messages_path(1)
+PATH, NEWEST = messages_path(1), "?latest=true&limit=20"
+HOME, ELSEWHERE = "127.0.0.5", "127.0.0.6"
+BROWSER = {
+    "Cookie": f"sso=a%20b; {headers('alice')['Cookie']}; theme=dark",
+    "Host": "127.0.0.1:4443",
+    "User-Agent": "Mozilla/5.0 (für alle)".encode().decode("latin-1"),
+    "Accept": "*/*",
+    "Accept-Encoding": "identity",
+    "Accept-Language": "de",
+    "Authorization": "Basic YTpi",
+    "Connection": "keep-alive",
+    "Content-Type": "application/json",
+    "If-None-Match": '"old"',
+    "X-Request-ID": "the-browsers-own",
+    "X-Custom": "1, 2",
+}
+FORWARDED = {
+    "X-Forwarded-For": "198.51.100.1, 203.0.113.9",
+    "X-Forwarded-Proto": "http",
+    "X-Forwarded-Host": "a.example",
+}
+# These differ between any two requests, or may differ by the rules.
+MAY_DIFFER = re.compile(
+    "REQUEST_TIME.*|REMOTE_PORT|HTTP_(X_FLOWDROP_CONFIRM|IF_NONE_MATCH|ACCEPT_ENCODING)"
+    # Apache gives these to every request while the include line is there.
+    "|(REDIRECT_)?(SCRIPT_UR[IL]|flowdrop_[0-9a-f]+_client)"
+)
 under_nginx = pytest.mark.parametrize("kind", ["nginx"])
+under_apache = pytest.mark.parametrize("kind", ["apache2"])
 
 
 @pytest.fixture
-def start(serve, start_proxy, site_settings, cleanup, tmp_path):
+def start(serve, start_confirming, cleanup):
     def start(**options):
-        sidecar = Sidecar(tmp_path, **site_settings)
-        proxy = start_proxy(sidecar, **options)
-        sidecar.options["env"]["FLOWDROP_DRUPAL_URL"] = f"http://127.0.0.1:{proxy.port}"
-        proxy.sidecar = cleanup.enter_context(sidecar)
+        proxy = start_confirming(**options)
         drupal = ConfirmingDrupal(proxy.folder, serve())
         cleanup.callback(drupal.behave)
         return proxy, drupal
@@ -34,7 +59,7 @@ def start(serve, start_proxy, site_settings, cleanup, tmp_path):
 
 @pytest.fixture
 def tabs(site):
-    """Makes a login and a session for each tab. Returns a function that polls for some of them."""
+    """Makes a login and a session for each tab. Returns a function that polls for one."""
 
     def tabs(count):
         numbers = range(100, 100 + count)
@@ -43,129 +68,223 @@ def tabs(site):
         site.insert("sessions", *logins)
         for n in numbers:
             site.add_session(n, owners[n])
+            site.add_message(n, 1)
 
-        def poll_all(server, only=numbers, extra=None):
+        def poll_all(proxy, query="since=0", only=numbers):
             def poll(n):
-                sent = {"Cookie": f"{cookie_name('http', '127.0.0.1')}=tab{n}", **(extra or {})}
-                # An address of its own, as nginx limits each address.
-                source = f"127.1.{n // 250}.{1 + n % 250}"
-                return who(server.fetch(f"{messages_path(n)}?since=0", sent, source=source))
+                sent = {"Cookie": f"{cookie_name('http', '127.0.0.1')}=tab{n}"}
+                return who(proxy.fetch(f"{messages_path(n)}?{query}", sent, source=f"127.1.0.{n}"))
 
-            with ThreadPoolExecutor(8) as pool:
-                return dict(zip(only, pool.map(poll, only), strict=True))
+            with ThreadPoolExecutor(len(only)) as pool:
+                return list(pool.map(poll, only))
 
         return poll_all
 
     return tabs
 
 
-def test_drupal_has_the_last_word_on_cookies_and_tokens(site, start):
-    site.set_languages("de")
-    proxy, drupal = start(languages=("de",))
-    drupal.behave(refuses=[session_uuid(3)])
-    for caller, prefix in (("alice", ""), ("token alice chat:own", "/de")):
-        sent = headers(caller)
-        assert who(proxy.fetch(prefix + PATH, sent)) == DRUPAL
-        eventually(lambda: who(proxy.fetch(prefix + PATH, sent)) == SIDECAR)  # noqa: B023
-        hidden = prefix + messages_path(3)
-        assert who(proxy.fetch(f"{hidden}?since=0&wait=1", sent)) == (403, "sidecar")
-        assert who(proxy.fetch(f"{hidden}/stream", sent)) == (403, "sidecar")
-        assert who(proxy.fetch(hidden, sent)) == (403, "drupal")
-    assert drupal.confirmations == [
-        f"{prefix}{messages_path(n)}?latest=true&limit=20" for prefix in ("", "/de") for n in (1, 3)
-    ]
-    assert proxy.fallbacks() == ""
+def seen(request):
+    return {name: value for name, value in request.items() if not MAY_DIFFER.fullmatch(name)}
 
 
-@pytest.mark.parametrize("release", ["0.1", "0.2"])
-def test_it_reaches_drupal_through_released_proxy_files(start, release):
-    proxy, drupal = start(files=RELEASED / release)
-    drupal.behave(refuses=[session_uuid(3)])
+@pytest.mark.parametrize(
+    ("source", "forwarded", "options"),
+    [(HOME, {}, {}), (HOME, FORWARDED, {}), (BALANCER, FORWARDED, BEHIND_BALANCER)],
+    ids=["plain", "forged headers", "behind a balancer"],
+)
+def test_php_sees_a_confirmation_as_it_would_the_callers_own_request(
+    start, kind, source, forwarded, options
+):
+    own_lines = {
+        "nginx": {"below": "set $tenant blue;", "inside": "fastcgi_param TENANT $tenant;"},
+        "apache2": {"below": "SetEnvIf Host . TENANT=blue"},
+    }
+    proxy, drupal = start(server=own_lines[kind], **options)
+    odd_poll = f"{PATH}?since=2&odd=%2B%20%26+[]"
+
+    def fetch(path):
+        return proxy.fetch(path, BROWSER | forwarded, source=source)
+
+    assert who(fetch(odd_poll)) == DRUPAL
+    assert who(fetch(f"{messages_path(3)}?since=0&wait=1")) == SIDECAR
+    assert len(drupal.confirmations) == 2
+    proxy.remove_include_line()
+    fetch(odd_poll), fetch(messages_path(3) + NEWEST)
+    passed_on, own = drupal.requests[:2], drupal.requests[2:]
+    for confirmation, request in zip(passed_on, own, strict=True):
+        assert seen(confirmation) == seen(request)
+    assert [(each["REMOTE_ADDR"], each["TENANT"]) for each in own] == [(source, "blue")] * 2
+
+
+@pytest.mark.parametrize("guard", ["hook", "proxy"])
+def test_a_rule_on_addresses_holds(start, kind, guard):
+    rule = f"allow {HOME}; deny all;" if kind == "nginx" else f"Require ip {HOME}"
+    proxy, drupal = start(server={"inside": rule} if guard == "proxy" else {})
+    drupal.behave(refuses_address=ELSEWHERE)
+    assert [who(proxy.fetch(PATH, BROWSER, source=HOME)) for _ in range(2)] == [DRUPAL, SIDECAR]
+    marker = drupal.requests[0]["HTTP_X_FLOWDROP_CONFIRM"]
+    for forged in (
+        {},
+        {"X-Forwarded-For": HOME, "X-FlowDrop-Sent-X-Forwarded-For": HOME},
+        {"X-FlowDrop-Marker": marker, "X-FlowDrop-Address-Header": "X-Forwarded-For"},
+        {"X-FlowDrop-Confirm": re.sub(r"^\w+", "guessed", marker)},
+    ):
+        for path in (PATH, PATH, f"{PATH}?since=0&wait=1", f"{PATH}/stream"):
+            status = proxy.fetch(path, BROWSER | forged, source=ELSEWHERE).status
+            assert status == 403 or (status == 409 and "X-FlowDrop-Confirm" in forged)
+    assert [each["REMOTE_ADDR"] for each in drupal.requests].count(HOME) == 1
+
+
+@under_nginx
+def test_a_password_in_the_php_location_holds(start, run, tmp_path):
+    (tmp_path / "users").write_text("a:{PLAIN}b\n")
+    proxy, _ = start(
+        server={"inside": f"auth_basic Staging; auth_basic_user_file {tmp_path}/users;"}
+    )
+    assert [who(proxy.fetch(PATH, BROWSER)) for _ in range(2)] == [DRUPAL, SIDECAR]
+    wrong = {"Authorization": f"Basic {b64encode(b'a:c').decode()}"}
+    for sent in (headers("alice"), headers("alice") | wrong):
+        for path in (PATH, PATH, f"{PATH}/stream"):
+            refused = proxy.fetch(path, sent)
+            assert (refused.status, refused.headers["WWW-Authenticate"]) == (
+                *(401, 'Basic realm="Staging"'),
+            )
+    url = f"http://127.0.0.1:{proxy.port}"
+    check = {"check_cookie": BROWSER["Cookie"], "drupal_url": url}
+    assert "Set FLOWDROP_CHECK_PASSWORD" in run("doctor", "--url", url, **check)[1]
+    status, said = run("doctor", "--url", url, check_password="a:b", **check)
+    assert (status, "answered a poll with that login" in said) == (0, True), said
+
+
+@under_nginx
+def test_the_sites_cache_keeps_no_chat(start, tmp_path):
+    server = {
+        "http": f"fastcgi_cache_path {tmp_path}/cache keys_zone=site:1m;",
+        "below": "fastcgi_cache site; fastcgi_cache_key $request_uri; fastcgi_cache_valid 200 1h;",
+        "inside": "set $skip $http_cookie; fastcgi_no_cache $skip; fastcgi_cache_bypass $skip;",
+    }
+    proxy, _ = start(server=server)
+    for path in (PATH, f"{PATH}?since=2026-01-19"):
+        assert b"order 4711" in proxy.fetch(path, BROWSER).body
+        assert who(proxy.fetch(path)) == (403, "drupal")
+
+
+@under_nginx
+def test_a_rule_above_the_include_line_refuses_no_poll(start, run):
+    proxy, drupal = start(server={"above": f"if ($remote_addr != {HOME}) {{ return 403; }}"})
+    assert [who(proxy.fetch(PATH, BROWSER, source=HOME)) for _ in range(2)] == [DRUPAL] * 2
+    assert (len(drupal.requests), drupal.confirmations) == (2, [])
+
+
+@pytest.mark.parametrize("trusted", [BALANCER, "127.0.0.1"])
+def test_a_sites_own_real_ip_setting_is_kept_and_cannot_be_misused(start, run, kind, trusted):
+    lines = {
+        "nginx": f"set_real_ip_from {trusted}; real_ip_header X-Forwarded-For;",
+        "apache2": f"RemoteIPHeader X-Forwarded-For\nRemoteIPInternalProxy {trusted}",
+    }
+    proxy, drupal = start(server={"http": lines[kind], "remoteip": True})
+    sent = BROWSER | {"X-Forwarded-For": "203.0.113.9"}
+    if kind == "apache2":
+        assert [who(proxy.fetch(PATH, sent, source=HOME)) for _ in range(2)] == [DRUPAL] * 2
+        assert drupal.confirmations == []
+        status, said = run("doctor", "--url", f"http://127.0.0.1:{proxy.port}")
+        advised = re.findall(r"^ +(Define \w+_address_header .*|RemoteIPInt.*)", said, re.M)
+        assert (status, len(advised)) == (1, 2)
+        # In the global context, as the site's own lines are.
+        proxy.edit(lines[kind], "\n".join([lines[kind], *advised]))
+    before = len(drupal.requests)
+    for source, session in ((trusted, 3), (ELSEWHERE, 6)):
+        answers = [who(proxy.fetch(messages_path(session), sent, source=source)) for _ in range(3)]
+        # nginx would believe the client's own header, if it came from a trusted sidecar.
+        is_carried = (kind, trusted, source) != ("nginx", "127.0.0.1", ELSEWHERE)
+        assert answers[-1] == (SIDECAR if is_carried else DRUPAL)
+    addresses = [each["REMOTE_ADDR"] for each in drupal.requests[before:]]
+    assert (addresses[0], set(addresses[1:])) == ("203.0.113.9", {ELSEWHERE})
+
+
+def test_files_without_a_secret_confirm_only_this_machine(start):
+    proxy, drupal = start(secret="")
+    for source, last in ((HOME, DRUPAL), ("127.0.0.1", SIDECAR)):
+        assert [who(proxy.fetch(PATH, BROWSER, source=source)) for _ in range(2)] == [DRUPAL, last]
+    assert [each["REMOTE_ADDR"] for each in drupal.requests] == [HOME, HOME, "127.0.0.1"]
+
+
+def test_the_last_releases_files_keep_every_chat_working(start, run):
+    proxy, drupal = start(files=Path(__file__).parents[2] / "compat/released/0.3")
+    assert [who(proxy.fetch(PATH, BROWSER, source=HOME)) for _ in range(2)] == [DRUPAL] * 2
+    assert (len(drupal.requests), drupal.confirmations) == (2, [])
     with Stream(proxy.port, 1) as stream:
         assert len(stream.event()[1]["data"]) == 8
-    assert who(proxy.fetch(PATH, headers("alice"))) == SIDECAR
-    assert who(proxy.fetch(messages_path(3), headers("alice"))) == (403, "drupal")
+    assert proxy.fetch("/api/flowdrop/pipeline/1", BROWSER, source=HOME).json["drupal"]
+    status, said = run("doctor", "--url", f"http://127.0.0.1:{proxy.port}")
+    assert (status, "not this release's" in said) == (1, True)
 
 
-def test_compare_and_doctor_work_through_the_proxy(start, run):
-    proxy, _ = start()
-    url, cookie = f"http://127.0.0.1:{proxy.port}", headers("alice")["Cookie"]
-    status, said = run("compare", url, "--sessions=1", check_cookie=cookie, drupal_url=url)
+def test_drupals_headers_reach_the_caller_once(start, kind):
+    buffers = "fastcgi_buffer_size 16k; fastcgi_buffers 8 16k;" if kind == "nginx" else ""
+    proxy, drupal = start(server={"inside": buffers})
+    drupal.behave(headers=["Set-Cookie: a=1", "Set-Cookie: b=2", f"X-Tags: {'t' * 7000}"])
+    for path in (PATH, f"{messages_path(3)}?since=0&wait=1"):
+        reply = proxy.fetch(path, BROWSER)
+        assert reply.headers.get_all("Set-Cookie") == ["a=1", "b=2"]
+    assert len(drupal.requests) == 2
+
+
+def test_compare_and_doctor_use_the_logins_own_address(site, start, run):
+    site.sql("UPDATE sessions SET hostname = :address", address=HOME)
+    proxy, drupal = start()
+    url = f"http://127.0.0.1:{proxy.port}"
+    check = {"check_cookie": BROWSER["Cookie"], "drupal_url": url}
+    status, said = run("compare", url, "--sessions=1", **check)
     assert (status, "The answers match." in said) == (0, True), said
-    said = run("doctor", "--url", url, check_cookie=cookie, drupal_url=url)[1]
-    assert "OK    The sidecar answered a poll" in said
+    status, said = run("doctor", "--url", url, **check)
+    assert (status, "answered a poll with that login" in said) == (0, True), said
+    logins = {(r["REMOTE_ADDR"], r["HTTP_COOKIE"]) for r in drupal.requests if "HTTP_COOKIE" in r}
+    assert logins == {(HOME, BROWSER["Cookie"])}
 
 
-@under_nginx
-def test_after_a_restart_under_600_tabs_each_is_confirmed_once(start, tabs):
-    poll_all = tabs(600)
+@pytest.mark.parametrize(
+    ("rules", "status"),
+    [({}, 200), ({"seconds": 0.3}, 200), ({"refuses": ["/"]}, 403), ({"fails": ["/"]}, 500)],
+)
+def test_polls_never_cost_drupal_more_than_without_the_sidecar(start, tabs, rules, status):
+    poll_all = tabs(12)
     proxy, drupal = start()
-    answers = poll_all(proxy)
-    assert set(answers.values()) == {DRUPAL}
-
-    def all_are_served():
-        answers.update(poll_all(proxy, [n for n, answer in answers.items() if answer != SIDECAR]))
-        assert set(answers.values()) <= {DRUPAL, SIDECAR}
-        return DRUPAL not in answers.values()
-
-    eventually(all_are_served, 180)
-    assert (len(drupal.confirmations), drupal.most_at_once) == (600, 2)
-
-
-@under_nginx
-def test_a_drupal_that_hangs_holds_up_no_poll(start, tabs):
-    poll_all = tabs(60)
-    proxy, drupal = start()
-    with Stream(proxy.port, 1) as stream:
-        stream.event()
-    drupal.behave(hangs=True)
-    assert set(poll_all(proxy).values()) == {DRUPAL}
-    assert who(proxy.fetch(PATH, headers("alice"))) == SIDECAR
-    with Stream(proxy.port, 3) as stream:
-        assert stream.only_retries()
-    assert who(proxy.fetch(f"{messages_path(3)}?since=0&wait=1", headers("alice")))[0] == 503
-    assert set(poll_all(proxy).values()) == {DRUPAL}
-    assert len(drupal.confirmations) == 1 + 2
-    drupal.behave()
-    eventually(lambda: set(poll_all(proxy).values()) == {SIDECAR})
-
-
-@under_nginx
-def test_a_slow_drupal_is_asked_once_for_callers_who_wait_together(start):
-    proxy, drupal = start()
-    drupal.behave(seconds=1)
-    with ThreadPoolExecutor(20) as pool:
-        replies = pool.map(lambda _: proxy.sidecar.fetch(PATH, headers("alice")), range(20))
-        assert set(map(who, replies)) == {SIDECAR}
-    assert len(drupal.confirmations) == 1
-
-
-@under_nginx
-def test_a_drupal_that_refuses_everything_is_not_asked_on_each_poll(start, tabs):
-    poll_all = tabs(21)
-    proxy, drupal = start()
-    drupal.behave(refuses=["/"])
-
-    def poll_and_count():
-        assert set(poll_all(proxy).values()) == {(403, "drupal")}
-        return len(drupal.confirmations)
-
-    eventually(lambda: poll_and_count() >= 21)
+    drupal.behave(**rules)
     for _ in range(3):
-        poll_and_count()
-    assert len(drupal.confirmations) == len(set(drupal.confirmations)) == 21
+        before = len(drupal.requests)
+        answers = poll_all(proxy)
+        assert {answer[0] for answer in answers} == {status}
+        assert len(drupal.requests) - before == answers.count((status, "drupal"))
 
 
-@pytest.mark.parametrize("kind", ["apache2"])
+@under_nginx
+def test_long_polls_that_open_together_on_a_slow_drupal_are_all_served(start, tabs):
+    poll_all = tabs(30)
+    proxy, drupal = start()
+    drupal.behave(seconds=0.2)
+    assert poll_all(proxy, "since=0&wait=1") == [SIDECAR] * 30
+    assert (poll_all(proxy), len(drupal.requests)) == ([SIDECAR] * 30, 30)
+
+
+@under_nginx
+def test_chats_on_which_drupal_hangs_lock_no_one_out(start, tabs):
+    poll_all = tabs(9)
+    proxy, drupal = start()
+    drupal.behave(hangs=[session_uuid(100), session_uuid(101)])
+    with ThreadPoolExecutor() as pool:
+        hanging = pool.submit(poll_all, proxy, only=(100, 101))
+        eventually(lambda: len(drupal.requests) >= 2)
+        assert poll_all(proxy, "since=0&wait=1", range(102, 109)) == [SIDECAR] * 7
+        drupal.behave()
+    assert hanging.result() == [DRUPAL] * 2
+
+
+@under_apache
 @pytest.mark.parametrize("mod_php", [True, False], ids=["mod_php", "PHP-FPM"])
-def test_a_full_apache_does_not_lock_up(start, mod_php):
-    """Requests that wait for a confirmation hold all the workers, of which it needs one."""
+def test_an_apache_with_10_workers_answers_30_first_polls(start, tabs, mod_php):
+    poll_all = tabs(30)
     proxy, drupal = start(server={"prefork": True, "mod_php": mod_php})
     drupal.behave(seconds=0.2)
-    paths = [f"{messages_path(n)}?since=0&wait=1" for n in (1, 3, 6)] * 10 + [PATH] * 10
-    with ThreadPoolExecutor(len(paths)) as pool:
-        statuses = list(pool.map(lambda path: proxy.fetch(path, headers("alice")).status, paths))
-    assert set(statuses[:30]) <= {200, 503}
-    assert set(statuses[30:]) == {200}
-    for path in paths[:3]:
-        eventually(lambda path=path: who(proxy.fetch(path, headers("alice"))) == SIDECAR)
+    assert (poll_all(proxy), len(drupal.requests)) == ([DRUPAL] * 30, 30)
+    eventually(lambda: poll_all(proxy) == [SIDECAR] * 30)

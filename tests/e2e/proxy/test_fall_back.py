@@ -1,7 +1,6 @@
 """A sidecar that fails, or is taken out, costs the site nothing."""
 
 import signal
-import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -39,7 +38,7 @@ def own_lines(nginx, sidecar, text):
 @either_php
 @pytest.mark.parametrize("kind", ["apache2"])
 def test_a_full_apache_falls_back_without_a_second_worker(start_proxy, mod_php):
-    with Replay(lambda *_: time.sleep(0.3) or 503) as failing:
+    with Replay(lambda *_: time.sleep(0.3) or 424) as failing:
         sidecar = SimpleNamespace(port=failing.server_port)
         proxy = start_proxy(sidecar, server={"prefork": True, "mod_php": mod_php})
 
@@ -68,28 +67,8 @@ def test_a_frozen_sidecar_is_given_up_on(start_proxy):
 def test_removing_only_the_include_line_switches_back(serve, start_proxy, options):
     proxy = start_proxy(serve(), **options)
     assert who(proxy.fetch(PATH, ALICE)) == SIDECAR
-    for name in ("flowdrop-server.conf", "flowdrop-vhost.conf"):
-        for included in proxy.folder.glob(f"site*/{name}"):
-            included.unlink()
-    proxy.stop()
-    proxy.start()
+    proxy.remove_include_line()
     assert who(proxy.fetch(PATH, ALICE)) == DRUPAL
-
-
-@pytest.mark.parametrize("size", [5_000, 100_000])
-@pytest.mark.parametrize("kind", ["nginx"])
-def test_long_cache_tag_headers_pass(serve, start_proxy, size):
-    sidecar, sent = serve(), ALICE | {"X-Stand-In-Tags": str(size)}
-    drupal = start_proxy(sidecar)
-    proxied = start_proxy(sidecar, php=f"http://127.0.0.1:{drupal.port}")
-    for proxy in (drupal, proxied):
-        for path in (messages_path(4), f"{PATH}?since=2026-01-19", "/api/flowdrop/pipeline/1"):
-            # Python's own client refuses a header this long.
-            with socket.create_connection(("127.0.0.1", proxy.port)) as connection:
-                lines = [f"GET {path} HTTP/1.0", *map(": ".join, sent.items()), "", ""]
-                connection.sendall("\r\n".join(lines).encode())
-                with connection.makefile("rb") as reply:
-                    assert reply.read().startswith(b"HTTP/1.1 200")
 
 
 @either_php
@@ -117,14 +96,6 @@ def test_the_sites_rules_see_the_requests_own_headers(start_proxy, mod_php):
 def test_the_sites_rules_leave_the_internal_paths_alone(start_proxy, server):
     proxy = start_proxy(stopped_sidecar(), server=server)
     assert who(proxy.fetch(PATH, ALICE | {"X-Forwarded-For": "203.0.113.9"})) == DRUPAL
-
-
-@pytest.mark.parametrize("kind", ["nginx"])
-def test_a_fastcgi_param_of_the_sites_own_outranks_the_stock_one(start_proxy):
-    sidecar = stopped_sidecar()
-    proxy = start_proxy(sidecar)
-    own_lines(proxy, sidecar, "fastcgi_param REMOTE_ADDR 203.0.113.7;")
-    eventually(lambda: proxy.fetch(PATH).json["seen"]["REMOTE_ADDR"] == "203.0.113.7")
 
 
 def test_a_guard_repeated_as_the_manual_says_covers_every_route(serve, start_proxy, kind):
@@ -158,3 +129,28 @@ def test_the_include_line_goes_below_refusals_and_above_rewrites(serve, start_pr
     assert who(proxy.fetch(PATH, ALICE)) == SIDECAR
     assert who(proxy.fetch(PATH, headers("bob"))) == DRUPAL
     assert proxy.fetch(PATH, ALICE | {"User-Agent": "bot"}).status == 403
+
+
+@pytest.mark.parametrize("kind", ["nginx"])
+def test_the_fall_back_follows_the_sites_own_php_block(start_proxy):
+    own = {
+        "below": "add_header X-Site 1; error_page 418 /teapot; location = /teapot { return 200; }",
+        "inside": "fastcgi_intercept_errors on;",
+    }
+    proxy, moved = start_proxy(stopped_sidecar(), server=own), start_proxy(stopped_sidecar())
+    proxy.php.kill()
+    proxy.edit(f"127.0.0.1:{proxy.php.port}", f"127.0.0.1:{moved.php.port}")
+    reply = proxy.fetch(PATH, ALICE)
+    assert (reply.json["drupal"], reply.headers["X-Site"]) == (f"GET {PATH}", "1")
+    assert proxy.fetch(PATH, ALICE | {"X-Stand-In-Status": "418"}).body == b""
+
+
+def test_a_request_too_large_for_the_sidecar_falls_back(serve, start_proxy):
+    assert who(start_proxy(serve()).fetch(f"{PATH}?a={'a' * 5000}", ALICE)) == DRUPAL
+
+
+def test_php_sees_none_of_our_headers_after_a_fall_back(start_proxy):
+    proxy = start_proxy(stopped_sidecar())
+    (proxy.folder / "web/index.php").write_text("<?php echo json_encode(getallheaders());")
+    sent = ALICE | {"X-Forwarded-For": "203.0.113.9", "X-Request-ID": "own"}
+    assert proxy.fetch(PATH, sent).json == proxy.fetch("/user", sent).json

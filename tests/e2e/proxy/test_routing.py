@@ -33,7 +33,6 @@ def test_only_our_reads_reach_the_sidecar(serve, start_proxy):
     )
     for path in others:
         assert who(proxy.fetch(path, ALICE)) == (200, "drupal")
-    assert proxy.fallbacks() == ""
 
 
 def test_flowises_routes_never_reach_drupal(serve, start_proxy):
@@ -62,7 +61,8 @@ def test_compression_costs_no_304_and_ends_no_long_poll(serve, start_proxy):
     ("caller", "session", "refusal"), [("bob", 1, 403), ("token revoked", 1, 401), ("bob", 99, 404)]
 )
 def test_drupal_has_the_last_word_on_a_refusal(serve, start_proxy, caller, session, refusal):
-    proxy = start_proxy(serve())
+    sidecar = serve()
+    proxy = start_proxy(sidecar)
     path = f"{messages_path(session)}?since=5&odd=%2B%20%26"
     reply = proxy.fetch(path, headers(caller))
     assert who(reply) == (200, "drupal")
@@ -72,7 +72,7 @@ def test_drupal_has_the_last_word_on_a_refusal(serve, start_proxy, caller, sessi
         CALLERS[caller].get("Cookie"),
         "127.0.0.1",
     )
-    eventually(lambda: f" {refusal} " in proxy.fallbacks().replace('"', " "))
+    assert sidecar.events[-1]["status"] == refusal
 
     refused = proxy.fetch(path, headers(caller) | {"X-Stand-In-Status": "403"})
     assert (refused.status, refused.json["drupal"]) == (403, f"GET {path}")
@@ -164,4 +164,3 @@ def test_a_flood_from_one_client_is_limited(serve, start_proxy):
     assert set(statuses[:400]) == {200}
     assert 429 in statuses[400:]
     assert poll("203.0.113.2") == 200
-    assert proxy.fallbacks() == ""

@@ -18,10 +18,8 @@ TAB = """async ([poll, run, turns]) => {
 }"""
 
 
-def test_an_idle_tab_seldom_reaches_drupal(site, serve, start_proxy, browser_page):
-    site.sql("UPDATE sessions SET timestamp = 1")
-    sidecars = serve(), serve()
-    proxy = start_proxy(*sidecars)
+def test_an_idle_tab_seldom_reaches_drupal(site, start_confirming, browser_page):
+    proxy = start_confirming()
     origin = f"http://127.0.0.1:{proxy.port}"
     name, value = CALLERS["alice"]["Cookie"].split("=")
     browser_page.context.add_cookies([{"name": name, "value": value, "url": origin}])
@@ -34,7 +32,7 @@ def test_an_idle_tab_seldom_reaches_drupal(site, serve, start_proxy, browser_pag
         return proxy.drupal_requests().count(RUN) - before
 
     def run_checks():
-        return sum(sidecar.log.count("pipeline.revalidate") for sidecar in sidecars)
+        return proxy.sidecar.log.count("pipeline.revalidate")
 
     site.sql("UPDATE flowdrop_pipeline SET status = 'running'")
     assert runs_asked_of_drupal(3) == 3
@@ -46,21 +44,18 @@ def test_an_idle_tab_seldom_reaches_drupal(site, serve, start_proxy, browser_pag
     site.sql("UPDATE flowdrop_pipeline SET status = 'completed'")
     assert runs_asked_of_drupal(40) in (1, 2)
     assert run_checks() < 9 + 10
-    assert proxy.fallbacks() == ""
     browser_page.context.clear_cookies()  # As at a logout.
     assert runs_asked_of_drupal(2) == 2
 
 
-def test_only_drupals_200_gets_the_validator(serve, start_proxy):
-    sidecar = serve()
-    proxy = start_proxy(sidecar)
+def test_only_drupals_200_gets_the_validator(start_confirming):
+    proxy = start_confirming()
     tag = proxy.fetch(f"{RUN}/status", headers("alice")).headers["ETag"]
     assert re.fullmatch(r'"[0-9a-f]{32}"', tag)
-    forged = {"REDIRECT_flowdrop_validator": "1", "X-FlowDrop-Validator": "1"}
-    assert "ETag" not in proxy.fetch("/user", forged).headers
     for status in ("403", "302", "201"):
         refused = proxy.fetch(RUN, headers("alice") | {"X-Stand-In-Status": status})
         assert refused.status == int(status)
-        assert not {"ETag", "X-FlowDrop-Validator"} & set(refused.headers)
-    sidecar.kill()
+        assert "ETag" not in refused.headers
+    assert len(proxy.drupal_requests()) == 4
+    proxy.sidecar.kill()
     assert who(proxy.fetch(RUN, headers("alice") | {"If-None-Match": str(tag)})) == (200, "drupal")

@@ -1,10 +1,11 @@
 """Ordinary sites, under real nginx and Apache."""
 
+from posixpath import normpath
+
 import pytest
 
 from tests.support.drupal import ALICE, CALLERS, alice_under, headers, messages_path
 from tests.support.events import Stream
-from tests.support.processes import eventually
 from tests.support.proxies import who
 
 PATH = messages_path(1)
@@ -21,14 +22,13 @@ def test_a_subdirectory_with_a_second_language(site, serve, site_file, start_pro
         assert who(proxy.fetch(f"/intra.net{prefix}{PATH}", alice)) == SIDECAR
     for prefix in ("", "/de", "/intra.net/fr", "/intraxnet"):
         assert who(proxy.fetch(prefix + PATH, alice)) == DRUPAL
-    assert proxy.fallbacks() == ""
     assert who(proxy.fetch("/intra.net/de/api/v1/chatmessage/x", alice)) == (401, "sidecar")
 
     # Another site of the multisite.
     reply = proxy.fetch(f"/intra.net/de{PATH}", alice | {"Host": "other.test"}).json
     assert reply["drupal"] == f"GET /intra.net/de{PATH}"
     assert reply["seen"]["SCRIPT_NAME"] == "/intra.net/index.php"
-    eventually(lambda: "421" in proxy.fallbacks())
+    assert sidecar.events[-1]["status"] == 421
 
 
 def test_two_sites_in_one_proxy(serve, site_file, start_proxy):
@@ -58,7 +58,7 @@ def test_drupal_decides_for_a_banned_address_and_a_narrowed_role(
     assert who(proxy.fetch(PATH, disguised, source="127.0.0.3")) == DRUPAL
 
 
-def test_hand_overs_reach_drupal_and_stay_out_of_the_log(site, serve, start_proxy):
+def test_hand_overs_reach_drupal(site, serve, start_proxy):
     site.sql(f"UPDATE sessions SET timestamp = 1 WHERE uid = {ALICE}")
     sidecar = serve()
     proxy = start_proxy(sidecar)
@@ -73,7 +73,6 @@ def test_hand_overs_reach_drupal_and_stay_out_of_the_log(site, serve, start_prox
     ]
     old = f"{PATH}?since=2026-01-19T09:03:32+00:00"
     assert proxy.fetch(old, headers("alice")).json["drupal"] == f"GET {old}"
-    assert proxy.fallbacks() == ""
     metrics = sidecar.fetch("/metrics").body.decode()
     for reason in ("keep_alive", "old_editor"):
         assert f'flowdrop_hand_overs_total{{reason="{reason}"}} 1.0' in metrics
@@ -89,7 +88,11 @@ def test_a_route_that_the_site_lacks_stays_with_drupal(serve, start_proxy):
 def test_nginx_in_front_of_a_proxied_drupal(serve, start_proxy):
     sidecar = serve()
     drupal = start_proxy(sidecar, site={"routes": []})
-    proxy = start_proxy(sidecar, php=f"http://127.0.0.1:{drupal.port}")
+    passing = f"""location /api/ {{
+        proxy_pass http://127.0.0.1:{drupal.port};
+        proxy_set_header Host $host; proxy_set_header X-Forwarded-For $remote_addr;
+    }}"""
+    proxy = start_proxy(sidecar, server={"below": passing})
     reply = proxy.fetch(f"{PATH}?a=%20", headers("bob"), source="127.0.0.3").json
     assert (reply["drupal"], reply["host"]) == (f"GET {PATH}?a=%20", "127.0.0.1")
     assert reply["seen"]["HTTP_X_FORWARDED_FOR"] == "127.0.0.3"
@@ -119,3 +122,25 @@ def test_a_front_end_on_another_origin(serve, site_file, start_proxy, browser_pa
     if kind == "nginx":
         sidecar.kill()
         assert "retry" in browser_page.evaluate(get, f"{origin}{PATH}/stream")
+
+
+def test_the_sites_own_routes_stay_drupals(serve, start_proxy):
+    own = ["/api/v1/stats/visits/{period}", "/api/{version}/chatmessage", "/flowdrop-history/old"]
+    proxy = start_proxy(serve(), site={"other_routes": own}, history_pages=True)
+    for path in ("v1/stats/visits", "v1/stats/Visits", "v1/chatmessage", "../flowdrop-history/old"):
+        assert who(proxy.fetch(normpath(f"/api/{path}"))) == DRUPAL
+    for path in ("/api/v1/stats/visits2", "/api/v1/chatmessage/x", "/flowdrop-history/"):
+        assert who(proxy.fetch(path))[1] == "sidecar"
+
+
+@pytest.mark.parametrize("kind", ["nginx"])
+def test_a_second_nginx_in_front_holds_no_stream_back(serve, start_proxy):
+    sidecar = serve()
+    passing = (
+        f"proxy_pass http://127.0.0.1:{start_proxy(sidecar).port}; proxy_set_header Host $host;"
+    )
+    front = start_proxy(
+        sidecar, site={"routes": []}, server={"below": f"location /api/ {{ {passing} }}"}
+    )
+    with Stream(front.port, 2) as stream:
+        assert stream.event()[1]["sessionStatus"] == "idle"

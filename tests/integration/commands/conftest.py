@@ -2,17 +2,17 @@ import json
 
 import pytest
 
-from app.cli.init import neighbours, php_fpm
+from app.cli.init import drupal_url, neighbours
 from tests.support.installation import URL
 
 
 @pytest.fixture(autouse=True)
 def machine(tmp_path_factory, monkeypatch):
-    """Stands for the root of the file system, so that `init` sees no unit or pool of this one."""
+    """Stands for the root of the file system, so that `init` sees no unit or proxy of this one."""
     root = tmp_path_factory.mktemp("root")
     (root / "etc/systemd/system").mkdir(parents=True)
     monkeypatch.setattr(neighbours, "UNIT_FOLDER", root / "etc/systemd/system")
-    monkeypatch.setattr(php_fpm, "ROOT", root)
+    monkeypatch.setattr(drupal_url, "serves_site", lambda *_: False)
     return root
 
 

@@ -44,7 +44,7 @@ def test_the_recorded_answers_match(compare):
             "data.metadata.(other key): only from Drupal",
         ),
         (lambda _, __, body: body.update(hasMore=1), "hasMore: another value"),
-        (lambda _, __, body: body.update(data=[]), "data: other rows"),
+        (lambda _, __, body: body.update(data=[]), "data: only from the sidecar"),
         (lambda _, status, __: 200 if status == 403 else None, "Drupal 200, sidecar 403"),
     ],
 )
@@ -62,14 +62,14 @@ def test_serving_what_drupal_refuses_comes_first(compare, refusal):
 
     status, said = compare(alter)
     assert status == 1
-    assert said.index("Do not switch traffic") < said.index(f"Drupal {refusal}, sidecar 200")
+    assert said.index("refused by Drupal") < said.index(f"Drupal {refusal}, sidecar 200")
     assert said.index(f"Drupal {refusal}, sidecar 200") < said.index("Differences:")
 
 
 def test_harmless_differences_are_listed_apart(compare):
     def change(row):
         row.pop("origin", None)
-        row["metadata"] = row["metadata"] | {"_held": 1} if row["metadata"] else []
+        row["metadata"] = row["metadata"] or []
         row["tags"] = [*row.get("tags", []), {"label": "no id"}]
         row["id"] = row.pop("id")
 
@@ -81,7 +81,7 @@ def test_harmless_differences_are_listed_apart(compare):
 
     status, said = compare(alter)
     assert status == 0, said
-    notes = ("origin", "PHP's []", "sanitized", "key order", "Drupal 404, sidecar 403", "withheld")
+    notes = ("origin", "PHP's []", "sanitized", "key order", "Drupal 404, sidecar 403")
     for note in (*notes, "empty page", "leaves it open", "lacks this route"):
         assert note in said.split("Harmless differences:")[1]
 
@@ -140,3 +140,40 @@ def test_a_wrong_cookie_name_is_named_as_the_cause(run):
     with Replay() as drupal:
         status, said = run("compare", drupal.url, check_cookie=COOKIE.replace("SESS", "SESS0"))
     assert (status, "The cookie's name is the cause" in said) == (1, True)
+
+
+def test_a_session_of_each_workflow_is_tried(site, run, make_client):
+    for number in range(100, 110):
+        site.add_session(number, workflow_id="newer")
+        site.add_message(number, 1)
+    with Replay(
+        lambda path, *_: 403 if session_uuid(6) in path else None, client=make_client()
+    ) as drupal:
+        status, said = run("compare", drupal.url, "--sessions=1", check_cookie=COOKIE)
+    assert (status, "refused by Drupal" in said, session_uuid(6) in said) == (1, True, True)
+
+
+@pytest.mark.parametrize("gateway", ["/oauth2/start", "https://sso.example.test/login"])
+def test_a_login_gateway_is_not_taken_for_drupal(run, gateway):
+    with Replay(lambda *_: 302, {"Location": gateway, "Content-Type": "text/html"}) as proxy:
+        status, said = run("compare", proxy.url, check_cookie=COOKIE)
+    assert (status, "login gateway" in said, len(proxy.paths)) == (1, True, 1)
+
+
+def test_a_redirect_to_a_language_is_followed(site, run, client):
+    site.set_languages("en")
+
+    def redirect(path, *_):
+        drupal.headers["Location"] = f"/en{path}"
+        return None if path.startswith("/en/") else 302
+
+    with Replay(redirect, client=client) as drupal:
+        assert run("compare", drupal.url, check_cookie=COOKIE)[0] == 0
+
+
+def test_a_login_from_another_address_is_sent_only_on_request(site, run):
+    site.sql("UPDATE sessions SET hostname = '203.0.113.9'")
+    with Replay() as drupal:
+        status, said = run("compare", drupal.url, check_cookie=COOKIE)
+        assert (status, "came from 203.0.113.9" in said, drupal.paths) == (1, True, [])
+        assert run("compare", drupal.url, "--any-address", check_cookie=COOKIE)[0] == 0

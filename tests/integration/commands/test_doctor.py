@@ -2,8 +2,10 @@ import re
 
 import pytest
 
+from app.cli.common import connected_site
 from app.cli.doctor import public_url
-from app.cli.drupal_client import DrupalClient
+from app.cli.doctor.login import check_login
+from app.cli.site_client import Login, SiteClient
 from app.settings.environment import load_settings
 from tests.support.drupal import BLOCKED, CALLERS, alice_under
 from tests.support.processes import environment, free_port
@@ -103,7 +105,7 @@ def test_the_public_url_implies_the_cookie_name(site, run, site_file):
     name = alice_under("127.0.0.1", "https")["Cookie"].split("=")[0]
     for suffix in ("/", "/de", "/index.php/de/"):
         status, said = run("doctor", "--url", url + suffix)
-        assert (status, name in said) == (0, True)
+        assert (status, name in said, "Cannot reach" in said) == (1, True, True)
     status, said = run("doctor", "--url", f"{url.removeprefix('https://')}/drupal")
     assert (status, "Set FLOWDROP_COOKIE_NAME=SSESS" in said) == (1, True)
     status, said = run("doctor", "--url", url, site_file=site_file(urls=["https://other.test"]))
@@ -123,7 +125,7 @@ def test_cors_that_the_site_file_lacks_is_a_fault(run, headers):
 def test_the_scheme_that_drupal_sees():
     settings = load_settings(environment(database_url="mysql://u@h/d"))
     with Replay(headers={"Location": "http://example.test/user/login"}) as drupal:
-        client = DrupalClient(settings, drupal.url, "https://example.test", None)
+        client = SiteClient(settings, drupal.url, "https://example.test", Login())
         (finding,) = public_url._check_scheme(client)
     assert (finding.level.name, "HTTPS for HTTP" in finding.text) == ("FAIL", True)
 
@@ -154,18 +156,17 @@ def test_every_language_must_be_routed(site, run, serve, site_file, start_proxy)
     sidecar, keys = serve(), {"urls": ["http://127.0.0.1"]}
     for languages, verdict in (((), "under /de was not served"), (("de",), "Ready to serve")):
         url = f"http://127.0.0.1:{start_proxy(sidecar, languages=languages).port}/de"
-        assert (
-            verdict
-            in run("doctor", "--url", url, check_cookie=COOKIE, site_file=site_file(**keys))[1]
-        )
+        assert verdict in run("doctor", "--url", url, site_file=site_file(**keys))[1]
 
 
 def test_a_poll_must_be_answered_by_the_sidecar(run, serve):
     status, said = run("doctor", "--url", f"http://127.0.0.1:{serve().port}", check_cookie=COOKIE)
-    assert (status, "The sidecar answered a poll" in said) == (0, True)
+    assert (status, "The sidecar gets the polls" in said, "A sidecar answered" in said) == (
+        *(1, True, True),
+    )
     with Replay() as drupal:
         status, said = run("doctor", "--url", drupal.url, check_cookie=COOKIE.split("=")[1])
-    assert (status, "not served by the sidecar (status 200)" in said) == (1, True)
+    assert (status, "not served by the sidecar (status 404)" in said) == (1, True)
 
 
 def test_a_language_with_a_host_of_its_own_must_be_listed(site, run, site_file):
@@ -182,20 +183,58 @@ def test_the_cause_of_a_502_or_503_is_named(site, run, serve, start_proxy):
     def said(proxy):
         status, said = run("doctor", "--url", f"http://127.0.0.1:{proxy.port}", check_cookie=COOKIE)
         assert (status, "balancer" in said) == (1, False), said
-        causes = ("does not reach PHP", "cannot reach the sidecar", "does not route")
+        causes = ("PHP is running", "cannot reach the sidecar", "does not route")
         return [cause for cause in causes if cause in said]
 
     sidecar = serve()
-    sound, no_php = start_proxy(sidecar), start_proxy(sidecar, php=f"127.0.0.1:{free_port()}")
-    assert said(no_php) == ["does not reach PHP"]
+    sound, no_php = start_proxy(sidecar), start_proxy(sidecar)
+    no_php.php.kill()
+    assert said(no_php) == ["PHP is running"]
     bypassed = start_proxy(sidecar, server={"above": "rewrite ^/api /index.php last;"})
     assert said(bypassed) == ["does not route"]
     sidecar.kill()
     assert said(sound) == ["cannot reach the sidecar"]
-    assert said(no_php) == ["does not reach PHP", "cannot reach the sidecar"]
+    assert said(no_php) == ["PHP is running", "cannot reach the sidecar"]
 
 
-def test_drupals_own_503_is_not_blamed_on_the_proxy(run):
-    with Replay(lambda *_: 503, {"X-Generator": "Drupal 11"}) as drupal:
-        said = run("doctor", "--url", drupal.url, check_cookie=COOKIE)[1]
-    assert ("maintenance mode" in said, "reach" in said) == (True, False)
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"server": {"above": "set $client $remote_addr;"}}, "above any `if` or `set`"),
+        ({"secret": ""}, "lack a secret"),
+    ],
+)
+@pytest.mark.parametrize("kind", ["nginx"])
+def test_a_proxy_that_cannot_carry_the_address_gets_no_login(run, start_confirming, options, cause):
+    proxy = start_confirming(**options)
+    status, said = run("doctor", "--url", f"http://127.0.0.1:{proxy.port}", check_cookie=COOKIE)
+    assert (status, cause in said) == (1, True), said
+    assert not [path for path in proxy.drupal_requests() if "5e551000" in path]
+
+
+@pytest.mark.parametrize("kind", ["nginx"])
+def test_an_address_that_passes_the_proxy_by_is_a_fault(run, serve, start_proxy):
+    with Replay() as drupal:
+        proxy = start_proxy(serve(drupal_url=drupal.url))
+        status, said = run("doctor", "--url", f"http://127.0.0.1:{proxy.port}")
+    assert (status, "does not meet the include line" in said) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("alter", "confirms", "line"),
+    [
+        (lambda *_: None, False, "OK +Drupal agrees"),
+        (lambda path, *_: 403 if "0003/" in path else None, True, "WARN +Drupal refuses.*0003"),
+        (lambda path, *_: 403 if "0003/" in path else None, False, "FAIL +Drupal refuses.*0003"),
+        (lambda *_: 403, True, r"FAIL .*none of its sessions \(status 403"),
+        (lambda _, __, body: body.update(hasMore=7), True, "WARN .*differ.* in: hasMore"),
+    ],
+)
+def test_what_drupal_says_of_a_login(site_settings, alter, confirms, line):
+    with Replay(alter) as drupal:
+        url = {"drupal_url": drupal.url} if confirms else {}
+        settings = load_settings(environment(**site_settings | url))
+        with connected_site(settings) as site:
+            client = SiteClient(settings, drupal.url, None, Login(COOKIE))
+            finding = next(check_login(settings, site, client, any_address=False))
+    assert re.match(line, f"{finding.level.name} {finding.text}")

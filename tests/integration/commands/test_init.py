@@ -2,12 +2,15 @@
 
 import json
 import re
-import socket
 import subprocess
 
 import pytest
 
+from app.cli.init import drupal_url
+from app.cli.init.drupal_url import serves_site
 from app.cli.init.units import Units
+from app.cli.proxy_config.render import ProxyOptions, render_proxy_files
+from app.settings.site_file import SiteFile
 from db.connection.url import parse_url
 from tests.support.drupal import OAUTH_KEY, alice_under, messages_path
 from tests.support.installation import URL, described, described_on, run_sql, settings_in
@@ -69,7 +72,13 @@ def test_what_reaches_the_proxy_files_and_the_unit(init, out):
     assert "messages/ID/status" in said
     unit = (out / "flowdrop-sidecar.service").read_text()
     assert f"LoadCredential=FLOWDROP_SITE_FILE:{out}/site.json" in unit
-    for secret in ("flowdrop-sidecar.env", "account.sql"):
+    for secret in (
+        "flowdrop-sidecar.env",
+        "account.sql",
+        "proxy-secret",
+        "nginx/flowdrop-http.conf",
+        "apache/flowdrop-global.conf",
+    ):
         assert (out / secret).stat().st_mode & 0o777 == 0o600
     assert parse_url(settings_in(out)["database_url"]).password not in said
 
@@ -214,30 +223,6 @@ def test_other_input_gets_its_true_cause(run, typed, cause):
     assert (status, cause in said, "did not boot" in said) == (1, True, False)
 
 
-def test_phps_pool_is_found_or_asked_for(init, refresh, out, machine, cleanup):
-    def add_pool(name, user):
-        (pools := machine / "etc/php/8.3/fpm/pool.d").mkdir(parents=True, exist_ok=True)
-        text = f"; A pool\n[{name}]\nuser = {user}\nlisten = {machine}/$pool.sock ; its own\n"
-        (pools / f"{name}.conf").write_text(text)
-        cleanup.enter_context(socket.socket(socket.AF_UNIX)).bind(f"{machine}/{name}.sock")
-
-    def fall_backs():
-        text = (out / "nginx/flowdrop-server.conf").read_text()
-        return set(re.findall(r"fastcgi_pass (.*);", text))
-
-    assert "--php ADDRESS" in init(described())[1]
-    add_pool("one", "www-data")
-    add_pool("two", "shop")
-    assert "--php ADDRESS" in init(described(), "--force")[1]
-    assert "--php ADDRESS" not in init(described(user="shop"), "--force")[1]
-    assert fall_backs() == {f"unix:{machine}/two.sock"}
-    assert "SetHandler" not in (out / "apache/flowdrop-global.conf").read_text()
-    (machine / "two.sock").unlink()
-    refresh(described())
-    assert fall_backs() == {f"unix:{machine}/one.sock"}
-    assert "no socket at unix:/nowhere" in refresh(described(), "--php=/nowhere")[1]
-
-
 @pytest.mark.parametrize(
     ("folder", "lines"),
     [
@@ -291,10 +276,47 @@ def test_the_script_can_be_run_elsewhere(run, program, tmp_path):
 
 
 @pytest.mark.parametrize("proxy", ["nginx", "apache"])
-def test_deploy_holds_the_output_for_a_plain_site(run, out, proxy):
-    assert run("proxy-config", proxy, "--out", out)[0] == 0
+def test_deploy_holds_the_files_for_a_plain_site_without_a_secret(proxy):
     shipped = {path.name: path.read_text() for path in (ROOT / "deploy" / proxy).iterdir()}
-    assert {path.name: path.read_text() for path in out.iterdir()} == shipped
+    assert render_proxy_files(proxy, SiteFile(), (), ProxyOptions()) == shipped
+
+
+@pytest.mark.parametrize("proxy", ["nginx", "apache"])
+def test_proxy_config_makes_a_secret_and_spares_drupals_routes(site, run, out, proxy):
+    def secrets():
+        assert run("proxy-config", proxy, "--out", out)[0] == 0
+        found = {path: set(re.findall("[0-9a-f]{32}", path.read_text())) for path in out.iterdir()}
+        assert {path.stat().st_mode & 0o777 for path in found if found[path]} == {0o600}
+        return set().union(*found.values())
+
+    site.sql("CREATE TABLE router (path VARCHAR(255))")
+    site.insert("router", {"path": "/api/v1/stats/visits"}, {"path": "/node/{node}"})
+    assert len(secrets() | secrets()) == 2
+    text = "".join(path.read_text() for path in out.iterdir())
+    assert ("stats/visits" in text, "/node" in text) == (True, False)
+
+
+def test_message_hooks_and_clashing_routes_reach_the_site_file(init, out):
+    clashing = [
+        *("/api/flowdrop/sessions/{id}/messages/stream", "/api/v1/Stats/visits/{period}"),
+        *("/api/v1/chatmessage", "/api/{version}/stats/{name}", "/flowdrop-history/old"),
+    ]
+    harmless = ["/api/v1/stats", "/api/v1/stats/a/b", "/api/v2/stats/a", "/{a}/{b}/{c}", "/{a}/x"]
+    said = init(described(message_hooks=["redact"], paths=clashing + harmless))[1]
+    site_file = json.loads((out / "site.json").read_text())
+    assert (site_file["message_hooks"], site_file["other_routes"]) == (["redact"], clashing)
+    assert ("can hide single messages: redact" in said, clashing[1] in said) == (True, True)
+
+
+def test_an_address_on_loopback_is_preferred_where_drupal_answers(init, refresh, out, monkeypatch):
+    monkeypatch.setattr(drupal_url, "serves_site", serves_site)
+    with Replay(lambda *_: 302) as proxy:
+        init(described(), url=f"http://www.example.com:{proxy.server_port}")
+    assert proxy.requests[0]["Host"] == "www.example.com"
+    assert (settings_in(out)["drupal_url"], refresh(described(), "--check")[0]) == (proxy.url, 0)
+    with Replay(lambda *_: 302, {"Content-Type": "text/html"}) as balancer:
+        refresh(described(), f"--url=http://www.example.com:{balancer.server_port}")
+    assert settings_in(out)["drupal_url"] == f"http://www.example.com:{balancer.server_port}"
 
 
 def test_deploy_holds_the_units_for_a_plain_site():
@@ -304,8 +326,6 @@ def test_deploy_holds_the_units_for_a_plain_site():
     }
 
 
-@pytest.mark.parametrize(
-    "option", ["--balancer=any", "--php=a; b", "--log-dir=/a b", "--sidecar=a"]
-)
+@pytest.mark.parametrize("option", ["--balancer=any", "--sidecar=a"])
 def test_an_option_that_would_break_the_files_is_refused(run, out, option):
     assert (run("proxy-config", "nginx", "--out", out, option)[0], out.exists()) == (2, False)

@@ -88,10 +88,3 @@ def test_root_boots_a_site_as_the_owner_of_its_files(boot, root):
     assert "Drupal [54321," in boot(ANSWER, "--force", url="https://shop.example.com")[1]
     assert "Drupal [0," in boot(ANSWER, "--force", "--php-user=root")[1]
     assert "Exception: broken" in boot("throw new Exception('broken');", "--php-user=")[1]
-
-
-def test_the_proxy_follows_a_link_to_the_current_release(run, boot, root, out):
-    boot(ANSWER)
-    (root / "current").symlink_to(root)
-    assert run("refresh", out, root / "current")[0] == 0
-    assert f"{root}/current/web/index.php" in (out / "nginx/flowdrop-server.conf").read_text()

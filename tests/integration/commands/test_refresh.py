@@ -63,7 +63,7 @@ def with_oauth(tmp_path):
         (
             lambda site: site["language_negotiation"]["url"]["prefixes"].update(de="de"),
             "list of languages differs",
-            "nginx apachectl",
+            "nginx apachectl (set",
         ),
         (
             lambda site: message_fields(site)["node_id"].update(column="node"),
@@ -102,7 +102,7 @@ def test_each_change_is_seen_and_applied(
 
 
 def test_options_are_remembered_until_they_are_given_again(init, refresh, out):
-    options = ("--sidecar=10.0.0.5:9000", "--balancer=10.1.0.0/16", "--php=127.0.0.1:9001")
+    options = ("--sidecar=10.0.0.5:9000", "--balancer=10.1.0.0/16")
     init(described(), *options, "--history-pages", "--columns=message.node_id=none")
     before = contents(out)
     assert refresh(described())[1].endswith("is up to date.\n")
@@ -177,7 +177,7 @@ def test_a_failure_midway_leaves_the_old_files(init, out, monkeypatch, step, fai
         ("{", "is damaged"),
         ('{"format": 2}', "later release"),
         ('{"format": 1, "options": {}}', "has no urls"),
-        ('{"format": 1, "options": {"php": "a; b"}}', "damaged: php: write unix:PATH"),
+        ('{"format": 1, "options": {"sidecars": ["a; b"]}}', "damaged: sidecars: write HOST:PORT"),
     ],
 )
 def test_a_damaged_record_is_named(init, refresh, out, record, cause):
@@ -314,16 +314,6 @@ def test_a_url_that_another_site_once_had_gives_another_name(init, refresh, out,
     assert names_in(out) & names_in(tmp_path / "relaunch") == set()
 
 
-def test_an_option_that_would_stop_the_proxy_is_refused(init, refresh, out):
-    assert "Apache would stop" not in init(described(), "--sidecar=127.0.0.1:8081")[1]
-    before = contents(out)
-    assert b"Listen 127.0.0.1:8081" not in before["apache/flowdrop-global.conf"]
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        for option in (f"--loopback=127.0.0.1:{server.getsockname()[1]}", "--log-dir=/nowhere"):
-            status, said = refresh(described(), option)
-            assert (status, "would stop" in said, contents(out)) == (1, True, before)
-
-
 def test_a_removed_option_is_found_again(init, refresh, out):
     init(described(), "--sidecar=10.0.0.5:9000")
     record = json.loads((out / "installation.json").read_text())
@@ -387,25 +377,19 @@ def released(out):
 def test_the_address_of_drupal_follows_the_site_unless_it_is_the_operators(init, refresh, out):
     def address_after_refresh(*urls):
         said = refresh(described(), *(f"--url={url}" for url in urls))[1]
-        return settings_in(out)["drupal_url"], " doctor)" in said
+        return settings_in(out)["drupal_url"], " doctor " in said
 
     init(described(), "--url=https://b.example.com:8443", url="http://a.example.com")
     assert address_after_refresh() == ("https://b.example.com:8443", False)
     assert address_after_refresh("http://a.example.com") == ("http://a.example.com", True)
     path = out / "flowdrop-sidecar.env"
-    for own in ("http://127.0.0.1:8081", ""):
+    for own in ("http://127.0.0.1:8081", "none"):
         path.write_text(re.sub("(?<=FLOWDROP_DRUPAL_URL=).*", own, path.read_text()))
-        assert address_after_refresh(f"https://{len(own)}.example.com") == (own, False)
+        assert address_after_refresh(f"https://{len(own)}.example.com")[0] == own
         assert refresh(described(), "--check")[0] == 0
 
 
 def test_a_folder_of_0_2_is_taken_over(refresh, released):
-    for name, old, new in (
-        ("nginx/flowdrop-server.conf", "unix:/run/php/php-fpm.sock", "127.0.0.1:9001"),
-        ("nginx/flowdrop-server.conf", "/var/log/nginx/", "/var/log/nginx/flowdrop/"),
-        ("apache/flowdrop-global.conf", ":8081", ":8181"),
-    ):
-        (released / name).write_text((released / name).read_text().replace(old, new))
     append(released / "flowdrop-sidecar.env", "FLOWDROP_COLUMNS=message.node_id=gone" + OWN_LINES)
     shutil.copy(released / "flowdrop-sidecar-prune@.service", neighbours.UNIT_FOLDER)
     before, settings = contents(released), settings_in(released)
@@ -416,30 +400,17 @@ def test_a_folder_of_0_2_is_taken_over(refresh, released):
     assert f"cp {released}/flowdrop-sidecar.service /etc/systemd/system/flowdrop-sidecar." in said
     assert settings.pop("columns")
     assert settings_in(released) == settings | {"drupal_url": "http://127.0.0.1"}
-    steps = ("reload apache2", " doctor)", "systemctl restart")
+    steps = ("reload apache2", "systemctl restart", " doctor ")
     assert sorted(steps, key=said.index) == list(steps)
     after = contents(released)
-    assert set(after["account.sql"].splitlines()) == set(before["account.sql"].splitlines())
+    granted = after["account.sql"].replace(b", hostname", b"")
+    assert set(granted.splitlines()) == set(before["account.sql"].splitlines())
     assert after["nginx/flowdrop-server.conf.old"] == before["nginx/flowdrop-server.conf"]
     name = re.search(rb"upstream \w+", before["nginx/flowdrop-http.conf"])[0]
-    for kept in (
-        name,
-        b"127.0.0.1:8000",
-        b"fastcgi_pass 127.0.0.1:9001",
-        b"nginx/flowdrop/",
-        b":8181",
-    ):
+    for kept in (name, b"127.0.0.1:8000"):
         assert any(kept in text for path, text in after.items() if path.endswith(".conf"))
     assert b"rm -f /etc/systemd/system/flowdrop-sidecar-prune@*" in after["README.txt"]
     assert refresh(described(), "--check")[0] == 0
-
-
-def test_a_document_root_that_is_not_the_sites_is_asked_about(refresh, released):
-    moved = described(docroot="/srv/releases/2/web")
-    status, said = refresh(moved)
-    assert (status, "--docroot" in said) == (1, True)
-    assert refresh(moved, "--docroot=/srv/current/web")[0] == 0
-    assert "/srv/current/web/index.php" in (released / "nginx/flowdrop-server.conf").read_text()
 
 
 def test_init_with_force_follows_the_site_as_in_0_2(init, released):
@@ -448,4 +419,29 @@ def test_init_with_force_follows_the_site_as_in_0_2(init, released):
     assert init(moved, "--force", url="http://127.0.0.1")[0] == 0
     assert settings_in(released)["database_url"].endswith("/renamed")
     assert (released / "flowdrop-sidecar.env.old").stat().st_mode & 0o777 == 0o600
-    assert "/srv/releases/2/web/" in (released / "nginx/flowdrop-server.conf").read_text()
+
+
+@pytest.mark.parametrize(
+    ("address", "migrated"),
+    [
+        ("http://127.0.0.1", "http://127.0.0.1"),
+        ("http://127.0.0.1:8081", "http://127.0.0.1"),
+        ("", "http://127.0.0.1"),
+        ("http://web.internal", "http://web.internal"),
+    ],
+)
+def test_a_folder_of_0_3_opens_whole(refresh, out, address, migrated):
+    shutil.copytree(RELEASED / "0.3", out)
+    for path in (out / "flowdrop-sidecar.env", out / "installation.json"):
+        path.write_text(path.read_text().replace("/etc/flowdrop-sidecar", str(out)))
+    append(out / "flowdrop-sidecar.env", f"FLOWDROP_DRUPAL_URL={address}\nFLOWDROP_POOL_SIZE=4\n")
+    settings, pruner = settings_in(out), settings_in(out, "prune.env")
+    status, said = refresh(described())
+    assert (status, "systemctl restart flowdrop-sidecar-12ca17" in said) == (0, True)
+    assert settings_in(out) == settings | {"drupal_url": migrated}
+    assert settings_in(out, "prune.env") == pruner
+    after = b"".join(contents(out).values())
+    for kept in (b"--older-than 90", b"flowdrop_12ca17_sidecars", b"127.0.0.1:8000"):
+        assert kept in after
+    assert (b"fastcgi" in after, b"Listen" in after, list(out.rglob("*.old"))) == (False, False, [])
+    assert refresh(described(), "--check")[0] == 0

@@ -30,7 +30,7 @@ def shell(init, out, machine, program):
         f"pid {machine}/pid; events {{}} http {{ {paths} access_log off; include conf.d/*.conf;"
         f" server {{ listen unix:{machine}/socket; include site; }} }}"
     )
-    init(described(), "--retention=30", "--php=127.0.0.1:9000", f"--log-dir={machine}")
+    init(described(), "--retention=30")
     readme = (out / "README.txt").read_text().replace(" /etc/", f" {machine}/etc/")
     test = f"{program('nginx')} -t -e stderr -c {nginx}/nginx.conf"
 
@@ -75,7 +75,7 @@ def test_install_roll_back_and_uninstall(shell, out, machine):
 def test_a_link_that_nginx_refuses_is_taken_out_again(shell, out, machine):
     (machine / "etc/nginx/conf.d/zone.conf").write_text("map_hash_bucket_size 128;")
     readme = (out / "README.txt").read_text()
-    assert shell("INSTALL")[:10].count(False) == 1
+    assert shell("INSTALL")[:8].count(False) == 1
     assert [path.name for path in (machine / "etc/nginx/conf.d").iterdir()] == ["zone.conf"]
     assert "map_hash_* line a duplicate" in readme
 

@@ -1,14 +1,12 @@
 import threading
-import time
-from types import SimpleNamespace
 
 import pytest
 from prometheus_client import REGISTRY
 
-from app.auth.confirm import confirmer, scheduler
+from app.auth.confirm.report import RESULTS
+from tests.support.client import PROXIED, answerer
 from tests.support.drupal import messages_path
 from tests.support.flowise import KEYS
-from tests.support.processes import eventually
 from tests.support.replay import Replay
 
 
@@ -19,33 +17,12 @@ def site_settings(site_settings, site):
 
 
 @pytest.fixture
-def clock(clock, monkeypatch):
-    """Confirmations age only by `clock(seconds)`, however long the test takes."""
-    now = [int(time.monotonic())]  # Whole seconds add up exactly.
-    monkeypatch.setattr(confirmer, "time", SimpleNamespace(monotonic=lambda: now[0]))
-
-    def advance(seconds):
-        now[0] += seconds
-        clock(seconds)
-
-    return advance
-
-
-@pytest.fixture
-def settle():
-    """Waits until no request to Drupal is under way."""
-    return lambda: eventually(lambda: not any("(_run)" in t.name for t in threading.enumerate()))
-
-
-@pytest.fixture
-def drupal(make_client, cleanup, settle, monkeypatch):
+def drupal(make_client, cleanup):
     """Agrees with the sidecar until its `alter` is set. `thaw` ends any wait at the test's end."""
-    monkeypatch.setattr(scheduler, "PAUSE_AFTER_FAILURE_SECONDS", 0)
     drupal = cleanup.enter_context(Replay(client=make_client()))
     drupal.thaw = threading.Event()
     yield drupal
     drupal.thaw.set()
-    settle()
 
 
 @pytest.fixture
@@ -54,17 +31,28 @@ def client(make_client, drupal):
 
 
 @pytest.fixture
-def poll(client, settle):
-    """Polls as a proxy that can fall back does, and lets any confirmation end."""
+def poll(client):
+    """Polls as through the proxy files. Returns who answers: "ours", "drupal" or "proxy"."""
 
-    def poll(session=1, query="", caller="alice", wait=True):
+    def poll(session=1, query="", caller="alice", extra=None):
         path = f"{messages_path(session)}{query}"
-        status = client.request(path, caller, extra={"X-FlowDrop-Can-Fall-Back": "1"}).status_code
-        if wait:
-            settle()
-        return status
+        return answerer(client.request(path, caller, extra=PROXIED | (extra or {})))
 
     return poll
+
+
+@pytest.fixture
+def read(client):
+    """Makes a request that cannot fall back, and returns its status."""
+
+    def read(session=1, caller="alice"):
+        return client.request(transcript(session), caller).status_code
+
+    return read
+
+
+def transcript(session):
+    return f"/flowdrop-history/sessions/{messages_path(session).split('/')[-2]}"
 
 
 @pytest.fixture
@@ -72,11 +60,8 @@ def counted():
     """Returns the results that the metric has counted during the test."""
 
     def read():
-        name, results = (
-            "flowdrop_confirmations_total",
-            ["agreed", "refused", "mismatch", "no_verdict"],
-        )
-        return {r: REGISTRY.get_sample_value(name, {"result": r}) or 0 for r in results}
+        name = "flowdrop_confirmations_total"
+        return {r: REGISTRY.get_sample_value(name, {"result": r}) or 0 for r in RESULTS}
 
     before = read()
     return lambda: {r: count - before[r] for r, count in read().items() if count > before[r]}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.drupal import CALLERS, alice_under
+from tests.support.drupal import CALLERS
 from tests.support.processes import free_port
 
 COOKIE = CALLERS["alice"]["Cookie"]
@@ -23,22 +23,16 @@ def doctor(run, drupal):
 
 
 def test_the_setting_is_advised(doctor):
-    status, said = doctor("WARN", drupal_url="")
+    status, said = doctor("WARN", drupal_url="none")
     assert (status, "not asked to confirm" in said) == (0, True)
-
-
-def test_a_login_is_confirmed_even_if_one_session_is_hidden(doctor, drupal):
-    drupal.alter = lambda path, *_: 403 if "000000000006/" in path else None
-    status, said = doctor("OK", check_cookie=COOKIE)
-    assert (status, "Drupal answers at" in said, "confirmed that login" in said) == (0, True, True)
 
 
 def test_it_asks_under_the_sites_public_name(doctor, drupal, site_file):
     path = site_file(urls=["http://other.test", "https://www.example.test"])
-    cookie = alice_under("www.example.test", "https")["Cookie"]
-    assert "confirmed that login" in doctor("OK", site_file=path, check_cookie=cookie)[1]
+    assert "Drupal answers at" in doctor("OK", site_file=path, check_cookie=COOKIE)[1]
+    assert {request["Cookie"] for request in drupal.requests} == {None}
     asked = [(r["Host"], r["X-Forwarded-Proto"]) for r in drupal.requests]
-    assert (asked[-1], len(set(asked))) == (("www.example.test", "https"), 2)
+    assert (asked[0], len(set(asked))) == (("www.example.test", "https"), 2)
 
 
 def test_each_of_the_sites_urls_is_tried(doctor, drupal, site_file):
@@ -51,11 +45,11 @@ def test_each_of_the_sites_urls_is_tried(doctor, drupal, site_file):
     ("status", "headers", "cause"),
     [
         (409, {"X-FlowDrop-Sidecar": "0.3.0"}, "A sidecar answers"),
-        (301, {"Location": "https://www.example.test/user"}, "only redirects"),
-        (302, {"Location": "http://www.example.test/user/login"}, "takes https for http"),
+        (301, {"Location": "https://www.example.test/user"}, "not Drupal's answer"),
+        (302, {"Location": "https://www.example.test/oauth2/start?rd=/user"}, "login gateway"),
         (302, {"Location": "https://sso.example.test/login"}, "login gateway"),
+        (200, {"Content-Type": "text/html"}, "not as a working Drupal does"),
         (400, {}, "refuses the host www.example.test"),
-        (403, {}, "answers 403"),
         (404, {}, "answers 404"),
         (500, FROM_DRUPAL, "answers 500"),
     ],
@@ -68,7 +62,7 @@ def test_a_fault_of_the_address(doctor, drupal, site_file, status, headers, caus
 
 def test_a_fault_of_the_url(site, doctor, drupal, site_file):
     site.set_languages("de")
-    assert "cannot be reached" in doctor("FAIL", drupal_url=f"http://127.0.0.1:{free_port()}")[1]
+    assert "Cannot reach" in doctor("FAIL", drupal_url=f"http://127.0.0.1:{free_port()}")[1]
     assert "language prefix" in doctor("FAIL", drupal_url=f"{drupal.url}/de")[1]
     subdirectory = site_file(urls=["http://127.0.0.1/intranet"])
     assert "but the site's is /intranet" in doctor("FAIL", site_file=subdirectory)[1]
@@ -81,15 +75,5 @@ def test_plain_http_over_the_network_is_warned_of(doctor, site_file):
     assert "unencrypted" not in doctor("WARN", site_file=path)[1]
 
 
-@pytest.mark.parametrize(
-    ("alter", "level", "cause"),
-    [
-        (lambda *_: 403, "FAIL", "refuses that login (status 403)"),
-        (lambda path, *_: 500 if "messages" in path else None, "FAIL", "no verdict"),
-        (lambda _, __, body: body.update(hasMore=7), "WARN", "differs from the sidecar's in: has"),
-        (lambda *_: 401, "WARN", "asks for a password"),
-    ],
-)
-def test_what_drupal_says_of_a_login(doctor, drupal, alter, level, cause):
-    drupal.alter = alter
-    assert cause in doctor(level, check_cookie=COOKIE)[1]
+def test_a_reviewers_key_is_warned_of(doctor):
+    assert "The API key of user 6 gets 403" in doctor("WARN")[1]

@@ -1,29 +1,50 @@
 """What Drupal's answer means for a request, and for how long."""
 
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from app.auth.confirm import confirmer, scheduler
-from tests.support.client import bearer
+from app.auth.confirm import drupal as drupal_module
+from tests.integration.confirm.conftest import transcript
+from tests.support.client import PROXIED, answerer, bearer
 from tests.support.drupal import ALICE, ANSWERS, messages_path, session_uuid
 from tests.support.processes import eventually, free_port
 from tests.support.replay import Replay
 
-REFUSALS = [401, 403, 404, 301, 302, 307]
-FAILURES = [204, 400, 409, 429, 500, 503]
+OURS, DRUPAL, PROXY = "ours", "drupal", "proxy"
+EMPTY = "?since=9999"
+ENVELOPE = b'{"success":true,"data":[],"hasMore":false,"hasOlder":false,"sessionStatus":"idle"}'
 
 
-def test_a_poll_is_handed_over_until_drupal_has_confirmed(poll, drupal, counted):
-    assert [poll(), poll(), poll(query="?since=999")] == [424, 200, 200]
+def raw(status, body=b"", length=None, before=b""):
+    head = b"HTTP/1.1 %d X\r\nContent-Language: en\r\nContent-Length: %d\r\n\r\n"
+    return before + head % (status, length or len(body)) + body
+
+
+def test_the_first_poll_is_the_confirmation_and_gets_drupals_answer(client, poll, drupal, counted):
+    drupal.headers |= {"X-Generator": "Drupal 11", "Set-Cookie": "sso=2; Path=/"}
+    first = client.request(f"{messages_path(1)}?since=2", extra=PROXIED)
+    assert (first.headers["X-Generator"], first.headers.getlist("Set-Cookie")) == (
+        "Drupal 11",
+        ["sso=2; Path=/"],
+    )
+    assert (answerer(first), first.json) == (DRUPAL, drupal.client.page(1, "since=2"))
+    assert [poll(), poll(query=EMPTY)] == [OURS, OURS]
+    assert (drupal.paths, counted()) == ([f"{messages_path(1)}?since=2"], {"agreed": 1})
+
+
+@pytest.mark.parametrize("status", [200, 403, 503])
+def test_any_other_request_polls_the_newest_rows_and_gets_drupals_cookies(client, drupal, status):
+    drupal.headers["Set-Cookie"] = "sso=2"
+    drupal.alter = lambda *_: status
+    response = client.request(transcript(1))
+    assert (response.status_code, response.headers["Set-Cookie"]) == (status, "sso=2")
     assert drupal.paths == [f"{messages_path(1)}?latest=true&limit=20"]
-    assert counted() == {"agreed": 1}
 
 
-def test_any_other_request_waits(client, drupal):
-    row = client.page(1)["data"][0]["id"]
-    assert client.request(f"{messages_path(1)}/{row}/status").status_code == 200
+def test_one_message_is_confirmed_too(client, poll, drupal):
+    row = "/" + drupal.client.page(1)["data"][0]["id"]
+    assert [poll(query=row), poll(query=f"{row}/status"), poll()] == [OURS] * 3
     assert len(drupal.paths) == 1
 
 
@@ -35,164 +56,29 @@ def test_the_recorded_drupal_agrees(make_client, counted):
     assert counted() == {"agreed": 3}
 
 
-def test_every_recorded_caller_gets_the_same_status(client, make_client, drupal):
+def test_nothing_is_asked_for_a_caller_whom_sql_refuses(client, make_client, drupal):
     plain, served = make_client(), set()
     for answer in ANSWERS:
-        asked = answer["path"], answer["caller"]
-        status = plain.request(*asked).status_code
+        request = answer["path"], answer["caller"]
+        status = plain.request(*request).status_code
         before = len(drupal.paths)
-        assert client.request(*asked).status_code == status, asked
-        assert status in (200, 404) or len(drupal.paths) == before, "SQL refused this caller"
+        assert client.request(*request).status_code == status, request
+        assert status in (200, 404) or len(drupal.paths) == before
         served.add(status)
     assert served >= {200, 401, 403}
 
 
-def test_it_covers_one_credential_and_one_session(poll, drupal):
-    poll()
-    others = [(2, "alice"), (1, "rita"), (1, "alice_https"), (1, "token alice chat:own")]
-    assert [poll(session, caller=caller) for session, caller in others] == [424] * 4
-    assert poll(caller="alice_among_other_cookies") == 200
-    assert len(drupal.paths) == 5
-
-
-@pytest.mark.parametrize("status", REFUSALS)
-def test_a_refusal(client, poll, drupal, clock, counted, status):
-    row = "/" + drupal.client.page(1)["data"][0]["id"]
-    drupal.alter = lambda *_: status
-    response = client.request(messages_path(1))
-    assert (response.status_code, response.json["code"]) == (403, "ACCESS_DENIED")
-    drupal.alter = lambda *_: None
-    clock(28)
-    assert [poll(query=query) for query in ("", row, f"{row}/status")] == [424] * 3
-    assert (client.status(1), counted()) == (403, {"refused": 1})
-    clock(3)
-    assert (client.status(1), poll()) == (200, 200)
-
-
-def test_polls_that_stay_refused_ask_less_and_less_often(poll, drupal, clock):
-    drupal.alter = lambda *_: 403
-    for _ in range(90):
-        assert poll() == 424
-        clock(10)
-    assert len(drupal.paths) == len([0, 30, 90, 210, 450, 750])
-
-
-@pytest.mark.parametrize(
-    ("alter", "headers"),
-    [
-        *((lambda *_, status=status: status, {}) for status in FAILURES),
-        (lambda _, __, body: body.update(success=False), {}),
-        (lambda _, __, body: body.update(data={}), {}),
-        (lambda _, __, body: body.clear(), {}),
-        (lambda *_: None, {"X-FlowDrop-Sidecar": "0.2.0"}),
-        (lambda *_: 403, {"X-FlowDrop-Sidecar": "0.2.0"}),
-    ],
-)
-def test_no_verdict(client, poll, drupal, clock, counted, alter, headers):
-    drupal.alter, drupal.headers = alter, headers
-    response = client.request(messages_path(1))
-    assert (response.status_code, response.json["code"]) == (503, "UNAVAILABLE")
-    assert (poll(), counted()) == (424, {"no_verdict": 1})
-    drupal.alter, drupal.headers = lambda *_: None, {}
-    clock(int(response.headers["Retry-After"]))
-    assert client.status(1) == 200
-
-
-def test_a_drupal_that_is_down_is_logged_once(make_client, settle, capsys):
-    client = make_client(drupal_url=f"http://127.0.0.1:{free_port()}")
-    assert [client.status(1), client.status(1, "rita")] == [503, 503]
-    settle()
-    (line,) = (line for line in capsys.readouterr().err.splitlines() if "no_verdict" in line)
-    assert "Connection refused" in line
-
-
-def test_an_answer_after_the_time_limit_is_no_verdict_but_counts_later(
-    client, poll, drupal, counted, settle, monkeypatch
-):
-    monkeypatch.setattr(scheduler, "VERDICT_SECONDS", 0.1)
-    drupal.alter = lambda *_: drupal.thaw.wait(30) and None
-    assert (client.status(1), client.status(1)) == (503, 503)
-    eventually(lambda: counted() == {"no_verdict": 1})
-    drupal.thaw.set()
-    settle()
-    assert (poll(), len(drupal.paths)) == (200, 1)
-
-
-def test_a_confirmation_in_use_is_renewed_before_it_ends(poll, drupal, clock):
-    poll()
-    for _ in range(120):
-        clock(9)
-        assert poll() == 200
-    assert len(drupal.paths) in (4, 5)
-
-
-def test_tabs_renew_at_different_moments(site, poll, drupal, clock):
-    sessions = range(100, 120)
-    for session in sessions:
-        site.add_session(session)
-        poll(session)
-    asked = []
-    for seconds in (230, 42, 20):
-        clock(seconds)
-        assert {poll(session) for session in sessions} == {200}
-        asked.append(len(drupal.paths))
-    assert asked[0] == 20 < asked[1] < asked[2] == 40
-
-
-def test_a_confirmation_ends_after_five_minutes(poll, drupal, clock):
-    poll()
-    clock(301)
-    drupal.alter = lambda *_: 403
-    assert [poll(), poll()] == [424, 424]
-
-
-def test_a_refused_renewal_counts_at_once(client, poll, drupal, clock):
-    poll()
-    clock(291)
-    drupal.alter = lambda *_: 403
-    poll()
-    assert (poll(), client.status(1)) == (424, 403)
-    clock(31)
-    drupal.alter = lambda *_: 500
-    assert (client.status(1), poll()) == (503, 424)
-
-
-def test_without_a_verdict_a_confirmation_stands_for_an_hour(client, poll, drupal, clock):
-    poll()
-    drupal.alter = lambda *_: 503
-    for seconds in (291, *[100] * 32):
-        clock(seconds)
-        assert (poll(), client.status(1)) == (200, 200)
-    clock(110)
-    assert (poll(), client.status(1)) == (424, 503)
-
-
-@pytest.mark.parametrize(("later", "status"), [(403, 403), (502, 200)])
-def test_an_old_failure_counts_only_if_drupal_still_fails(
-    client, poll, drupal, clock, later, status
-):
-    poll()
-    clock(291)
-    drupal.alter = lambda *_: 502
-    poll()
-    clock(3000)
-    drupal.alter = lambda *_: later
-    assert client.request("/flowdrop-history/download").status_code == status
-
-
-def test_a_full_queue_does_not_bring_an_ended_confirmation_back(
-    site, client, poll, drupal, clock, counted, monkeypatch
-):
-    poll()
-    clock(3000)
-    drupal.alter = lambda *_: drupal.thaw.wait(30) and 403
-    monkeypatch.setattr(scheduler, "VERDICT_SECONDS", 0.1)
-    for session in range(100, 110):
-        site.add_session(session)
-        for caller in ("alice", "rita", "boss", "admin"):
-            poll(session, caller=caller, wait=False)
-    assert [poll(wait=False), client.status(1), poll(wait=False)] == [424, 503, 424]
-    eventually(lambda: counted() == {"agreed": 1, "no_verdict": 2})
+def test_it_covers_one_login_password_address_host_language_and_session(site, poll, drupal):
+    site.set_languages("de")
+    assert [poll(), poll(caller="alice_among_other_cookies")] == [DRUPAL, OURS]
+    others = [
+        poll(2),
+        *(poll(caller=name) for name in ("rita", "alice_https", "token alice chat:own")),
+        poll(extra={"Authorization": "Basic YTpi"}),
+        poll(extra={"X-Forwarded-For": "203.0.113.7"}),
+        poll(extra={"Host": "127.0.0.1:8080"}),
+    ]
+    assert others == [DRUPAL] * 7
 
 
 def test_each_language_is_confirmed_by_itself(site, client, drupal):
@@ -202,11 +88,126 @@ def test_each_language_is_confirmed_by_itself(site, client, drupal):
     assert statuses == [403, 200, 403]
 
 
-def test_a_stray_header_beside_a_cookie_gets_no_new_try(client, drupal):
+def test_anonymous_visitors_share_no_confirmation(site, poll):
+    site.set_role("anonymous", "view any flowdrop_session")
+    assert [poll(caller=name) for name in ("nobody", "nobody", "blocked")] == [DRUPAL, OURS, DRUPAL]
+
+
+def test_it_lasts_five_minutes(poll, drupal, clock):
+    answers = []
+    for _ in range(16):
+        answers.append(poll())
+        clock(40)
+    assert answers == ([DRUPAL] + [OURS] * 7) * 2
+    assert len(drupal.paths) == 2
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        *(raw(status) for status in (204, 301, 302, 400, 401, 403, 404, 409, 410, 418)),
+        raw(403, b"<html>", length=1000),
+        raw(200, b"<form>Log in</form>"),
+        raw(200, b'{"success":false,"data":[]}'),
+        raw(200, b'{"success":true,"data":{}}'),
+        raw(200, ENVELOPE[:-9], length=1000),
+    ],
+)
+def test_a_refusal_ends_access_at_once(poll, read, drupal, clock, counted, answer):
+    assert read() == 200
+    clock(301)
+    drupal.raw = answer
+    assert (read(), poll(), counted()) == (403, PROXY, {"agreed": 1, "refused": 1})
+    clock(31)
+    drupal.raw = raw(500)
+    assert read() == 503
+    clock(3)
+    drupal.raw = None
+    assert (read(), poll()) == (200, OURS)
+
+
+def test_a_refused_poll_costs_drupal_one_request(client, poll, drupal):
     drupal.alter = lambda *_: 403
-    for number in range(3):
-        client.request(messages_path(1), extra={"Authorization": f"x{number}"})
-    assert len(drupal.paths) == 1
+    refused = client.request(messages_path(1), extra=PROXIED)
+    assert (refused.status_code, answerer(refused)) == (403, DRUPAL)
+    assert ([poll(), poll()], len(drupal.paths)) == ([PROXY, PROXY], 1)
+
+
+def test_the_proxys_own_refusal_is_left_to_the_proxy(poll, drupal):
+    drupal.alter, drupal.headers = lambda *_: 403, {"Content-Type": "text/html"}
+    assert poll() == PROXY
+
+
+@pytest.mark.parametrize("path", [transcript(1), "/flowdrop-history/", "/flowdrop-history/usage"])
+def test_the_caller_gets_a_challenge(client, drupal, path):
+    drupal.alter = lambda *_: None if drupal.requests[-1]["Authorization"] else 401
+    drupal.headers["WWW-Authenticate"] = 'Basic realm="Staging"'
+    refused = client.request(path)
+    assert (refused.status_code, refused.www_authenticate.get("realm")) == (401, "Staging")
+    assert client.request(path, extra={"Authorization": "Basic YTpi"}).status_code == 200
+
+
+def test_early_hints_are_passed_over(poll, drupal):
+    drupal.raw = raw(200, ENVELOPE, before=b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" * 2)
+    assert [poll(2), poll(2)] == [DRUPAL, OURS]
+
+
+@pytest.mark.parametrize("origin", ["", "http://127.0.0.1"])
+def test_a_redirect_to_a_language_is_followed(site, client, poll, read, drupal, origin):
+    site.set_languages("en")
+
+    def redirect(path, *_):
+        drupal.headers["Location"] = f"{origin}/en{path}"
+        return None if path.startswith("/en/") else 302
+
+    drupal.alter = redirect
+    sent_on = client.request(messages_path(3), extra=PROXIED)
+    assert (sent_on.status_code, sent_on.location) == (302, f"{origin}/en{messages_path(3)}")
+    assert [read(3), poll(3)] == [200, OURS]
+    assert client.request("/flowdrop-history/").text.count("/sessions/") == 4
+    assert [path.startswith("/en/") for path in drupal.paths].count(False) == 3
+
+
+@pytest.mark.parametrize("target", ["/fr{}", "http://other.test/en{}", "/en/user/login?to={}"])
+def test_any_other_redirect_is_a_refusal(site, read, drupal, target):
+    site.set_languages("en")
+    drupal.alter = lambda *_: 302
+    drupal.headers["Location"] = target.format(messages_path(1))
+    assert (read(), len(drupal.paths)) == (403, 1)
+
+
+@pytest.mark.parametrize("answer", [*(raw(n) for n in (408, 429, 500, 503)), b"", b"nonsense\r\n"])
+def test_without_a_verdict_a_confirmation_stands_for_an_hour(poll, read, drupal, clock, answer):
+    poll()
+    drupal.raw = answer or b"HTTP"
+    for seconds in (301, *[800] * 4):
+        clock(seconds)
+        assert (poll(), poll(), read(), read(2)) == (OURS, OURS, 200, 503)
+    assert drupal.paths.count(messages_path(1)) == 1 + 5
+    clock(110)
+    assert (poll() != OURS, read()) == (True, 503)
+
+
+def test_anothers_failure_revives_nothing(poll, read, drupal, clock):
+    poll()
+    clock(301)
+    drupal.alter = lambda path, *_: 500 if session_uuid(4) in path else 403
+    assert (read(4, "bob"), read(), poll()) == (503, 403, PROXY)
+
+
+@pytest.mark.parametrize("header", ["X-FlowDrop-Sidecar", "X-FlowDrop-Proxy"])
+def test_a_request_that_missed_drupal_extends_nothing(poll, read, drupal, clock, header):
+    poll()
+    clock(301)
+    drupal.alter, drupal.headers = lambda *_: 421, {header: "x"}
+    assert (poll(), read()) == (PROXY, 503)
+
+
+def test_a_drupal_that_is_down_is_logged_once(make_client, capsys):
+    client = make_client(drupal_url=f"http://127.0.0.1:{free_port()}")
+    assert [client.status(1), client.status(1, "rita")] == [503, 503]
+    (line,) = (line for line in capsys.readouterr().err.splitlines() if "no_verdict" in line)
+    assert "Connection refused" in line
 
 
 def test_sql_still_decides_each_request(site, client, drupal):
@@ -219,78 +220,60 @@ def test_sql_still_decides_each_request(site, client, drupal):
 
 def test_a_stale_login_needs_no_hand_over_of_its_own(site, poll):
     site.sql("UPDATE sessions SET timestamp = 1")
-    assert [poll(), poll(), poll()] == [424, 200, 200]
+    assert [poll(), poll(), poll()] == [DRUPAL, OURS, OURS]
 
 
-def test_api_keys_and_commands_go_by_sql(client, drupal, run):
+def test_owners_and_administrators_keys_and_commands_go_by_sql(client, drupal, run):
     drupal.alter = lambda *_: 403
-    assert client.status(1, bearer("alice")) == 200
-    assert len(client.request("/api/v1/chatmessage/summariser", bearer("alice")).json) == 4
+    assert client.status(1, bearer("alice")) == client.status(1, bearer("boss")) == 200
+    for key, rows in (("alice", 4), ("boss", 5)):
+        assert len(client.request("/api/v1/chatmessage/summariser", bearer(key)).json) == rows
     status, said = run("export", "--user=bob", drupal_url=drupal.url)
     assert (status, session_uuid(4) in said, drupal.paths) == (0, True, [])
 
 
-def test_anonymous_callers_share_a_confirmation(site, poll, drupal):
-    site.set_role("anonymous", "view any flowdrop_session")
-    assert [poll(caller=name) for name in ("anonymous", "nobody", "blocked")] == [424, 200, 200]
-    assert [request["Cookie"] for request in drupal.requests] == [None]
-
-
-def test_the_least_recently_used_confirmation_is_forgotten(poll, monkeypatch):
-    monkeypatch.setattr(confirmer, "MAX_REMEMBERED", 2)
-    assert [poll(session) for session in (1, 2, 1, 3, 1, 2)] == [424, 424, 200, 424, 200, 424]
+@pytest.mark.parametrize(
+    "path", [messages_path(4), "/api/v1/chatmessage/summariser", "/flowdrop-history/download"]
+)
+def test_a_reviewers_key_is_refused_with_the_reason(client, make_client, path):
+    refused = client.request(path, bearer("rita"), extra=PROXIED)
+    assert (refused.status_code, "Use a Drupal token" in refused.text) == (403, True)
+    assert make_client().request(path, bearer("rita")).status_code == 200
 
 
 def test_a_confirmation_is_never_served(make_client):
     client, confirm = make_client(), {"X-FlowDrop-Confirm": "1"}
     for path in (messages_path(1), f"{messages_path(1)}/stream", "/flowdrop-history/"):
         assert client.request(path, extra=confirm).status_code == 409
-    proxied = confirm | {"X-FlowDrop-Can-Fall-Back": "1"}
-    assert client.request(messages_path(1), extra=proxied).status_code == 424
+    assert client.request(messages_path(1), extra=confirm | PROXIED).status_code == 424
 
 
-def test_a_hanging_drupal_gets_two_requests_and_each_caller_a_turn(site, poll, drupal, settle):
-    drupal.alter = lambda *_: drupal.thaw.wait(30) and None
-    for session in range(100, 150):
-        site.add_session(session)
-        assert poll(session, wait=False) == poll(session, wait=False) == 424
-    for caller in ("rita", "boss", "admin"):
-        assert poll(caller=caller, wait=False) == 424
-    eventually(lambda: len(drupal.requests) == 2)
-    assert len({request["Cookie"] for request in drupal.requests}) == 2
-    drupal.thaw.set()
-    settle()
-    assert [poll(caller=caller) for caller in ("rita", "boss", "admin")] == [200] * 3
-    assert len(drupal.requests) == 8 + 3
+def test_a_poll_that_drupal_would_see_otherwise_is_handed_over(client, drupal):
+    assert answerer(client.request(messages_path(1), method="HEAD", extra=PROXIED)) == PROXY
+    without_marker = {"X-FlowDrop-Can-Fall-Back": "1", "X-Forwarded-For": "203.0.113.7"}
+    assert answerer(client.request(messages_path(1), extra=without_marker)) == PROXY
+    assert drupal.paths == []
 
 
-def test_one_users_waiting_requests_leave_room_for_others(site, client, poll, drupal):
-    def alter(path, *_):
+def test_slow_chats_hold_up_no_other_user_and_queue_no_poll(site, poll, read, drupal, cleanup):
+    def hang(path, *_):
         drupal.thaw.wait(0 if session_uuid(4) in path else 30)
 
-    drupal.alter, sessions = alter, range(100, 140)
-    for session in sessions:
+    per_user, sessions = drupal_module.SLOTS[0], range(100, 120)
+    for session in (*sessions, 120):
         site.add_session(session)
+    drupal.alter = hang
     with ThreadPoolExecutor(len(sessions)) as pool:
-        pool.map(client.status, sessions)
-        eventually(lambda: sum("(_run)" in t.name for t in threading.enumerate()) == len(sessions))
-        eventually(lambda: poll(4, caller="bob", wait=False) == 200, 15)
+        cleanup.callback(drupal.thaw.set)
+        pool.map(poll, sessions)
+        eventually(lambda: len(drupal.paths) == per_user)
+        assert (poll(120), poll(4, caller="bob"), read(4, "rita")) == (PROXY, DRUPAL, 200)
         drupal.thaw.set()
+    assert len(drupal.paths) == per_user + 2
 
 
-def test_confirmations_stand_while_drupal_is_too_slow_to_be_asked(
-    site, poll, drupal, clock, counted, monkeypatch
-):
-    sessions = range(100, 120)
-    for session in sessions:
-        site.add_session(session)
-        poll(session)
-    monkeypatch.setattr(scheduler, "VERDICT_SECONDS", 0.1)
-    drupal.alter = lambda *_: drupal.thaw.wait(30) and None
-    clock(291)
-    for session in sessions:
-        poll(session, wait=False)
-    eventually(lambda: counted().get("no_verdict") == 1)
-    clock(60)
-    assert {poll(session, wait=False) for session in sessions} == {200}
-    assert len(drupal.requests) == 21
+def test_callers_who_wait_together_share_one_request(client, drupal):
+    drupal.alter = lambda *_: drupal.thaw.wait(0.3) and None
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(client.status, [1] * 8)) == {200}
+    assert len(drupal.paths) == 1

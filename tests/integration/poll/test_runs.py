@@ -4,7 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support.client import answerer
 from tests.support.drupal import ALICE
+from tests.support.replay import Replay
 
 RUN = "/api/flowdrop/pipeline/1"
 CAN_FALL_BACK = {"X-FlowDrop-Can-Fall-Back": "1"}
@@ -12,12 +14,20 @@ CAN_FALL_BACK = {"X-FlowDrop-Can-Fall-Back": "1"}
 
 def validator(client, caller="alice", path=RUN):
     response = client.request(path, caller, extra=CAN_FALL_BACK)
-    assert (response.status_code, response.data) == (424, b"")
-    return response.headers.get("X-FlowDrop-Validator")
+    assert answerer(response) == ("drupal" if "ETag" in response.headers else "proxy")
+    return response.headers.get("ETag")
 
 
 def revalidate(client, tag, caller="alice", path=RUN):
-    return client.request(path, caller, extra=CAN_FALL_BACK | {"If-None-Match": tag}).status_code
+    """Returns 304, or 424 if Drupal answers in either way."""
+    response = client.request(path, caller, extra=CAN_FALL_BACK | {"If-None-Match": tag})
+    return 424 if answerer(response) == "drupal" else response.status_code
+
+
+@pytest.fixture
+def site_settings(site_settings):
+    with Replay(lambda *_: 200) as drupal:
+        yield site_settings | {"drupal_url": drupal.url}
 
 
 @pytest.fixture(autouse=True)
@@ -90,3 +100,4 @@ def test_no_validator_without_a_login_and_a_finished_run(site, client, make_clie
     for run in ("2", "99", "01", "1x", "9" * 30):
         assert validator(client, path=f"/api/flowdrop/pipeline/{run}") is None
     assert validator(make_client(columns="pipeline.status=none")) is None
+    assert validator(make_client(drupal_url="none")) is None

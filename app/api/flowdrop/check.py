@@ -1,0 +1,65 @@
+"""Tells `doctor` how its request arrived, and whether the sidecar could pass it on.
+
+Neither step reaches Drupal, so this needs no login, and cannot end one.
+"""
+
+from collections.abc import Iterable
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+import orjson
+from flask import Response
+
+from app.auth.confirm.client import NoReply
+from app.auth.confirm.drupal import Drupal
+from app.auth.confirm.request import CHECK_HEADER, MARKER, PROXY, PROXY_HEADER
+from app.http.error_handlers import ErrorHandler
+from app.http.middleware import ROUTE
+from db.site import Site
+
+UNKNOWN_SESSION = "00000000-0000-4000-8000-000000000000"
+
+# In place of an address that the sidecar shares with its caller, which would prove nothing.
+_OTHER_ADDRESS = "127.0.0.2"
+
+
+def with_proxy_check(
+    app: WSGIApplication, site: Site, drupal: Drupal | None, on_error: ErrorHandler
+) -> WSGIApplication:
+    """Answer any request that has the check's header with a report."""
+
+    def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        if "HTTP_X_FLOWDROP_CHECK" not in environ:
+            return app(environ, start_response)
+        environ[ROUTE] = "check"
+        try:
+            response = _report(environ, site, drupal)
+        except Exception as error:
+            response = on_error(error, environ)
+        return response(environ, start_response)
+
+    return dispatch
+
+
+def _report(environ: WSGIEnvironment, site: Site, drupal: Drupal | None) -> Response:
+    site.ping()
+    report = {
+        "scheme": environ["wsgi.url_scheme"],
+        "proxy": environ.get(PROXY),
+        "confirmation": _try_confirmation(environ, drupal) if drupal else "off",
+    }
+    return Response(orjson.dumps(report), 200, {"Cache-Control": "no-store"}, "application/json")
+
+
+def _try_confirmation(environ: WSGIEnvironment, drupal: Drupal) -> str:
+    """Return the proxy's own word, "ready" or "differs", or else what went wrong."""
+    if MARKER not in environ:
+        return "no marker"
+    address = environ["REMOTE_ADDR"]
+    if address in ("127.0.0.1", "::1"):
+        environ[MARKER] = environ[MARKER].removesuffix(address) + _OTHER_ADDRESS
+    try:
+        with drupal.slot(environ, address, can_wait=True):
+            reply = drupal.poll_newest(environ, UNKNOWN_SESSION, **{CHECK_HEADER: "1"})
+    except NoReply as error:
+        return f"no reply: {error}"
+    return reply.header(PROXY_HEADER) or f"status {reply.status}"

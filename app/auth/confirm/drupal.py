@@ -1,0 +1,90 @@
+"""Sends a caller's requests to Drupal, a few at a time and fairly between callers."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from urllib.parse import unquote, urlsplit
+
+from app.auth.confirm.client import DrupalClient, Reply
+from app.auth.confirm.request import (
+    DRUPAL_COOKIES,
+    PROXY,
+    caller_headers,
+    caller_path,
+    site_path,
+)
+from app.auth.credential import BASE_PATH, Environ
+from app.fairness import FairQueue
+from app.settings.site_file import ROUTES, SiteFile
+from db.connection import deadline
+from db.site import Site
+
+TIMEOUT_SECONDS = 5
+NEWEST_ROWS = 20
+# How many requests may be under way, for one caller and in all. Under Apache each holds two of
+# its workers, the caller's and Drupal's, and a site may have only 10.
+SLOTS, APACHE_SLOTS = (8, 32), (3, 6)
+WAIT_SECONDS = 20
+
+_POLL_ROUTES = ("playground.page", "sessions.page")
+# The WSGI environment's key for the language prefix to which Drupal has redirected this request.
+_REDIRECTED = "flowdrop.redirected_prefix"
+
+
+class Drupal:
+    def __init__(self, url: str, site_file: SiteFile, site: Site) -> None:
+        self._client = DrupalClient(url, TIMEOUT_SECONDS, site_file.hosts)
+        self._base_path = urlsplit(url).path
+        self._routes = [ROUTES[name] for name in _POLL_ROUTES if name in site_file.routes]
+        self._site = site
+        self._slots = FairQueue("confirmations", *SLOTS, WAIT_SECONDS)
+        self._apache_slots = FairQueue("confirmations", *APACHE_SLOTS, WAIT_SECONDS)
+
+    @contextmanager
+    def slot(self, environ: Environ, client: Hashable, can_wait: bool) -> Iterator[None]:
+        """Hold a slot, which each of the requests below needs. Raises Busy if none is free."""
+        # Without a site file, only Drupal's address has the base path.
+        environ.setdefault(BASE_PATH, self._base_path)
+        slots = self._apache_slots if environ.get(PROXY, "").startswith("apache") else self._slots
+        with deadline.suspended(), slots.turn(client, can_wait=can_wait):
+            yield
+
+    def pass_on(self, environ: Environ) -> Reply:
+        """Send the caller's own request. Raises NoReply."""
+        return self._send(environ, caller_path(environ))
+
+    def poll_newest(self, environ: Environ, session_uuid: str, **extra: str) -> Reply:
+        """Poll a session's newest rows, with the caller's and any `extra` headers."""
+        route, query = self._poll_route(environ, session_uuid), f"?latest=true&limit={NEWEST_ROWS}"
+        path = site_path(environ, route, environ.get(_REDIRECTED))
+        reply = self._send(environ, path + query, **extra)
+        prefix = self.redirected_language(environ, route, reply)
+        if prefix is None:
+            return reply
+        environ[_REDIRECTED] = prefix
+        return self._send(environ, site_path(environ, route, prefix) + query, **extra)
+
+    def redirected_language(self, environ: Environ, route: str, reply: Reply) -> str | None:
+        """Return the language prefix, if Drupal redirects to the same route under one."""
+        if not 300 <= reply.status < 400:
+            return None
+        target = urlsplit(reply.header("Location"))
+        if target.hostname not in (None, urlsplit(f"//{environ.get('HTTP_HOST')}").hostname):
+            return None
+        languages = self._site.current().config.language_prefixes
+        # A WSGI path holds its UTF-8 bytes as Latin-1 characters.
+        for language in ("", *(f"/{each}".encode().decode("latin-1") for each in languages)):
+            for prefix in (language, f"/index.php{language}"):
+                if unquote(target.path) == unquote(site_path(environ, route, prefix)):
+                    return prefix
+        return None
+
+    def _send(self, environ: Environ, path: str, **extra: str) -> Reply:
+        reply = self._client.request(path, caller_headers(environ) | extra)
+        environ.setdefault(DRUPAL_COOKIES, []).extend(reply.values("Set-Cookie"))
+        return reply
+
+    def _poll_route(self, environ: Environ, session_uuid: str) -> str:
+        """Return the poll route that the caller used, or else the first that the site has."""
+        path = environ["PATH_INFO"]
+        used = [route for route in self._routes if path.startswith(route.partition("{}")[0])]
+        return (used or self._routes or [ROUTES[_POLL_ROUTES[0]]])[0].format(session_uuid)

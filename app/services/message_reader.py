@@ -1,0 +1,173 @@
+"""Selects and serializes the messages of a session that has been authorized."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from datetime import tzinfo
+from typing import Any, NamedTuple
+
+import orjson
+
+from app.auth.authorizer import AuthorizedSession
+from app.errors import NotFound
+from app.fairness import FairQueue, paced_map
+from app.services.decorators import retry_after_schema_change, within_deadline
+from app.settings import Settings
+from db.connection import deadline
+from db.connection.batching import Batcher
+from db.flowdrop import packing
+from db.flowdrop.messages import find_message, find_messages, find_status, load_large_rows
+from db.flowdrop.packing import MessageRow
+from db.flowdrop.pages import PageRequest, known_empty_page, read_page
+from db.flowdrop.sessions import Session
+from db.flowdrop.versions import Version, newest_ids, read_versions, version_of
+from db.layout.fields import Message
+from db.site import Site
+from schemas.flowdrop.envelopes import encode_one, encode_page
+from schemas.flowdrop.message import (
+    MessageSchema,
+    MessageStatusSchema,
+    message_values,
+    status_values,
+)
+from schemas.flowdrop.query import parse_uuid
+
+# Rows that hold more than this are loaded and encoded in turn, and in short stretches.
+_HEAVY_BYTES = 256 * 1024
+_WAIT_SECONDS = 30
+
+_MESSAGE, _STATUS = MessageSchema(), MessageStatusSchema()
+_UNFINISHED = (b"pending", b"processing")
+_NO_SUCH_MESSAGE = "This session has no message with this id."
+
+
+class EncodedRow(NamedTuple):
+    json: bytes
+    number: int
+    # Whether it is still expected to change.
+    is_unfinished: bool
+    version: Version | None = None
+
+
+class EncodedPage(NamedTuple):
+    body: bytes
+    # Whose limits the request counts against.
+    client: Hashable
+    session: Session
+    rows: Sequence[EncodedRow]
+    has_older: bool
+    login_time: int | None
+
+
+class MessageReader:
+    def __init__(self, site: Site, settings: Settings) -> None:
+        self._site = site
+        self._version_reads: Batcher[list[int], dict[int, Version]] = Batcher()
+        self._hidden = settings.hidden_metadata_keys
+        self._max_bytes = settings.max_page_mb * 2**20
+        # Reading rows can be slow, so it always leaves connections for empty polls.
+        readers = max(1, settings.pool_size * 3 // 4)
+        self._reads = FairQueue("pages", max(1, readers // 2), readers, _WAIT_SECONDS)
+        self._heavy_reads = FairQueue("large pages", 1, 2, _WAIT_SECONDS)
+
+    def page(
+        self,
+        authorized: AuthorizedSession,
+        request: PageRequest,
+        max_bytes: int | None = None,
+        with_versions: bool = False,
+    ) -> EncodedPage:
+        _, store, _, session, login_time, client = authorized
+        page = known_empty_page(session, request)
+        if page is None:
+            with self._reads.turn(client):
+                page = read_page(store, session, request, max_bytes or self._max_bytes)
+        rows = self._encode(authorized, page.rows, page.size, with_versions)
+        has_more = len(page.rows) == request.limit
+        body = encode_page([row.json for row in rows], has_more, page.has_older, session.status)
+        return EncodedPage(body, client, session, rows, page.has_older, login_time)
+
+    def rows(self, authorized: AuthorizedSession, ids: Sequence[int]) -> Sequence[EncodedRow]:
+        """Return those of these messages that are still in the session, with their versions."""
+        with self._reads.turn(authorized.client):
+            found = find_messages(authorized.store, authorized.session.id, ids)
+        return self._encode(authorized, found, sum(map(packing.size_of, found)), with_versions=True)
+
+    @within_deadline
+    @retry_after_schema_change
+    def newest_versions(
+        self, client: Hashable, session_id: int, last_number: int, count: int
+    ) -> list[Version]:
+        """Return the versions of an authorized session's newest messages, up to a number."""
+        store = self._site.current().store
+        with self._reads.turn(client):
+            ids = newest_ids(store, session_id, last_number, count)
+            found = read_versions(store, ids)
+        return [found[row_id] for row_id in ids if row_id in found]
+
+    @within_deadline
+    @retry_after_schema_change
+    def versions(
+        self, client: Hashable, known: Sequence[Version], can_wait: bool
+    ) -> Mapping[int, Version]:
+        """Return the current versions of messages that a client was sent, and perhaps of others."""
+        store, ids = self._site.current().store, [version.id for version in known]
+        if sum(version.size for version in known) >= _HEAVY_BYTES:
+            with self._reads.turn(client):
+                return read_versions(store, ids)
+        return self._version_reads.run(
+            store, ids, lambda lists: read_versions(store, set[int]().union(*lists)), can_wait
+        )
+
+    def message(self, authorized: AuthorizedSession, message_uuid: str) -> bytes:
+        uuid = parse_uuid(message_uuid)
+        found = None
+        if uuid:
+            with self._reads.turn(authorized.client):
+                found = find_message(authorized.store, authorized.session.id, uuid)
+        for row in self._encode(authorized, [found], packing.size_of(found)) if found else ():
+            return encode_one(row.json)
+        raise NotFound(_NO_SUCH_MESSAGE)
+
+    def status(self, authorized: AuthorizedSession, message_uuid: str) -> bytes:
+        uuid = parse_uuid(message_uuid)
+        status = find_status(authorized.store, authorized.session.id, uuid) if uuid else None
+        if status is None:
+            raise NotFound(_NO_SUCH_MESSAGE)
+        return encode_one(orjson.dumps(_STATUS.dump(status_values(status, authorized.caller.zone))))
+
+    def _encode(
+        self,
+        authorized: AuthorizedSession,
+        rows: Sequence[MessageRow],
+        size: int,
+        with_versions: bool = False,
+    ) -> Sequence[EncodedRow]:
+        if not rows:
+            return ()
+        context = authorized.session.uuid, authorized.caller.zone, self._hidden
+        loaded = load_large_rows(authorized.store, rows)
+        encode = _encode_with_version if with_versions else _encode_row
+        if size < _HEAVY_BYTES:
+            return [encode(row, *context) for row in loaded]
+        encoded = []
+        with self._heavy_reads.turn(authorized.client):
+            for row in paced_map(lambda each: encode(each, *context), loaded, packing.size_of):
+                encoded.append(row)
+                deadline.restart()
+        return encoded
+
+
+def _to_row(
+    message: Message, session_uuid: str, zone: tzinfo, hidden: frozenset[str]
+) -> EncodedRow:
+    encoded = orjson.dumps(_MESSAGE.dump(message_values(message, session_uuid, zone, hidden)))
+    # A copy: orjson's own keeps kilobytes of spare room.
+    copy = bytes(memoryview(encoded))
+    return EncodedRow(copy, message.sequence_number, message.status in _UNFINISHED)
+
+
+_encode_row = packing.cached(_to_row)
+
+
+@packing.cached
+def _encode_with_version(message: Message, *context: Any) -> EncodedRow:
+    return _to_row(message, *context)._replace(version=version_of(message))

@@ -1,0 +1,2 @@
+DROP USER IF EXISTS 'sidecar_07f57a0f'@'localhost';
+DROP USER IF EXISTS 'sidecar_07f57a0f_prune'@'localhost';
