@@ -19,26 +19,20 @@ from db.connection.errors import DatabaseError
 from db.drupal.accounts import Account, LookupKind, UserLookup, can_look_up, select_accounts
 from db.flowdrop.runs import Run, has_runs, select_runs
 from db.flowdrop.sessions import Session, SessionPrefetch, select_sessions
-from db.flowdrop.watermarks import Tails, select_tails
 from db.layout.resolve import Layout
 from db.layout.store import Store
 
 # After a statement with runs has failed, they get statements of their own for this long.
 _APART_SECONDS = 60
-_NO_TAILS = Tails(())
+
+# The values of each row, by the row's tag and key.
+_Rows = dict[tuple[str, Any], list[list[Any]]]
 
 
-class _Wanted(NamedTuple):
+class _Request(NamedTuple):
     user_key: str | int | None
     session_uuid: str | None = None
     run_id: int | None = None
-
-
-class _Found(NamedTuple):
-    # The values of each row, by the row's tag and key.
-    rows: dict[tuple[str, Any], list[list[Any]]]
-    # By session, where that takes a reading of its tail.
-    newest: dict[int, int | None]
 
 
 class Identity(NamedTuple):
@@ -49,7 +43,7 @@ class Identity(NamedTuple):
 
 class Lookups:
     def __init__(self) -> None:
-        self._batcher: Batcher[_Wanted, _Found] = Batcher()
+        self._batcher: Batcher[_Request, _Rows] = Batcher()
         self._runs_failed_at = -math.inf
 
     def user(self, store: Store, lookup: UserLookup | None) -> Identity:
@@ -58,10 +52,10 @@ class Lookups:
     def user_and_run(
         self, store: Store, lookup: UserLookup, run_id: int, can_wait: bool
     ) -> tuple[Identity, Run | None]:
-        wanted = run_id if has_runs(store.layout) else None
+        key = run_id if has_runs(store.layout) else None
         # With the empty polls, which the same tabs send.
-        identity, found = self._find(store, lookup, SessionPrefetch.NEWEST, None, wanted, can_wait)
-        runs = found.rows.get(("run", run_id))
+        identity, rows = self._find(store, lookup, SessionPrefetch.NEWEST, None, key, can_wait)
+        runs = rows.get(("run", run_id))
         return identity, Run(*runs[0]) if runs else None
 
     def user_and_session(
@@ -72,12 +66,9 @@ class Lookups:
         prefetch: SessionPrefetch,
         can_wait: bool,
     ) -> tuple[Identity, Session | None]:
-        identity, found = self._find(store, lookup, prefetch, uuid, None, can_wait)
-        sessions = found.rows.get(("session", uuid))
-        session = Session(*sessions[0]) if sessions else None
-        if session and session.id in found.newest:
-            session = session._replace(newest=found.newest[session.id], knows_newest=True)
-        return identity, session
+        identity, rows = self._find(store, lookup, prefetch, uuid, None, can_wait)
+        sessions = rows.get(("session", uuid))
+        return identity, Session(*sessions[0]) if sessions else None
 
     def _find(
         self,
@@ -87,29 +78,29 @@ class Lookups:
         session_uuid: str | None = None,
         run_id: int | None = None,
         can_wait: bool = False,
-    ) -> tuple[Identity, _Found]:
+    ) -> tuple[Identity, _Rows]:
         kind, key = lookup if lookup and can_look_up(store.layout, lookup.kind) else (None, None)
-        wanted = _Wanted(key, session_uuid, run_id)
-        if wanted == (None, None, None):
-            return Identity(), _Found({}, {})
+        request = _Request(key, session_uuid, run_id)
+        if request == (None, None, None):
+            return Identity(), {}
         is_apart = run_id is not None and time.monotonic() < self._runs_failed_at + _APART_SECONDS
         # Only the database knows which names it takes for equal, so a name is looked up alone.
         batch = store, kind, prefetch, kind == "name" and key, is_apart
         load = partial(self._load, store, kind, prefetch)
-        found = self._batcher.run(batch, wanted, load, can_wait)
-        accounts = found.rows.get(("account", None if kind == "name" else key), ())
+        rows = self._batcher.run(batch, request, load, can_wait)
+        accounts = rows.get(("account", None if kind == "name" else key), ())
         if len(accounts) != 1:  # Two: translations let two users share a name.
-            return Identity(), found
+            return Identity(), rows
         _, login_time, *account = accounts[0]
-        return Identity(Account(*account), login_time), found
+        return Identity(Account(*account), login_time), rows
 
     def _load(
         self,
         store: Store,
         kind: LookupKind | None,
         prefetch: SessionPrefetch,
-        items: Sequence[_Wanted],
-    ) -> _Found:
+        items: Sequence[_Request],
+    ) -> _Rows:
         """Polls do not need the table of runs, so trouble with it must not fail them."""
         try:
             return _read(store, kind, prefetch, items)
@@ -123,41 +114,30 @@ class Lookups:
 
 
 def _read(
-    store: Store, kind: LookupKind | None, prefetch: SessionPrefetch, items: Sequence[_Wanted]
-) -> _Found:
+    store: Store, kind: LookupKind | None, prefetch: SessionPrefetch, items: Sequence[_Request]
+) -> _Rows:
     keys, sessions, runs = (list(set(column) - {None}) for column in zip(*items, strict=True))
-    needs_tails = prefetch is SessionPrefetch.NEWEST and not store.layout.sequence_index
-    tails = Tails.of(store, sessions) if needs_tails else _NO_TAILS
-    shape = kind, prefetch if sessions else None, bool(runs), tails.size
-    rows = store.run(
-        _statement, *shape, keys=keys, sessions=sessions, runs=runs, **tails.parameters
-    )
-    found = defaultdict(list)
-    for (row,) in rows:
+    shape = kind, prefetch if sessions else None, bool(runs)
+    rows = defaultdict(list)
+    for (row,) in store.run(_statement, *shape, keys=keys, sessions=sessions, runs=runs):
         # One caller's damaged text must not fail the others.
         tag, *values = orjson.loads(row.decode(errors="replace"))
         if tag == "session":
             key = values[1].lower()
-        elif tag == "tail" or (tag == "account" and kind == "name"):
+        elif tag == "account" and kind == "name":
             key = None
         else:
             key = values[0].lower() if tag == "account" and kind == "uuid" else values[0]
-        found[tag, key].append(values)
-    return _Found(found, tails.newest(found["tail", None]) if tails.size else {})
+        rows[tag, key].append(values)
+    return rows
 
 
 def _statement(
-    layout: Layout,
-    kind: LookupKind | None,
-    prefetch: SessionPrefetch | None,
-    with_runs: bool,
-    tails: int,
+    layout: Layout, kind: LookupKind | None, prefetch: SessionPrefetch | None, with_runs: bool
 ) -> ClauseElement:
     parts = [select_accounts(layout, kind)] if kind else []
     if prefetch:
         parts.append(select_sessions(layout, prefetch))
     if with_runs:
         parts.append(select_runs(layout))
-    if tails:
-        parts.append(select_tails(layout, tails))
     return union_all(*parts) if len(parts) > 1 else parts[0]

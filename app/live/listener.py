@@ -16,7 +16,6 @@ class Listener:
 
     def __init__(self, page: EncodedPage, cursor: int | None) -> None:
         self.client = page.client
-        self.session_uuid = page.session.uuid
         self.session_id = page.session.id
         self.status = page.session.status
         self.cursor = cursor

@@ -25,7 +25,7 @@ _LOOK_BACK_ROWS = 2000
 # Whatever that misses is found by asking for each session's newest number this often.
 # Whole seconds, so that sessions share a statement, yet not all the same one.
 _SWEEP_SECONDS = (2, 3, 4)
-# Without the index, a sweep reads each session's newest rows. The rest wait for the next tick.
+# Without the index, a sweep reads each session's rows. The rest wait for the next tick.
 _SWEPT_WITHOUT_INDEX = 200
 # Waking a listener costs little, but thousands in a row would stall the event loop.
 _WAKES_AT_ONCE = 200
@@ -93,8 +93,8 @@ class Watcher:
         if not store.layout.sequence_index:
             due = sorted(due, key=self._next_sweep.__getitem__)[:_SWEPT_WITHOUT_INDEX]
         self._next_sweep |= {each: int(now) + random.choice(_SWEEP_SECONDS) for each in due}
-        uuids = {each: next(iter(self.listeners[each])).session_uuid for each in due}
-        newest = changes.newest_in(store, uuids)
+        newest = changes.newest_in(store, due)
+        # The listeners of a session that was left out find out for themselves.
         self._wake_behind({each: newest.get(each, math.inf) for each in due})
 
     def _wake_behind(self, newest: Mapping[int, float | None]) -> None:

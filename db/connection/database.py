@@ -81,29 +81,14 @@ class Database:
                 self._pool.release(pooled)
                 return rows
 
-    def uncommitted_rows(self, statement: Executable) -> Sequence[Row]:
-        """Run one read that also sees what open transactions have written."""
-        if self.is_sqlite:
-            return self.rows(statement)
-        with self._connection() as connection:
-            connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
-            rows: Sequence[Any] = connection.execute(statement).all()
-        return rows
-
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
         """Commit if the block ends normally. Otherwise roll back, by closing the connection."""
-        with self._connection() as connection:
-            self._begin(connection)
-            yield connection
-            connection.exec_driver_sql("COMMIT")
-
-    @contextmanager
-    def _connection(self) -> Iterator[Connection]:
-        """Lend a connection. After any error it is closed, so that no state of it lingers."""
         pooled = self._pool.acquire()
         try:
+            self._begin(pooled.connection)
             yield pooled.connection
+            pooled.connection.exec_driver_sql("COMMIT")
         except BaseException as error:
             self._pool.discard(pooled)
             if isinstance(error, DRIVER_ERRORS):

@@ -1,11 +1,10 @@
 """The watcher's queries. Each is one statement, however many sessions it covers."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from sqlalchemy import bindparam, func, select
 
 from db.flowdrop.sessions import newest_number
-from db.flowdrop.watermarks import read_newest
 from db.layout.resolve import Layout
 from db.layout.store import Store
 from db.layout.tables import ZERO, AnySelect, TableFields, in_ids
@@ -31,16 +30,15 @@ def _newest_above(layout: Layout) -> AnySelect:
     return message.using("PRIMARY", statement.group_by(session))
 
 
-def newest_in(store: Store, session_uuids: Mapping[int, str]) -> dict[int, int | None]:
+def newest_in(store: Store, session_ids: Collection[int]) -> dict[int, int | None]:
     """Return, by session, the highest sequence number, or None if it has no rows.
 
-    Without the advised index, a session is left out if only a poll can tell.
+    Without the advised index, a long session is left out.
     """
-    if not store.layout.sequence_index:
-        return read_newest(store, session_uuids)
     session = TableFields(store.layout.session, "s")
-    statement = select(session["id"], newest_number(store.layout, session))
-    return dict(store.rows(statement.where(in_ids(session["id"], session_uuids))))
+    statement = select(session["id"], *newest_number(store.layout, session))
+    rows = store.rows(statement.where(in_ids(session["id"], session_ids)))
+    return {session_id: newest for session_id, newest, is_known in rows if is_known}
 
 
 def statuses(store: Store, session_ids: Collection[int]) -> dict[int, str | None]:

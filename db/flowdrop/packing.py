@@ -31,7 +31,6 @@ class LargeRow(NamedTuple):
 
     id: int
     size: int
-    sequence_number: int
 
 
 def pack(values: Mapping[str, ColumnElement[Any]]) -> ColumnElement[Any]:
@@ -46,7 +45,7 @@ def pack(values: Mapping[str, ColumnElement[Any]]) -> ColumnElement[Any]:
         for name, is_number in zip(Message._fields, _IS_NUMBER, strict=True)
     ]
     packed = case((size <= bindparam("cap", None), _join(parts)))
-    stand_in = values["id"], size, func.coalesce(values["sequence_number"], ZERO)
+    stand_in = values["id"], size
     return func.coalesce(packed, _join([_literal(b""), *map(_bytes, stand_in)]))
 
 
@@ -61,10 +60,6 @@ def size_of(row: Any) -> int:
         return sum(len(value) for value in row if isinstance(value, bytes))
     large = as_large(row)
     return large.size if large else len(row)
-
-
-def sequence_number(row: Any) -> int:
-    return (as_large(row) or unpack(row)).sequence_number
 
 
 def unpack(row: Any) -> Message:

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Integer, and_, bindparam, func, or_, select
 
 from db.flowdrop.messages import BATCH_BYTES, select_packed
-from db.flowdrop.packing import MessageRow, sequence_number, size_of
+from db.flowdrop.packing import MessageRow, size_of
 from db.flowdrop.sessions import Session, SessionPrefetch
-from db.flowdrop.watermarks import find_newest, settled_below
 from db.layout.resolve import Layout
 from db.layout.store import Store
 from db.layout.tables import ONE, ZERO, AnySelect, TableFields
@@ -67,58 +66,43 @@ def known_empty_page(session: Session, request: PageRequest) -> Page | None:
 
 def read_page(store: Store, session: Session, request: PageRequest, max_bytes: int) -> Page:
     if request.is_tail and not session.knows_newest:
-        newest = find_newest(store, session.id, session.uuid)
+        newest = store.run(_newest, session=session.id)[0][0]
         session = session._replace(newest=newest, knows_newest=True)
     if empty := known_empty_page(session, request):
         return empty
-    since = request.since if request.is_tail and not store.layout.sequence_index else None
-    if since is not None and (above_id := settled_below(store, session.id, session.uuid, since)):
-        page = _read(store, session, request, max_bytes, above_id)
-        # A gap could hide a row that was renumbered below the mark, which the cursor would pass.
-        if page.rows and _follow_without_gaps(page.rows, since):
-            return page
-    return _read(store, session, request, max_bytes, None)
-
-
-def _read(
-    store: Store, session: Session, request: PageRequest, max_bytes: int, above_id: int | None
-) -> Page:
     since = request.since
     before = _NO_BOUND if request.before is None else request.before
     values = {"session": session.id, "last": min(since or 0, before - 1)}
     # Going backward, one row more tells whether older ones exist.
     count = request.limit + request.backward
-    found = store.run(
+    selected = store.run(
         _page,
         since is not None,
         request.backward,
         since is None and not session.in_index_order,
-        above_id is not None,
         since=since,
         before=before,
-        above_id=above_id,
         limit=count,
         cap=min(max_bytes, BATCH_BYTES) // count,
         **values,
     )
-    rows = [row[0] for row in found[: request.limit]]
+    rows = [row[0] for row in selected[: request.limit]]
     totals = list(accumulate(map(size_of, rows), initial=0))
     if totals[-1] > max_bytes and len(rows) > 1:
         raise PageOverflow(max(1, sum(total <= max_bytes for total in totals[1:])))
-    has_older = len(found) > request.limit
+    has_older = len(selected) > request.limit
     if since is not None and not has_older:
-        has_older = bool(found[0][1] if found else store.run(_any_up_to, **values))
+        has_older = bool(selected[0][1] if selected else store.run(_any_up_to, **values))
     return Page(rows[:: -1 if request.backward else 1], totals[-1], has_older)
 
 
-def _follow_without_gaps(rows: Sequence[MessageRow], since: int) -> bool:
-    numbers = {sequence_number(row) for row in rows}
-    return len(numbers) == max(numbers) - since
+def _newest(layout: Layout) -> AnySelect:
+    message = TableFields(layout.message, "m")
+    highest = func.max(func.coalesce(message["sequence_number"], ZERO))
+    return _in_session(layout, message, select(highest))
 
 
-def _page(
-    layout: Layout, has_since: bool, backward: bool, with_nulls: bool, in_tail: bool
-) -> AnySelect:
+def _page(layout: Layout, has_since: bool, backward: bool, with_nulls: bool) -> AnySelect:
     key = TableFields(layout.message, "k")
     number = key["sequence_number"]
     if with_nulls:  # Only then, since it defeats the index.
@@ -127,8 +111,6 @@ def _page(
     chosen = chosen.where(number < bindparam("before", None))
     if has_since:
         chosen = chosen.where(number > bindparam("since", None))
-    if in_tail:
-        chosen = chosen.where(key["id"] > bindparam("above_id", None))
     # Sorting keys first keeps long text out of the server's sort buffer.
     keys = (
         _in_session(layout, key, chosen)

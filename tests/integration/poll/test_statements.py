@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.support.drupal import message, messages_path
+from db.flowdrop.sessions import SessionPrefetch
+from db.lookups import Lookups
+from tests.support.drupal import message, messages_path, session_uuid
 
 pytestmark = pytest.mark.server
 
@@ -50,22 +52,15 @@ def test_with_the_index_no_page_scans_the_session(site, long_session, cost, quer
     assert cost("Handler_read%", long_session, f"{query}&limit=5") < 100
 
 
-@pytest.mark.parametrize("since", [ROWS, ROWS - 3])
-def test_without_the_index_a_poll_reads_only_the_newest_rows(long_session, cost, since):
-    assert cost("Handler_read%", long_session, f"since={since}") < ROWS / 5
-    assert cost("Questions", long_session, f"since={since}") == 1 + (since < ROWS)
-
-
-def test_without_the_index_a_tab_reads_a_twentieth_on_average(site, client, clock):
-    rows = 20_000
-    site.add_messages([message(2, number) for number in range(1, rows + 1)])
-    read = 0
-    for _ in range(150):
-        before = client.server_counter("Handler_read_next")
-        assert client.page(2, f"since={rows}")["data"] == []
-        read += client.server_counter("Handler_read_next") - before
-        clock(1.5)
-    assert rows < read < 150 * rows / 20
+def test_without_the_index_a_long_session_is_scanned_in_a_statement_of_its_own(
+    client, long_session, cost
+):
+    assert cost("Questions", long_session, f"since={ROWS}") == 2
+    store, before = client.store, client.server_counter("Handler_read_next")
+    uuid, prefetch = session_uuid(long_session), SessionPrefetch.NEWEST
+    _, session = Lookups().user_and_session(store, None, uuid, prefetch, can_wait=False)
+    assert not session.knows_newest
+    assert client.server_counter("Handler_read_next") - before < ROWS / 2
 
 
 def test_a_status_reads_no_long_column(site, client):
