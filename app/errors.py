@@ -68,7 +68,7 @@ class WrongHost(ApiError):
     default_text = "This sidecar serves another site. Its hosts are the `urls` of its site file."
 
 
-class HandedOver(ApiError):
+class FallBack(ApiError):
     """No failure: the proxy asks Drupal instead, and the client never sees this."""
 
     status, code = 424, "HANDED_OVER"

@@ -1,7 +1,6 @@
 """Keeps one caller's heavy work from holding up the others on a worker."""
 
 import gc
-import math
 import threading
 import time
 from collections import Counter
@@ -9,116 +8,94 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
-from app.errors import Busy, ClientGone
-from db.connection import deadline
+from app.errors import ApiError, Busy, ClientGone
 from db.connection.semaphore import FairSemaphore
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_SLICE_ITEMS = 100
-_SLICE_BYTES = 256 * 1024
+_CHUNK_ITEMS = 100
+_CHUNK_BYTES = 256 * 1024
 _MAX_PAUSE_SECONDS = 0.02
-_CHECK_CLIENT_SECONDS = 0.25
+# Long enough for waiters whose clients have gone to notice that, and to leave.
+_CLEAR_QUEUE_SECONDS = 0.5
 
 _heavy_work = FairSemaphore(1)
-
-
-class _Line(FairSemaphore):
-    def __init__(self, permits: int) -> None:
-        super().__init__(permits)
-        self.served_at = -math.inf
-        # The deadlines of the requests whose turn it is.
-        self.holders: list[deadline.Deadline | None] = []
-
-    def moved_at(self) -> float:
-        """Return when a request last finished its turn, or showed that it is getting on."""
-        return max([self.served_at, *(each.restarted_at for each in self.holders if each)])
 
 
 class FairQueue:
     """Admits `total` requests at once, in order, and at most `per_client` of any one client's.
 
-    A client's further requests wait in a line of their own, so they never delay another client.
-    While a line moves, the time in it does not count against a request's deadline.
+    A client's further requests wait behind its own, so they never delay another client.
     """
 
     def __init__(
-        self, what: str, per_client: int, total: int, wait: float, max_waiting: int = 50_000
+        self,
+        what: str,
+        per_client: int,
+        total: int,
+        max_waiting: int = 50_000,
+        error: type[ApiError] = Busy,
     ) -> None:
-        self._busy_text = f"Too many {what} are under way. Try again shortly."
+        self._error, self._error_text = error, f"Too many {what} are under way. Try again shortly."
         self._per_client = per_client
-        self._wait = wait
         self._max_requests = per_client + max_waiting
-        self._total = _Line(total)
-        self._lines: dict[Hashable, _Line] = {}
+        self._total = FairSemaphore(total)
+        self._by_client: dict[Hashable, FairSemaphore] = {}
         self._requests: Counter[Hashable] = Counter()
         self._lock = threading.Lock()
 
     @contextmanager
-    def turn(
-        self, client: Hashable, is_gone: Callable[[], bool] | None = None, can_wait: bool = True
+    def slot(
+        self, client: Hashable, wait: float, is_gone: Callable[[], bool] | None = None
     ) -> Iterator[bool]:
-        """Wait for the client's turn, and yield whether there was a wait.
+        """Hold a slot, and yield whether there was a wait for it.
 
-        Raises Busy if the wait or the line is too long, and ClientGone if `is_gone` turns true.
+        Raises after `wait` seconds or if too many wait, and ClientGone if `is_gone` turns true.
         """
         if is_gone and self._requests[client] >= self._max_requests:
-            time.sleep(2 * _CHECK_CLIENT_SECONDS)  # Those whose clients have gone leave meanwhile.
+            time.sleep(_CLEAR_QUEUE_SECONDS)
+        semaphores = self._join(client), self._total
+        ends_at, waited = time.monotonic() + wait, False
+        with ExitStack() as stack:
+            stack.callback(self._leave, client)
+            for semaphore in semaphores:
+                if not semaphore.acquire(0):
+                    waited = True
+                    self._wait_for(semaphore, max(0, ends_at - time.monotonic()), is_gone)
+                stack.callback(semaphore.release)
+            if waited and is_gone and is_gone():
+                raise ClientGone
+            yield waited
+
+    def _wait_for(
+        self, semaphore: FairSemaphore, seconds: float, is_gone: Callable[[], bool] | None
+    ) -> None:
+        if not semaphore.acquire(seconds, is_gone):
+            raise ClientGone if is_gone and is_gone() else self._error(self._error_text)
+
+    def _join(self, client: Hashable) -> FairSemaphore:
         with self._lock:
             if self._requests[client] >= self._max_requests:
-                raise Busy(self._busy_text)
+                raise self._error(self._error_text)
             self._requests[client] += 1
-            lines = self._lines.setdefault(client, _Line(self._per_client)), self._total
-        ends_at = time.monotonic() + self._wait
-        with ExitStack() as held:
-            held.callback(self._leave, client)
-            waited = False
-            for line in lines:
-                if not line.try_acquire():
-                    if not can_wait:
-                        raise Busy(self._busy_text)
-                    waited = True
-                    self._wait_for(line, ends_at, is_gone)
-                held.callback(line.release)
-                line.holders.append(own := deadline.current())
-                held.callback(line.holders.remove, own)
-            yield waited
-            for line in lines:
-                line.served_at = time.monotonic()
-
-    def _wait_for(self, line: _Line, ends_at: float, is_gone: Callable[[], bool] | None) -> None:
-        def more_time() -> float:
-            deadline.restart(line.moved_at())
-            if deadline.has_passed() or (is_gone and is_gone()):
-                return 0
-            seconds = deadline.time_left(max(0, ends_at - time.monotonic()))
-            return min(seconds, _CHECK_CLIENT_SECONDS) if is_gone else seconds
-
-        with ExitStack() as on_failure:
-            if acquired := line.acquire(more_time(), more_time):
-                on_failure.callback(line.release)
-            if is_gone and is_gone():
-                raise ClientGone
-            deadline.restart(line.moved_at())
-            deadline.check()
-            if not acquired:
-                raise Busy(self._busy_text)
-            on_failure.pop_all()
+            if client not in self._by_client:
+                self._by_client[client] = FairSemaphore(self._per_client)
+            return self._by_client[client]
 
     def _leave(self, client: Hashable) -> None:
         with self._lock:
             self._requests[client] -= 1
             if not self._requests[client]:
-                del self._requests[client], self._lines[client]
+                del self._requests[client], self._by_client[client]
 
 
 @contextmanager
 def heavy_work() -> Iterator[None]:
-    """Run a stretch of computation, one at a time, and then let waiting requests finish.
+    """Run a computation, one at a time, and then let waiting requests finish.
 
-    The block must not wait for anything. A poll needs several turns of the event loop, so merely
-    yielding would make it wait for several such stretches.
+    The block must not wait for anything. A poll needs several rounds of the event loop, so merely
+    yielding would make it wait for several such computations.
     """
     with _heavy_work:
         started = time.perf_counter()
@@ -133,21 +110,21 @@ def heavy_work() -> Iterator[None]:
 def paced_map(
     convert: Callable[[T], R], items: Iterable[T], size_of: Callable[[T], int]
 ) -> Iterator[R]:
-    """As `map`, but in short stretches of heavy work."""
-    for stretch in _slices(items, size_of):
+    """As `map`, but as heavy work, a short chunk at a time."""
+    for chunk in _chunks(items, size_of):
         with heavy_work():
-            converted = list(map(convert, stretch))
+            converted = list(map(convert, chunk))
         yield from converted
 
 
-def _slices(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
-    stretch: list[T] = []
+def _chunks(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    chunk: list[T] = []
     size = 0
     for item in items:
-        stretch.append(item)
+        chunk.append(item)
         size += size_of(item)
-        if len(stretch) == _SLICE_ITEMS or size >= _SLICE_BYTES:
-            yield stretch
-            stretch, size = [], 0
-    if stretch:
-        yield stretch
+        if len(chunk) == _CHUNK_ITEMS or size >= _CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

@@ -8,7 +8,7 @@ from flask import Response
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from app import errors
-from app.http.hand_over import hand_over
+from app.http.fall_back import fall_back
 from app.observability.logs import REQUEST_ID, describe, log
 from app.observability.metrics import DATABASE_ERRORS
 from db.connection.errors import DatabaseError
@@ -53,8 +53,8 @@ def error_handler(formats: Mapping[str, ErrorFormat]) -> ErrorHandler:
     """`formats` is by path prefix. The first that matches is used, so put "" last."""
 
     def respond(error: Exception, environ: WSGIEnvironment) -> Response:
-        if isinstance(error, errors.HandedOver):
-            return hand_over(error)
+        if isinstance(error, errors.FallBack):
+            return fall_back(error)
         problem = to_problem(error, environ[REQUEST_ID])
         # Not startswith: the error may have come before the base path was removed.
         prefix = next(prefix for prefix in formats if prefix in environ["PATH_INFO"])

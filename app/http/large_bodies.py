@@ -13,12 +13,12 @@ LARGE_BYTES = 256 * 1024
 MAX_UNSENT_PER_CLIENT = 32
 MAX_UNSENT = 256
 
-_unsent = FairQueue("large responses", MAX_UNSENT_PER_CLIENT, MAX_UNSENT, wait=0)
+_unsent = FairQueue("large responses", MAX_UNSENT_PER_CLIENT, MAX_UNSENT)
 
 
 def spooled(environ: WSGIEnvironment, body: bytes, client: Hashable) -> Iterator[bytes]:
     with ExitStack() as held:
-        held.enter_context(_unsent.turn(client))
+        held.enter_context(_unsent.slot(client, wait=0))
         file = held.enter_context(tempfile.TemporaryFile())
         file.write(body)
         file.seek(0)

@@ -16,9 +16,9 @@ from werkzeug.wsgi import get_content_length
 from app import __version__
 from app.auth.confirm.client import SIDECAR_HEADER
 from app.auth.confirm.request import DRUPAL_COOKIES, MARKER
-from app.errors import ApiError, Conflict, HandedOver, RequestTooLarge
+from app.errors import ApiError, Conflict, FallBack, RequestTooLarge
 from app.http.error_handlers import ErrorHandler
-from app.http.hand_over import can_hand_over
+from app.http.fall_back import can_fall_back
 from app.observability.logs import REQUEST_ID, log
 from app.observability.metrics import request_timer
 from app.services.decorators import within_deadline
@@ -30,7 +30,7 @@ FROM_DRUPAL = "flowdrop.from_drupal"
 MAX_BODY_BYTES = 16 * 1024
 
 _SAFE_ID = re.compile(r"[\w@-]{8,64}", re.ASCII)
-_FALL_BACK = f"{HandedOver.status} Failed Dependency"
+_FALL_BACK = f"{FallBack.status} Failed Dependency"
 
 
 def observe_requests(app: WSGIApplication, on_error: ErrorHandler) -> WSGIApplication:
@@ -51,7 +51,7 @@ def observe_requests(app: WSGIApplication, on_error: ErrorHandler) -> WSGIApplic
             if FROM_DRUPAL not in environ:
                 headers.append((SIDECAR_HEADER, __version__))
                 # The proxy lets every other status through, since that may be Drupal's own.
-                if status >= "400" and MARKER in environ and can_hand_over(environ):
+                if status >= "400" and MARKER in environ and can_fall_back(environ):
                     status = _FALL_BACK
             return start_response(status, headers, *error)
 
@@ -76,8 +76,8 @@ def with_poll_deadline(app: WSGIApplication, prefix: str) -> WSGIApplication:
 def _refusal(environ: WSGIEnvironment) -> ApiError | None:
     if "HTTP_X_FLOWDROP_CONFIRM" in environ:
         environ[ROUTE] = "confirmation"
-        if can_hand_over(environ):
-            return HandedOver("confirmation")
+        if can_fall_back(environ):
+            return FallBack("confirmation")
         return Conflict("Only Drupal answers a request with X-FlowDrop-Confirm.")
     if "CONTENT_LENGTH" in environ and (get_content_length(environ) or 0) > MAX_BODY_BYTES:
         return RequestTooLarge()

@@ -7,7 +7,6 @@ from wsgiref.types import WSGIEnvironment
 from app.live.listener import Listener
 from app.live.registry import ListenerRegistry
 from app.services.message_reader import EncodedPage
-from db.connection import deadline
 
 
 def long_poll(
@@ -18,7 +17,6 @@ def long_poll(
     ends_at: float,
 ) -> EncodedPage:
     """Wait for news. The answer always comes from a new poll, with access checked afresh."""
-    deadline.cancel()  # Each delivery has its own.
     registry.join(listener, environ)
     try:
         while True:

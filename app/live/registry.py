@@ -15,7 +15,6 @@ from app.fairness import FairQueue
 from app.live.listener import Listener
 from app.live.watcher import Watcher
 from app.observability.metrics import LISTENERS
-from app.services.decorators import within_deadline
 
 T = TypeVar("T")
 
@@ -32,7 +31,7 @@ class ListenerRegistry:
         self._anonymous_room = max(1, capacity // 2)
         self._per_user = per_user
         self._by_client: Counter[Hashable] = Counter()
-        self._reads = FairQueue("deliveries", _READS_PER_CLIENT, _READS, _READ_WAIT_SECONDS)
+        self._reads = FairQueue("deliveries", _READS_PER_CLIENT, _READS)
         self._closing = False
         self._can_hold = is_module_patched("socket")
         if self._can_hold:
@@ -54,10 +53,9 @@ class ListenerRegistry:
         elif connection := environ.get("gunicorn.socket"):
             listener.end_with(connection)
 
-    @within_deadline
     def deliver(self, listener: Listener, read: Callable[[], T]) -> T:
-        """Call `read` for a listener that was woken, once it is its turn."""
-        with self._reads.turn(listener.client):
+        """Wait for a slot, and then call `read` for a listener that was woken."""
+        with self._reads.slot(listener.client, _READ_WAIT_SECONDS):
             return read()
 
     def leave(self, listener: Listener) -> None:

@@ -23,7 +23,7 @@ _REQUESTS = Histogram(
     ("route", "status"),
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5),
 )
-HAND_OVERS = Counter("flowdrop_hand_overs", "Requests left to Drupal on purpose.", ("reason",))
+FALL_BACKS = Counter("flowdrop_hand_overs", "Requests left to Drupal on purpose.", ("reason",))
 CONFIRMATIONS = Counter("flowdrop_confirmations", "What Drupal said when asked.", ("result",))
 DATABASE_ERRORS = Counter("flowdrop_database_errors", "Requests that the database failed.")
 LISTENERS = Gauge("flowdrop_listeners", "Open streams and long polls.", multiprocess_mode="livesum")

@@ -30,7 +30,7 @@ class Server(BaseApplication):
         self._options = {
             "bind": bind,
             "workers": workers,
-            "worker_class": "app.worker.Worker",
+            "worker_class": "app.server.worker.Worker",
             "worker_connections": _raise_file_limit(),
             "proc_name": "flowdrop-sidecar",
             "control_socket_disable": True,
@@ -41,7 +41,7 @@ class Server(BaseApplication):
             "secure_scheme_headers": {},
             # A client's SCRIPT_NAME header could otherwise steer a proxied path to /metrics.
             "forwarder_headers": "",
-            "logger_class": "app.worker.Logger",
+            "logger_class": "app.server.worker.Logger",
             "on_starting": _share_metrics,
             "post_worker_init": _tune_garbage_collector,
             "child_exit": _remove_worker_gauges,

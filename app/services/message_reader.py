@@ -1,13 +1,14 @@
 """Selects and serializes the messages of a session that has been authorized."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from datetime import tzinfo
 from typing import Any, NamedTuple
 
 import orjson
 
 from app.auth.authorizer import AuthorizedSession
-from app.errors import NotFound
+from app.errors import DatabaseUnavailable, NotFound
 from app.fairness import FairQueue, paced_map
 from app.services.decorators import retry_after_schema_change, within_deadline
 from app.settings import Settings
@@ -30,9 +31,11 @@ from schemas.flowdrop.message import (
 )
 from schemas.flowdrop.query import parse_uuid
 
-# Rows that hold more than this are loaded and encoded in turn, and in short stretches.
+# Rows that hold more than this are encoded a chunk at a time, with pauses for other requests.
 _HEAVY_BYTES = 256 * 1024
-_WAIT_SECONDS = 30
+_READS_PER_CLIENT = 2
+# For callers that have no deadline.
+_MAX_WAIT_SECONDS = 30
 
 _MESSAGE, _STATUS = MessageSchema(), MessageStatusSchema()
 _UNFINISHED = (b"pending", b"processing")
@@ -65,8 +68,8 @@ class MessageReader:
         self._max_bytes = settings.max_page_mb * 2**20
         # Reading rows can be slow, so it always leaves connections for empty polls.
         readers = max(1, settings.pool_size * 3 // 4)
-        self._reads = FairQueue("pages", max(1, readers // 2), readers, _WAIT_SECONDS)
-        self._heavy_reads = FairQueue("large pages", 1, 2, _WAIT_SECONDS)
+        per_client = min(_READS_PER_CLIENT, max(1, readers // 2))
+        self._reads = FairQueue("pages", per_client, readers, error=DatabaseUnavailable)
 
     def page(
         self,
@@ -77,19 +80,20 @@ class MessageReader:
     ) -> EncodedPage:
         _, store, _, session, login_time, client = authorized
         page = known_empty_page(session, request)
+        rows: Sequence[EncodedRow] = ()
         if page is None:
-            with self._reads.turn(client):
+            with self._slot(client):
                 page = read_page(store, session, request, max_bytes or self._max_bytes)
-        rows = self._encode(authorized, page.rows, page.size, with_versions)
+                rows = self._encode(authorized, page.rows, with_versions)
         has_more = len(page.rows) == request.limit
         body = encode_page([row.json for row in rows], has_more, page.has_older, session.status)
         return EncodedPage(body, client, session, rows, page.has_older, login_time)
 
     def rows(self, authorized: AuthorizedSession, ids: Sequence[int]) -> Sequence[EncodedRow]:
         """Return those of these messages that are still in the session, with their versions."""
-        with self._reads.turn(authorized.client):
-            found = find_messages(authorized.store, authorized.session.id, ids)
-        return self._encode(authorized, found, sum(map(packing.size_of, found)), with_versions=True)
+        with self._slot(authorized.client):
+            rows = find_messages(authorized.store, authorized.session.id, ids)
+            return self._encode(authorized, rows, with_versions=True)
 
     @within_deadline
     @retry_after_schema_change
@@ -98,10 +102,10 @@ class MessageReader:
     ) -> list[Version]:
         """Return the versions of an authorized session's newest messages, up to a number."""
         store = self._site.current().store
-        with self._reads.turn(client):
+        with self._slot(client):
             ids = newest_ids(store, session_id, last_number, count)
-            found = read_versions(store, ids)
-        return [found[row_id] for row_id in ids if row_id in found]
+            versions = read_versions(store, ids)
+        return [versions[row_id] for row_id in ids if row_id in versions]
 
     @within_deadline
     @retry_after_schema_change
@@ -111,22 +115,22 @@ class MessageReader:
         """Return the current versions of messages that a client was sent, and perhaps of others."""
         store, ids = self._site.current().store, [version.id for version in known]
         if sum(version.size for version in known) >= _HEAVY_BYTES:
-            with self._reads.turn(client):
+            with self._slot(client):
                 return read_versions(store, ids)
         return self._version_reads.run(
             store, ids, lambda lists: read_versions(store, set[int]().union(*lists)), can_wait
         )
 
+    @within_deadline
     def message(self, authorized: AuthorizedSession, message_uuid: str) -> bytes:
-        uuid = parse_uuid(message_uuid)
-        found = None
-        if uuid:
-            with self._reads.turn(authorized.client):
-                found = find_message(authorized.store, authorized.session.id, uuid)
-        for row in self._encode(authorized, [found], packing.size_of(found)) if found else ():
-            return encode_one(row.json)
+        if uuid := parse_uuid(message_uuid):
+            with self._slot(authorized.client):
+                stored = find_message(authorized.store, authorized.session.id, uuid)
+                for row in self._encode(authorized, [stored] if stored else []):
+                    return encode_one(row.json)
         raise NotFound(_NO_SUCH_MESSAGE)
 
+    @within_deadline
     def status(self, authorized: AuthorizedSession, message_uuid: str) -> bytes:
         uuid = parse_uuid(message_uuid)
         status = find_status(authorized.store, authorized.session.id, uuid) if uuid else None
@@ -134,26 +138,18 @@ class MessageReader:
             raise NotFound(_NO_SUCH_MESSAGE)
         return encode_one(orjson.dumps(_STATUS.dump(status_values(status, authorized.caller.zone))))
 
+    def _slot(self, client: Hashable) -> AbstractContextManager[bool]:
+        return self._reads.slot(client, deadline.time_left(_MAX_WAIT_SECONDS))
+
     def _encode(
-        self,
-        authorized: AuthorizedSession,
-        rows: Sequence[MessageRow],
-        size: int,
-        with_versions: bool = False,
+        self, authorized: AuthorizedSession, rows: Sequence[MessageRow], with_versions: bool = False
     ) -> Sequence[EncodedRow]:
-        if not rows:
-            return ()
         context = authorized.session.uuid, authorized.caller.zone, self._hidden
         loaded = load_large_rows(authorized.store, rows)
         encode = _encode_with_version if with_versions else _encode_row
-        if size < _HEAVY_BYTES:
+        if sum(map(packing.size_of, rows)) < _HEAVY_BYTES:
             return [encode(row, *context) for row in loaded]
-        encoded = []
-        with self._heavy_reads.turn(authorized.client):
-            for row in paced_map(lambda each: encode(each, *context), loaded, packing.size_of):
-                encoded.append(row)
-                deadline.restart()
-        return encoded
+        return list(paced_map(lambda row: encode(row, *context), loaded, packing.size_of))
 
 
 def _to_row(

@@ -106,7 +106,6 @@ class MessageService:
             self._confirmations.recheck(authorized)
         return authorized
 
-    @within_deadline
     def _own_answer(self, earlier: AuthorizedSession, request: PageRequest) -> bytes | None:
         """Read a page afresh, to compare it with Drupal's."""
         authorized = self._authorize(earlier.credential, earlier.session.uuid, request.prefetch)

@@ -34,7 +34,7 @@ class Batcher(Generic[Item, Result]):
     def __init__(self) -> None:
         self._open: dict[Hashable, _Batch[Item, Result]] = {}
         self._mutex = threading.Lock()
-        self._turn = FairSemaphore(1)
+        self._slot = FairSemaphore(1)
 
     def run(
         self,
@@ -73,12 +73,12 @@ class Batcher(Generic[Item, Result]):
         load: Callable[[list[Item]], Result],
         can_wait: bool,
     ) -> None:
-        has_turn = False
+        has_slot = False
         try:
             try:
                 if can_wait:
                     batch.gathering.acquire(timeout=GATHER_SECONDS)
-                has_turn = self._turn.acquire(_MAX_WAIT_SECONDS)
+                has_slot = self._slot.acquire(_MAX_WAIT_SECONDS)
             finally:
                 with self._mutex:
                     if self._open.get(key) is batch:
@@ -88,5 +88,5 @@ class Batcher(Generic[Item, Result]):
             batch.outcome, batch.ran_out_of_time = error, deadline.has_passed()
         finally:
             batch.running.release()
-            if has_turn:
-                self._turn.release()
+            if has_slot:
+                self._slot.release()

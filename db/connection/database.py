@@ -15,7 +15,7 @@ from db.connection.raw_cursor import CompiledQuery, compile_query
 
 Row = tuple[Any, ...]
 
-POOL_WAIT_SECONDS = 1.0
+POOL_WAIT_SECONDS = 4.0
 
 # A connection that was closed while idle fails at once; a slower failure is a time-out.
 _RETRY_WITHIN_SECONDS = 0.4
@@ -67,7 +67,7 @@ class Database:
             except DRIVER_ERRORS as driver_error:
                 error = translate(driver_error)
                 if not (error.connection_lost or error.packet_too_large):
-                    self._pool.release(pooled, succeeded=False)
+                    self._pool.release(pooled)
                     raise error from None
                 self._pool.close_idle()  # After a server restart, they are all dead.
                 self._pool.discard(pooled)

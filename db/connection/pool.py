@@ -24,8 +24,8 @@ FAILOVER_SECONDS = 600.0
 # Firewalls drop idle connections without telling either end.
 _MAX_AGE_SECONDS = 240.0
 _REFUSED_PAUSE_SECONDS = 0.1
-# While the line moves, a waiter stays in it for up to this many times the pool's wait.
-_MAX_WAITS = 4
+# A connection that was closed while idle fails at once. A slower failure is an outage.
+_OUTAGE_SECONDS = 1.0
 
 
 class PooledConnection:
@@ -55,37 +55,28 @@ class Pool:
         self._permits = FairSemaphore(size)
         self._idle: deque[PooledConnection] = deque()
         self._open: set[PooledConnection] = set()
-        self._last_success = self._last_writable = float("-inf")
+        self._last_writable = float("-inf")
         self._reaper: threading.Timer | None = None
         self._all.add(self)
 
     def acquire(self) -> PooledConnection:
         started = time.monotonic()
-
-        def more_time() -> float:
-            now = time.monotonic()
-            is_stuck = now - self._last_success >= self._wait
-            if is_stuck or now - started >= _MAX_WAITS * self._wait or deadline.has_passed():
-                return 0
-            return deadline.time_left(self._wait)
-
         deadline.check()
-        while self._permits.acquire(deadline.time_left(self._wait), more_time):
+        while self._permits.acquire(deadline.time_left(self._wait)):
             try:
                 return self._take_idle() or self._connect()
             except DatabaseError as error:
                 self._back_off(error)
-                if not error.too_many_connections or time.monotonic() - started > self._wait:
+                is_late = deadline.has_passed() or time.monotonic() - started > self._wait
+                if is_late or not error.too_many_connections:
                     raise
             except BaseException:
                 self._permits.release()
                 raise
         raise DatabaseError("every pooled connection is busy")
 
-    def release(self, pooled: PooledConnection, succeeded: bool = True) -> None:
+    def release(self, pooled: PooledConnection) -> None:
         pooled.used = time.monotonic()
-        if succeeded:
-            self._last_success = pooled.used
         self._idle.append(pooled)
         self._permits.release()
         if self._reaper is None:
@@ -125,8 +116,7 @@ class Pool:
             is_writable = self._check_writable(pooled)
         except DatabaseError:
             self._close(pooled)
-            # A connection that was closed while idle fails at once. A slow failure is an outage.
-            if time.monotonic() - now > self._wait:
+            if time.monotonic() - now > _OUTAGE_SECONDS:
                 raise
             return False
         return is_writable or not (self._writes or now - self._last_writable < FAILOVER_SECONDS)

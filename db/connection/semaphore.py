@@ -1,8 +1,11 @@
 """A semaphore that serves its waiters in order."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
+
+_CHECK_SECONDS = 0.25
 
 
 class FairSemaphore:
@@ -16,33 +19,23 @@ class FairSemaphore:
         self._waiters: deque[threading.Lock] = deque()
         self._mutex = threading.Lock()
 
-    def acquire(
-        self, timeout: float | None = None, more_time: Callable[[], float] = lambda: 0
-    ) -> bool:
-        """Take a permit. When the time is up, `more_time` says how much longer to stay in line."""
+    def acquire(self, timeout: float = -1, is_cancelled: Callable[[], bool] | None = None) -> bool:
+        """Take a permit, unless the time is up or `is_cancelled` turns true first."""
         with self._mutex:
             if self._permits:
                 self._permits -= 1
                 return True
-            turn = threading.Lock()
-            turn.acquire()
-            self._waiters.append(turn)
+            if timeout == 0:
+                return False
+            waiter = threading.Lock()
+            waiter.acquire()
+            self._waiters.append(waiter)
         try:
-            while not turn.acquire(timeout=-1 if timeout is None else timeout):
-                if (timeout := more_time()) <= 0:
-                    return not self._leave(turn)
+            return _wait(waiter, timeout, is_cancelled) or not self._withdraw(waiter)
         except BaseException:
-            if not self._leave(turn):
+            if not self._withdraw(waiter):
                 self.release()
             raise
-        return True
-
-    def try_acquire(self) -> bool:
-        """Take a permit if one is free."""
-        with self._mutex:
-            is_free = self._permits > 0
-            self._permits -= is_free
-            return is_free
 
     def release(self) -> None:
         with self._mutex:
@@ -51,12 +44,12 @@ class FairSemaphore:
             else:
                 self._permits += 1
 
-    def _leave(self, turn: threading.Lock) -> bool:
-        """Leave the line. Returns False if the permit was handed over meanwhile."""
+    def _withdraw(self, waiter: threading.Lock) -> bool:
+        """Stop waiting. Returns False if the waiter was given a permit meanwhile."""
         with self._mutex:
-            if turn not in self._waiters:
+            if waiter not in self._waiters:
                 return False
-            self._waiters.remove(turn)
+            self._waiters.remove(waiter)
             return True
 
     def __enter__(self) -> None:
@@ -64,3 +57,13 @@ class FairSemaphore:
 
     def __exit__(self, *_: object) -> None:
         self.release()
+
+
+def _wait(waiter: threading.Lock, timeout: float, is_cancelled: Callable[[], bool] | None) -> bool:
+    if is_cancelled is None:
+        return waiter.acquire(timeout=timeout)
+    ends_at = time.monotonic() + timeout
+    while (seconds := ends_at - time.monotonic()) > 0 and not is_cancelled():
+        if waiter.acquire(timeout=min(seconds, _CHECK_SECONDS)):
+            return True
+    return False

@@ -41,7 +41,6 @@ class PageRequest(NamedTuple):
 class Page(NamedTuple):
     # Pass them to `load_large_rows`.
     rows: Sequence[MessageRow]
-    size: int
     has_older: bool
 
 
@@ -60,7 +59,7 @@ def known_empty_page(session: Session, request: PageRequest) -> Page | None:
         and session.knows_newest
         and (session.newest or 0) <= request.since
     ):
-        return Page((), 0, has_older=session.newest is not None)
+        return Page((), has_older=session.newest is not None)
     return None
 
 
@@ -93,7 +92,7 @@ def read_page(store: Store, session: Session, request: PageRequest, max_bytes: i
     has_older = len(selected) > request.limit
     if since is not None and not has_older:
         has_older = bool(selected[0][1] if selected else store.run(_any_up_to, **values))
-    return Page(rows[:: -1 if request.backward else 1], totals[-1], has_older)
+    return Page(rows[:: -1 if request.backward else 1], has_older)
 
 
 def _newest(layout: Layout) -> AnySelect:

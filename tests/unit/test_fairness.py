@@ -1,14 +1,12 @@
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import pytest
 
-from app.errors import Busy
+from app.errors import Busy, ClientGone
 from app.fairness import FairQueue, paced_map
 from db.connection.batching import Batcher
-from db.connection.deadline import Deadline, restart
-from db.connection.errors import DatabaseError
 from db.connection.semaphore import FairSemaphore
 from tests.support.processes import eventually
 
@@ -31,34 +29,14 @@ def test_a_busy_caller_does_not_overtake_the_waiters():
 
 
 def test_a_full_queue_refuses_only_the_client_who_filled_it():
-    queue = FairQueue("jobs", per_client=1, total=2, wait=0)
-    with queue.turn("a"):
-        with pytest.raises(Busy, match="Too many jobs"), queue.turn("a"):
+    queue = FairQueue("jobs", per_client=1, total=2)
+    with queue.slot("a", wait=0):
+        with pytest.raises(Busy, match="Too many jobs"), queue.slot("a", wait=0):
             pass
-        with queue.turn("b"):
+        with queue.slot("b", wait=0):
             pass
-    with queue.turn("a"), queue.turn("b"):
+    with queue.slot("a", wait=0), queue.slot("b", wait=0):
         pass
-
-
-@pytest.mark.parametrize("holder", ["finishes", "gets on and then fails", "fails"])
-def test_time_in_a_line_counts_against_the_deadline_unless_the_line_moves(clock, holder):
-    queue = FairQueue("jobs", per_client=1, total=2, wait=600)
-
-    def wait():
-        with Deadline(100), queue.turn("c"):
-            pass
-
-    with ThreadPoolExecutor(1) as pool, Deadline(100), queue.turn("a"):
-        with suppress(TimeoutError), queue.turn("b"):
-            waiting = pool.submit(wait)
-            eventually(lambda: queue._total._waiters)
-            clock(200)
-            if "gets on" in holder:
-                restart()
-            if "fails" in holder:
-                raise TimeoutError
-        assert isinstance(waiting.exception(), DatabaseError if holder == "fails" else type(None))
 
 
 def test_paced_map_keeps_the_order_and_reads_little_ahead():
@@ -84,3 +62,28 @@ def test_no_item_joins_a_statement_that_was_already_sent(monkeypatch):
         eventually(lambda: "key" in batcher._open and len(batcher._open["key"].items) == 3)
         finish.set()
     assert [each.result() for each in (first, *later)] == [[0], *[[1, 2, 3]] * 3]
+
+
+def test_a_waiter_whose_client_has_gone_leaves():
+    queue, checks = FairQueue("jobs", per_client=1, total=1), iter([False, True, True])
+    with queue.slot("a", 0), pytest.raises(ClientGone), queue.slot("a", 600, lambda: next(checks)):
+        pass
+    with queue.slot("a", wait=0) as waited:
+        assert not waited
+
+
+def test_the_limits_hold_under_real_threads(cleanup):
+    queue, inside, most = FairQueue("jobs", per_client=1, total=2), [], []
+
+    def work(number):
+        for _ in range(300):
+            with queue.slot(number % 3, wait=60):
+                inside.append(number % 3)
+                most.append((len(inside), inside.count(number % 3)))
+                inside.remove(number % 3)
+
+    cleanup.callback(sys.setswitchinterval, sys.getswitchinterval())
+    sys.setswitchinterval(1e-6)
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(work, range(6)))
+    assert (len(most), set(most) <= {(1, 1), (2, 1)}) == (1800, True)

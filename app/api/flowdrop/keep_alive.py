@@ -1,24 +1,30 @@
 """Decides when Drupal should see a poll, since only that keeps a login from expiring."""
 
+import threading
 import time
-from collections import OrderedDict
+from collections.abc import Hashable
+
+from cachetools import TTLCache
 
 # Drupal refreshes a login at most this often.
 INTERVAL_SECONDS = 180
 
+_MAX_LOGINS = 50_000
+
 
 class LoginKeepAlive:
     def __init__(self) -> None:
-        self._tried: OrderedDict[object, float] = OrderedDict()
+        self._tried: TTLCache[Hashable, bool] = TTLCache(
+            _MAX_LOGINS, INTERVAL_SECONDS, lambda: time.time()
+        )
+        self._lock = threading.Lock()
 
-    def is_due(self, login: object, login_time: int | None) -> bool:
+    def is_due(self, login: Hashable, login_time: int | None) -> bool:
         """Return True at most once an interval for a login that Drupal has not seen for one."""
-        now = time.time()
-        if login_time is None or now - login_time <= INTERVAL_SECONDS:
+        if login_time is None or time.time() - login_time <= INTERVAL_SECONDS:
             return False
-        while self._tried and now - next(iter(self._tried.values())) >= INTERVAL_SECONDS:
-            self._tried.popitem(last=False)
-        if login in self._tried:
-            return False
-        self._tried[login] = now
+        with self._lock:
+            if login in self._tried:
+                return False
+            self._tried[login] = True
         return True

@@ -13,11 +13,11 @@ from app.auth.authorizer import Authorizer
 from app.auth.confirm import client
 from app.auth.confirm.drupal import Drupal
 from app.auth.confirm.request import can_carry_address
-from app.errors import Busy, HandedOver
+from app.errors import Busy, FallBack
 from app.http.drupals_response import drupals_response
 from app.http.etags import Reply, cache_headers, can_wait, is_current
+from app.http.fall_back import can_fall_back
 from app.http.fast_path import FastRoute
-from app.http.hand_over import can_hand_over
 from app.http.middleware import ROUTE
 from app.services.runs import run_validator
 
@@ -33,15 +33,15 @@ class RunViews:
         self._drupal = drupal
 
     def revalidate(self, environ: WSGIEnvironment, run_id: str) -> Reply:
-        if not can_hand_over(environ):  # Without a proxy that can ask Drupal, there is no route.
+        if not can_fall_back(environ):  # Without a proxy that can ask Drupal, there is no route.
             environ[ROUTE] = "unknown"
             raise NotFound
         if self._drupal is None or not re.fullmatch(r"[1-9][0-9]{0,17}", run_id):
-            raise HandedOver("run")
+            raise FallBack("run")
         credential = self._authenticator.authenticate(environ, is_idle=can_wait(environ))
         validator = run_validator(self._authorizer, credential, int(run_id))
         if validator is None:
-            raise HandedOver("run")
+            raise FallBack("run")
         # `*` proves nothing: it would tell anyone who is logged in that the run is finished.
         if environ.get("HTTP_IF_NONE_MATCH") != "*" and is_current(environ, validator.tag):
             return b"", 304, cache_headers(*validator)
@@ -73,4 +73,4 @@ def _ask(drupal: Drupal, environ: WSGIEnvironment, caller: Hashable) -> client.R
             reply = drupal.pass_on(environ)
             if reply.is_for_caller:
                 return reply
-    raise HandedOver("run")
+    raise FallBack("run")

@@ -12,10 +12,10 @@ from marshmallow import Schema
 
 from app.api.flowdrop.keep_alive import LoginKeepAlive
 from app.auth.authenticator import Authenticator
-from app.errors import HandedOver
+from app.errors import FallBack
 from app.http.drupals_response import drupals_response
 from app.http.etags import Reply, can_wait, conditional_json
-from app.http.hand_over import can_hand_over
+from app.http.fall_back import can_fall_back
 from app.http.middleware import ROUTE
 from app.live.listener import Listener
 from app.live.long_poll import long_poll
@@ -86,17 +86,17 @@ class MessageViews:
         query = _parse_page_query(self.group.query, environ.get("QUERY_STRING", ""))
         if query.wait:
             return self._long_poll(environ, session_uuid, query)
-        may_hand_over = can_hand_over(environ)
-        if query.is_by_date and may_hand_over:
-            raise HandedOver("old_editor")
+        may_fall_back = can_fall_back(environ)
+        if query.is_by_date and may_fall_back:
+            raise FallBack("old_editor")
         is_idle = query.request.is_tail and can_wait(environ)
-        credential = self._authenticate(environ, may_hand_over, is_idle)
+        credential = self._authenticate(environ, may_fall_back, is_idle)
         page = self._messages.poll(credential, session_uuid, query.request, query.is_comparable)
         if not isinstance(page, EncodedPage):
             return drupals_response(environ, page, credential.lookup)
-        keep_alive = self._keep_alive if may_hand_over else None
+        keep_alive = self._keep_alive if may_fall_back else None
         if keep_alive and keep_alive.is_due(credential.lookup, page.login_time):
-            raise HandedOver("keep_alive")
+            raise FallBack("keep_alive")
         return conditional_json(environ, page.body, page.client)
 
     def _long_poll(self, environ: WSGIEnvironment, session_uuid: str, query: PageQuery) -> Reply:
@@ -129,12 +129,12 @@ class MessageViews:
         return open_stream(self._listeners, environ, confirm, poll, cursor, updates)
 
     def message(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Reply:
-        credential = self._authenticate(environ, can_hand_over(environ))
+        credential = self._authenticate(environ, can_fall_back(environ))
         found = self._messages.message(credential, session_uuid, message_uuid)
         return conditional_json(environ, *found)
 
     def status(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Reply:
-        credential = self._authenticate(environ, can_hand_over(environ))
+        credential = self._authenticate(environ, can_fall_back(environ))
         found = self._messages.status(credential, session_uuid, message_uuid)
         return conditional_json(environ, *found)
 

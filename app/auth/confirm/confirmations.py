@@ -18,13 +18,13 @@ from app.errors import (
     ApiError,
     Busy,
     DrupalUnavailable,
-    HandedOver,
+    FallBack,
     HiddenMessages,
     RefusedByDrupal,
 )
 from app.fairness import FairQueue, heavy_work
 from app.settings import Settings
-from db.connection import deadline
+from db.connection.deadline import Deadline
 from db.connection.errors import DatabaseError
 
 # Returns the sidecar's own answer to the request that Drupal gets, or None if it is too large.
@@ -32,6 +32,8 @@ ReadPage = Callable[[], bytes | None]
 
 # After a failure, for a caller who has no other way to an answer.
 _RETRY_SECONDS = 3
+# For reading the sidecar's own answer, so that a stalled database gives 503 within 5 s.
+_READ_SECONDS = 4
 # A poll must be answered before the proxy gives up on it, after 6 s.
 _POLL_SECONDS = TIMEOUT_SECONDS + 0.5
 
@@ -44,7 +46,7 @@ class Confirmations:
         self._mismatches = Mismatches(bool(settings.site_file.message_hooks))
         self._reporter = Reporter()
         # One request at a time for each login and session. The others use its verdict.
-        self._by_key = FairQueue("confirmations", 1, 100_000, WAIT_SECONDS + TIMEOUT_SECONDS)
+        self._by_key = FairQueue("confirmations", 1, 100_000)
 
     def latest_session(self, credential: Credential) -> str | None:
         """Return the session that Drupal last confirmed for this login."""
@@ -61,7 +63,7 @@ class Confirmations:
         if not self._needs_drupal(viewer, key, has_rows):
             return None
         if credential.can_fall_back and credential.request["REQUEST_METHOD"] == "HEAD":
-            raise HandedOver("unconfirmed")  # Its answer has no body to confirm anything by.
+            raise FallBack("unconfirmed")  # Its answer has no body to confirm anything by.
         with self._asking(viewer, key):
             if not self._needs_drupal(viewer, key, has_rows):
                 return None
@@ -96,7 +98,7 @@ class Confirmations:
         if not confirmation.is_valid():
             raise _error(credential, confirmation.verdict)
         if credential.can_fall_back and not self._may_answer(viewer, key, has_rows=True):
-            raise HandedOver("mismatch")
+            raise FallBack("mismatch")
         self.recheck(viewer)
         return confirmation.ends_at
 
@@ -122,7 +124,7 @@ class Confirmations:
         known = self._mismatches.state(viewer.session.uuid, viewer.caller.uid).known
         is_failing = confirmation.verdict.result is Result.NO_VERDICT
         if credential.can_fall_back and (known >= Mismatch.ENVELOPE or is_failing):
-            raise HandedOver("mismatch")
+            raise FallBack("mismatch")
         return True
 
     def _may_answer(self, viewer: AuthorizedSession, key: Key, has_rows: bool) -> bool:
@@ -147,16 +149,15 @@ class Confirmations:
         """Hold a slot. A request that can fall back does so rather than wait for one."""
         environ, can_wait = viewer.credential.request, not viewer.credential.can_fall_back
         if not (can_wait or can_carry_address(environ)):
-            raise HandedOver("unconfirmed")
+            raise FallBack("unconfirmed")
         with ExitStack() as stack:
-            stack.enter_context(deadline.suspended())
             try:
-                stack.enter_context(self._by_key.turn(key, can_wait=can_wait))
+                stack.enter_context(self._by_key.slot(key, WAIT_SECONDS if can_wait else 0))
                 stack.enter_context(self._drupal.slot(environ, viewer.client, can_wait))
             except Busy:
                 if can_wait:
                     raise
-                raise HandedOver("unconfirmed") from None
+                raise FallBack("unconfirmed") from None
             yield
 
     def _pass_on_poll(
@@ -171,19 +172,21 @@ class Confirmations:
         if self._drupal.redirected_language(environ, environ["PATH_INFO"], reply) is not None:
             return reply, Confirmation()
         verdict, theirs = read_verdict(reply)
-        with deadline.Deadline(ends_at - time.monotonic()):
+        with Deadline(ends_at - time.monotonic()):
             comparison = self._compare(theirs, ours, read)
         confirmation = self._record(viewer, key, verdict, comparison)
         return (reply if reply.is_for_caller else None), confirmation
 
     def _poll_newest(self, viewer: AuthorizedSession, key: Key, read: ReadPage) -> None:
-        ours = read()
+        with Deadline(_READ_SECONDS):
+            ours = read()
         try:
             reply = self._drupal.poll_newest(viewer.credential.request, viewer.session.uuid)
             verdict, theirs = read_verdict(reply)
         except NoReply as error:
             verdict, theirs = Verdict(Result.NO_VERDICT, str(error)), None
-        comparison = self._compare(theirs, ours, read)
+        with Deadline(_READ_SECONDS):
+            comparison = self._compare(theirs, ours, read)
         if theirs and comparison:
             is_whole = theirs.get("hasOlder") is False
             comparison = comparison._replace(is_newest=True, is_whole=is_whole)
@@ -239,7 +242,7 @@ def _parsed(body: bytes | None) -> Page | None:
 def _error(credential: Credential, verdict: Verdict) -> ApiError:
     is_refused = verdict.result is Result.REFUSED
     if credential.can_fall_back:
-        return HandedOver("refused" if is_refused else "unconfirmed")
+        return FallBack("refused" if is_refused else "unconfirmed")
     if is_refused:
         return RefusedByDrupal(verdict.status, verdict.challenge)
     return DrupalUnavailable()

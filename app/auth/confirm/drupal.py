@@ -15,7 +15,7 @@ from app.auth.confirm.request import (
 from app.auth.credential import BASE_PATH, Environ
 from app.fairness import FairQueue
 from app.settings.site_file import ROUTES, SiteFile
-from db.connection import deadline
+from db.connection.deadline import Deadline
 from db.site import Site
 
 TIMEOUT_SECONDS = 5
@@ -36,8 +36,8 @@ class Drupal:
         self._base_path = urlsplit(url).path
         self._routes = [ROUTES[name] for name in _POLL_ROUTES if name in site_file.routes]
         self._site = site
-        self._slots = FairQueue("confirmations", *SLOTS, WAIT_SECONDS)
-        self._apache_slots = FairQueue("confirmations", *APACHE_SLOTS, WAIT_SECONDS)
+        self._slots = FairQueue("confirmations", *SLOTS)
+        self._apache_slots = FairQueue("confirmations", *APACHE_SLOTS)
 
     @contextmanager
     def slot(self, environ: Environ, client: Hashable, can_wait: bool) -> Iterator[None]:
@@ -45,7 +45,7 @@ class Drupal:
         # Without a site file, only Drupal's address has the base path.
         environ.setdefault(BASE_PATH, self._base_path)
         slots = self._apache_slots if environ.get(PROXY, "").startswith("apache") else self._slots
-        with deadline.suspended(), slots.turn(client, can_wait=can_wait):
+        with slots.slot(client, WAIT_SECONDS if can_wait else 0):
             yield
 
     def pass_on(self, environ: Environ) -> Reply:
@@ -70,7 +70,8 @@ class Drupal:
         target = urlsplit(reply.header("Location"))
         if target.hostname not in (None, urlsplit(f"//{environ.get('HTTP_HOST')}").hostname):
             return None
-        languages = self._site.current().config.language_prefixes
+        with Deadline(TIMEOUT_SECONDS):  # The request's own may have passed while Drupal answered.
+            languages = self._site.current().config.language_prefixes
         # A WSGI path holds its UTF-8 bytes as Latin-1 characters.
         for language in ("", *(f"/{each}".encode().decode("latin-1") for each in languages)):
             for prefix in (language, f"/index.php{language}"):

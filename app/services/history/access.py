@@ -3,16 +3,15 @@
 Callers wait in queues, and use connections, that are apart from the poll's.
 """
 
-import math
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import NamedTuple
 
 from app.auth.authorizer import Authorizer, client_of
 from app.auth.confirm.confirmations import Confirmations
 from app.auth.credential import Credential
-from app.auth.permissions import Caller, find_zone
+from app.auth.permissions import find_zone
 from app.errors import ClientGone, DeleteDisabled
 from app.fairness import FairQueue
 from app.observability.logs import log
@@ -22,14 +21,13 @@ from app.services.history.session_check import SessionCheck
 from app.services.messages import MessageService
 from app.settings import Settings
 from db.connection.database import Database
-from db.connection.deadline import Deadline, time_left
+from db.connection.deadline import Deadline
 from db.flowdrop.changes import last_row_id
 from db.flowdrop.filters import EVERY_SESSION
-from db.layout.store import Store
 from db.site import Site, Snapshot
 
 READS_PER_USER = 2
-MAX_READS = 64
+MAX_READS = 128
 MAX_WAITING_PER_USER = 64
 WAIT_SECONDS = 900
 _VIEW_WAIT_SECONDS = 30
@@ -66,13 +64,12 @@ class HistoryAccess:
         self._settings = settings
         self._reader = reader
         self._writer = writer
-        queue = partial(FairQueue, max_waiting=MAX_WAITING_PER_USER)
-        self._exports = queue("exports", READS_PER_USER, MAX_READS, WAIT_SECONDS)
-        # Apart from exports, so that a person can go on reading during their own downloads.
-        self._views = queue("history views", READS_PER_USER, MAX_READS, _VIEW_WAIT_SECONDS)
-        self._deletes = queue("deletes", 1, 3, WAIT_SECONDS)
+        self._reads = FairQueue(
+            "requests for history", READS_PER_USER, MAX_READS, MAX_WAITING_PER_USER
+        )
+        self._deletes = FairQueue("deletes", 1, 3, MAX_WAITING_PER_USER)
         # One at a time for each user, so that no user holds all of the reader's connections.
-        self._statements = FairQueue("queries", 1, 3 * MAX_READS, WAIT_SECONDS)
+        self._statements = FairQueue("queries", 1, 2 * MAX_READS)
 
     def require_writer(self) -> Database:
         if self._writer is None:
@@ -80,38 +77,34 @@ class HistoryAccess:
         return self._writer
 
     def viewing(self, request: HistoryRequest) -> AbstractContextManager[History]:
-        return self._open(request, self._views, self._authorizer.authorize_caller)
+        return self._open(request, is_page=True)
 
     def exporting(self, request: HistoryRequest) -> AbstractContextManager[History]:
-        return self._open(request, self._exports, self._authorizer.authorize_caller)
+        return self._open(request)
 
     def deleting(self, request: HistoryRequest) -> AbstractContextManager[History]:
-        writer = self.require_writer()
-        return self._open(request, self._deletes, self._authorizer.authorize_deleter, writer)
+        return self._open(request, writer=self.require_writer())
 
     @contextmanager
     def _open(
-        self,
-        request: HistoryRequest,
-        queue: FairQueue,
-        authorize: Callable[[Credential], tuple[Store, Caller]],
-        writer: Database | None = None,
+        self, request: HistoryRequest, is_page: bool = False, writer: Database | None = None
     ) -> Iterator[History]:
-        credential = request.credential
+        credential, authorizer = request.credential, self._authorizer
+        authorize = authorizer.authorize_deleter if writer else authorizer.authorize_caller
         store, caller = authorize(credential)
         # Apache never tells us that a client has gone, so a late delete must take nothing newer.
         last_id = last_row_id(store) if writer else None
+        queue = self._deletes if writer else self._reads
         client = client_of(caller, credential)
-        with ExitStack() as held:
-            # An export or a delete may wait behind a long one. A page has only the one deadline.
-            with Deadline(_DEADLINE_SECONDS if queue is self._views else math.inf):
-                waited = held.enter_context(queue.turn(client, request.is_gone))
-                seconds = time_left(_DEADLINE_SECONDS)
+        wait = _VIEW_WAIT_SECONDS if is_page else WAIT_SECONDS
+        # Pages count apart from downloads, so that a person can go on reading during their own.
+        with queue.slot((client, is_page), wait, request.is_gone) as waited:
             # Again, since the wait may have been long.
             store, caller = authorize(credential)
-            if writer and not waited:  # The reader may lag. Drupal is yet to be waited for.
+            # Read the newest id from the writer, since the reader may be a lagging replica.
+            if writer and not waited:
                 last_id = last_row_id(store.on(writer))
-            store = store.on(self._reader, partial(self._statement, request, client, seconds))
+            store = store.on(self._reader, partial(self._statement, request, client))
             actor = Actor(
                 caller.deletable if writer else caller.viewable,
                 caller.viewable,
@@ -125,18 +118,16 @@ class HistoryAccess:
             )
             # An administrator's key stands for the administrator, who can export everything.
             if self._confirmations and not (credential.is_api_key and caller.administers):
-                services = self._authorizer, self._confirmations, self._messages
-                check = SessionCheck(*services, credential, (store, caller), queue is self._views)
+                services = authorizer, self._confirmations, self._messages
+                check = SessionCheck(*services, credential, (store, caller), may_skip=is_page)
                 each = writer is not None or not caller.administers
                 actor = actor._replace(drupal=check, confirms_each_session=each)
             snapshot = Snapshot(store, self._site.current().config)
             yield History(actor, snapshot, self._settings, writer)
 
     @contextmanager
-    def _statement(
-        self, request: HistoryRequest, client: Hashable, seconds: float
-    ) -> Iterator[None]:
-        with Deadline(seconds), self._statements.turn(client):
+    def _statement(self, request: HistoryRequest, client: Hashable) -> Iterator[None]:
+        with Deadline(_DEADLINE_SECONDS), self._statements.slot(client, _DEADLINE_SECONDS):
             request.check_cancelled()
             yield
 

@@ -5,16 +5,16 @@ from wsgiref.types import WSGIEnvironment
 from flask import Response
 
 from app.auth.credential import CAN_FALL_BACK
-from app.errors import HandedOver
-from app.observability.metrics import HAND_OVERS
+from app.errors import FallBack
+from app.observability.metrics import FALL_BACKS
 
 
-def can_hand_over(environ: WSGIEnvironment) -> bool:
+def can_fall_back(environ: WSGIEnvironment) -> bool:
     return environ.get(CAN_FALL_BACK) == "1"
 
 
-def hand_over(error: HandedOver) -> Response:
-    HAND_OVERS.labels(error.reason).inc()
+def fall_back(error: FallBack) -> Response:
+    FALL_BACKS.labels(error.reason).inc()
     response = Response(b"", error.status, [("Cache-Control", "no-store")])
     del response.headers["Content-Type"]
     return response
