@@ -14,6 +14,8 @@ from db.flowdrop.versions import Version
 from schemas.flowdrop.envelopes import encode_rows
 
 WATCHED_ROWS = 50
+# Of unfinished rows that newer ones have pushed out of those.
+MAX_OLDER_ROWS = 1000
 # For unfinished rows. Each session has one of a few moments in that time: streams then share
 # their statements, and yet do not all wake at once.
 CHECK_SECONDS, _MOMENTS = 1.0, 7
@@ -50,12 +52,17 @@ class Updates:
             self._missed = self._newest(page.client, page.session.id, cursor)
 
     def remember(self, rows: Iterable[EncodedRow]) -> None:
-        for json, number, is_unfinished, version in rows:
-            if version:
-                self._sent[version.id] = _Sent(number, version, is_unfinished, hash(json))
-        newest = sorted(self._sent.values())[-WATCHED_ROWS:]
-        self._sent = {sent.version.id: sent for sent in newest}
-        self._unfinished = [sent.version for sent in newest if sent.is_unfinished]
+        """Note rows as they were sent. Only the newest and the unfinished ones stay watched."""
+        for row in rows:
+            if version := row.version:
+                self._sent[version.id] = _Sent(
+                    row.number, version, row.is_unfinished, hash(row.json)
+                )
+        in_order = sorted(self._sent.values())
+        older = [sent for sent in in_order[:-WATCHED_ROWS] if sent.is_unfinished]
+        watched = older[-MAX_OLDER_ROWS:] + in_order[-WATCHED_ROWS:]
+        self._sent = {sent.version.id: sent for sent in watched}
+        self._unfinished = [sent.version for sent in watched if sent.is_unfinished]
 
     def seconds_until_check(self, listener: Listener) -> float:
         moment = CHECK_SECONDS * (listener.session_id % _MOMENTS) / _MOMENTS

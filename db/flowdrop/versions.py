@@ -11,6 +11,10 @@ from db.layout.resolve import Layout
 from db.layout.store import Store
 from db.layout.tables import ZERO, AnySelect, TableFields, in_list, json_rows, read_json_rows
 
+UNFINISHED = (b"pending", b"processing")
+
+# In rows.
+_LONGEST_TURN = 1000
 # Each field's checksum has a weight of its own, so that moving a value to another field shows.
 _WEIGHTS = {name: 2 * n + 1 for n, name in enumerate(MESSAGE_COLUMNS)}
 _NO_BYTES: ColumnElement[Any] = literal_column("X''")
@@ -30,7 +34,8 @@ def version_of(message: Message) -> Version:
         value = getattr(message, name)
         stored = b"" if not value else b"%d" % value if column.integer else value
         checksum += _WEIGHTS[name] * zlib.crc32(stored)
-        size += len(stored) * column.long
+        if column.long:
+            size += len(stored)
     return Version(message.id, checksum, size)
 
 
@@ -40,17 +45,23 @@ def read_versions(store: Store, ids: Collection[int]) -> dict[int, Version]:
     return {row[0]: Version(*row) for row in rows}
 
 
-def newest_ids(store: Store, session_id: int, last_number: int, count: int) -> list[int]:
-    """Return the row ids of a session's newest messages at or below a sequence number."""
+def watched_ids(store: Store, session_id: int, last_number: int, count: int) -> list[int]:
+    """Return the row ids of a session's newest messages at or below a sequence number, in order.
+
+    Before those come the ones that a running turn may still change: its question, and any
+    unfinished message.
+    """
     layout = store.layout
     message = TableFields(layout.message, "m")
     row_id, number = message["id"], message["sequence_number"]
-    statement = select(row_id).where(
+    statement = select(row_id, message.raw("role"), message.raw("status")).where(
         message["session_id"] == session_id, or_(number <= last_number, number.is_(None))
     )
-    statement = statement.order_by(number.desc(), row_id.desc()).limit(count)
+    statement = statement.order_by(number.desc(), row_id.desc()).limit(_LONGEST_TURN)
     rows = store.rows(message.using(layout.sequence_index or layout.session_index, statement))
-    return [row[0] for row in reversed(rows)]
+    question = next((row for row in rows if row[1] == b"user"), None)
+    older = [row for row in rows[count:] if row is question or row[2] in UNFINISHED]
+    return [row[0] for row in reversed([*rows[:count], *older[:count]])]
 
 
 def _versions(layout: Layout) -> AnySelect:

@@ -143,3 +143,17 @@ def test_an_idle_session_costs_a_statement_only_while_a_row_is_unfinished(
             assert version_reads(3, 120) == 0 < version_reads(1, 9)
     finally:
         own_site.sql("SET GLOBAL general_log = OFF")
+
+
+@pytest.mark.parametrize("reconnects", ["never", "before the edit", "after the edit"])
+def test_a_question_is_updated_however_many_steps_follow_it(site, sidecar, listen, reconnects):
+    site.add_message(2, 1, role="user", status="processing")
+    site.add_messages([message(2, number, role="log") for number in range(2, 81)])
+    if reconnects == "after the edit":
+        edit(site, 2, 1, status="completed")
+    stream = listen(sidecar, 2, f"since={0 if reconnects == 'never' else 80}&updates=true")
+    first_events = [next_event(stream) for _ in range(2)]
+    if reconnects != "after the edit":
+        edit(site, 2, 1, status="completed")
+    name, _, rows = first_events[1] if reconnects == "after the edit" else next_event(stream)
+    assert (name, rows[0]["role"], rows[0]["status"]) == ("update", "user", "completed")
