@@ -84,9 +84,10 @@ class MessageViews:
 
     def page(self, environ: WSGIEnvironment, session_uuid: str) -> Reply:
         query = _parse_page_query(self.group.query, environ.get("QUERY_STRING", ""))
-        if query.wait:
-            return self._long_poll(environ, session_uuid, query)
         may_fall_back = can_fall_back(environ)
+        # The proxy soon gives up on a request that can fall back, so that one must not be held.
+        if query.wait and not may_fall_back:
+            return self._long_poll(environ, session_uuid, query)
         if query.is_by_date and may_fall_back:
             raise FallBack("old_editor")
         is_idle = query.request.is_tail and can_wait(environ)

@@ -27,6 +27,12 @@ _OWN_API_ROUTES = [
     f"api/v1/{path}".split("/")
     for path in ("chatmessage", "chatmessage/{}", "internal-chatmessage/{}", "stats/{}")
 ]
+# The queries that the sidecar holds. As in PHP, the last `wait` counts.
+_LONG_POLL = (
+    "^(?!(.*&)?(latest=(?i:true|1|yes|on)|before=[0-9]+)(&|$))"
+    "(?=(.*&)?since=[0-9]+(&|$))"
+    "(.*&)?wait=(?=[0-9.]*[1-9])[0-9]*[.]?[0-9]*(&(?!wait=)[^&]*)*$"
+)
 _MESSAGE_ID = "[0-9a-fA-F-]{36}"
 
 
@@ -85,6 +91,7 @@ def render_proxy_files(
         "runs": paths("pipeline.run", "pipeline.status", first_id="[0-9]+"),
         "other_routes": list(map(_route_pattern, site.other_routes)),
         "fall_back_statuses": _FALL_BACK_STATUSES,
+        "long_poll": _LONG_POLL,
         "overwritten": OVERWRITTEN,
         "apache_modules": APACHE_MODULES,
         "forwarded_for": _forwarded_for,

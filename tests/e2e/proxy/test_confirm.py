@@ -288,3 +288,16 @@ def test_an_apache_with_10_workers_answers_30_first_polls(start, tabs, mod_php):
     drupal.behave(seconds=0.2)
     assert (poll_all(proxy), len(drupal.requests)) == ([DRUPAL] * 30, 30)
     eventually(lambda: poll_all(proxy) == [SIDECAR] * 30)
+
+
+def test_the_proxy_takes_for_a_long_poll_just_what_the_sidecar_holds(start):
+    proxy, _ = start()
+    proxy.sidecar.kill()
+    held = ("since=9&wait=20", "wait=0&since=9&wait=.5", "since=9&wait=1&before=&latest=no")
+    plain = (
+        *("latest=true&wait=20", "since=9&latest=YES&wait=20", "since=9&before=5&wait=20"),
+        *("wait=20", "since=9&wait=20&wait=0", "since=9&wait=20s", "since=9&await=1"),
+    )
+    for query in (*held, *plain):
+        status = proxy.fetch(f"{PATH}?{query}", headers("alice")).status
+        assert (status == 200) == (query in plain), query
