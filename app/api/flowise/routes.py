@@ -17,6 +17,7 @@ from app.errors import BadRequest
 from app.http.documented import View, documented, error_responses, in_query, json_response
 from app.http.error_handlers import Problem
 from app.http.history_request import history_request
+from app.http.middleware import MAX_BODY_BYTES
 from app.http.streaming import download
 from app.services.decorators import retry_after_schema_change
 from app.services.history import deletion
@@ -29,6 +30,7 @@ PREFIX = "/api/v1/"
 PATHS = tuple(PREFIX + name for name in ("chatmessage", "internal-chatmessage", "stats"))
 
 _LIST, _STATS, _DELETE = ListQuerySchema(), StatsQuerySchema(), DeleteQuerySchema()
+_EMPTY_BODIES = (b"", b"{}", b"[]", b"null", b'""')
 _ROWS = {"type": "array", "items": schemas.ChatMessageSchema}
 _ERRORS = {
     400: "A parameter is invalid, or too many messages match.",
@@ -58,8 +60,8 @@ def blueprint(authenticator: Authenticator, access: HistoryAccess) -> Blueprint:
         "listInternalChatMessages", "List the messages whose chatType is INTERNAL", _LIST, _ROWS
     )
     def list_internal_messages(workflow: str) -> Response:
-        asked, query = authenticate(), parse_query(_LIST, workflow)
-        return _list(access, asked, query | {"chatType": [schemas.DEFAULT_CHAT_TYPE]})
+        caller, query = authenticate(), parse_query(_LIST, workflow)
+        return _list(access, caller, query | {"chatType": [schemas.DEFAULT_CHAT_TYPE]})
 
     @routes.get("/stats/<workflow>")
     @_documented(
@@ -77,12 +79,12 @@ def blueprint(authenticator: Authenticator, access: HistoryAccess) -> Blueprint:
         _DELETE_ERRORS,
     )
     def delete_messages(workflow: str) -> dict[str, Any]:
-        asked = authenticate()
+        caller = authenticate()
         access.require_writer()
         query = parse_query(_DELETE, workflow)
-        if request.stream.read(16) not in (b"", b"{}", b"null"):
+        if b"".join(request.stream.read(MAX_BODY_BYTES).split()) not in _EMPTY_BODIES:
             raise BadRequest("Filters go in the query string. A body would be ignored.")
-        return {"raw": [], "affected": _delete(access, asked, query)}
+        return {"raw": [], "affected": _delete(access, caller, query)}
 
     return routes
 
@@ -93,24 +95,24 @@ def format_error(problem: Problem, _environ: WSGIEnvironment) -> Response:
 
 
 @retry_after_schema_change
-def _list(access: HistoryAccess, asked: HistoryRequest, query: dict[str, Any]) -> Response:
+def _list(access: HistoryAccess, caller: HistoryRequest, query: dict[str, Any]) -> Response:
     if not query.get("feedback"):
         query.pop("feedbackType", None)
-    with ExitStack() as held:
-        selection = select(held.enter_context(access.exporting(asked)), query)
-        return download(encode_array(selection, query), "application/json", held)
+    with ExitStack() as stack:
+        selection = select(stack.enter_context(access.exporting(caller)), query)
+        return download(encode_array(selection, query), "application/json", stack)
 
 
 @retry_after_schema_change
-def _stats(access: HistoryAccess, asked: HistoryRequest, query: dict[str, Any]) -> Any:
-    with access.exporting(asked) as history:
+def _stats(access: HistoryAccess, caller: HistoryRequest, query: dict[str, Any]) -> Any:
+    with access.exporting(caller) as history:
         counted = count_stats(select(history, query), query.get("feedbackType"))
         return schemas.StatsSchema().dump(counted._asdict())
 
 
 @retry_after_schema_change
-def _delete(access: HistoryAccess, asked: HistoryRequest, query: dict[str, Any]) -> int:
-    with access.deleting(asked) as history:
+def _delete(access: HistoryAccess, caller: HistoryRequest, query: dict[str, Any]) -> int:
+    with access.deleting(caller) as history:
         selection = select(history, query)
         selection.audit = selection.audit.bind(filters=query)
         try:

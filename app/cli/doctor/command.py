@@ -52,7 +52,9 @@ def doctor(url: str | None, any_address: bool) -> None:
     elif not client:
         verdict = "No fault found, but the proxy is unchecked without --url"
     else:
-        verdict = "Ready to serve" + ", but read the warnings" * bool(levels[Level.WARN])
+        verdict = (
+            "Ready to serve, but read the warnings" if levels[Level.WARN] else "Ready to serve"
+        )
     click.echo(f"\n{verdict}. Faults: {levels[Level.FAIL]}. Warnings: {levels[Level.WARN]}.")
     raise SystemExit(1 if levels[Level.FAIL] else 0)
 

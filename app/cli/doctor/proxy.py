@@ -28,7 +28,7 @@ def check_proxy(client: SiteClient, config: SiteConfig) -> Iterator[Finding]:
         where = f"under /{language}" if language else "of that URL"
         prefix = f"/{quote(language)}" if language else ""
         # A long poll never falls back, so its answer shows the state of the sidecar itself.
-        reply = client.request(f"{prefix}{path}?wait=1", {CHECK_HEADER: "1"})
+        reply = client.request(f"{prefix}{path}?since=0&wait=1", {CHECK_HEADER: "1"})
         if not (reply.from_sidecar and reply.status == 200):
             text = f"A poll {where} was not served by the sidecar (status {reply.status})."
             yield fail(text, *_routing_causes(reply))

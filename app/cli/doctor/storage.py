@@ -150,7 +150,7 @@ def check_rows(store: Store) -> Iterator[Finding]:
         else:
             yield warn(
                 text,
-                f"Their metadata is served as {{}}. Store JSON, at most {MAX_DEPTH} levels deep.",
+                f"Their metadata is left out. Store JSON, at most {MAX_DEPTH} levels deep.",
             )
     if not (tied or unnumbered or +undecodable):
         yield ok(f"All {sample} are numbered and decode.")
