@@ -2,6 +2,8 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -13,7 +15,8 @@ from app.services.history.audit import audited_export
 from app.services.history.empty import why_empty
 from app.services.history.export import EXPORTS
 from app.services.history.formats import EXCEL_CELL_LENGTH, EXCEL_ROWS, FORMATS
-from schemas.common.limits import without_size_limits
+from schemas.common.limits import IncompleteRow, whole_rows
+from schemas.common.stored import MAX_DEPTH
 
 # Names that promise a format which we do not write.
 _OTHER_SUFFIXES = (
@@ -47,7 +50,7 @@ _OTHER_SUFFIXES = (
 )
 @json_option
 def export(
-    by: str, format_name: str | None, name: str | None, as_json: bool, **typed: str | None
+    by: str, format_name: str | None, name: str | None, as_json: bool, **options: str | None
 ) -> None:
     """Write messages, turns or whole conversations, session by session."""
     if name and name.endswith("/"):
@@ -56,8 +59,8 @@ def export(
     format_name = _format_for(output, format_name)
     if format_name not in EXPORTS[by].formats:
         raise click.UsageError(f"--by {by} is written only as JSON Lines. For CSV, use --by turn.")
-    with open_history("export") as history, without_size_limits():
-        selection = select(history, typed)
+    with open_history("export") as history, _whole_rows():
+        selection = select(history, options)
         with (
             audited_export(selection.audit) as counts,
             destination(output) as file,
@@ -72,7 +75,7 @@ def export(
     if by == "turn":
         written["turns"] = counts["turns"]
     lines, sessions = (
-        f"{written[noun + 's']:,} {noun}{'s' * (written[noun + 's'] != 1)}"
+        f"{written[noun + 's']:,} {noun}{'' if written[noun + 's'] == 1 else 's'}"
         for noun in ("turn" if by == "turn" else "message", "session")
     )
     summary = f"Exported {lines} of {sessions}. {reason}"
@@ -83,18 +86,30 @@ def export(
         print_receipt(receipt)
 
 
-def _format_for(output: Path | None, given: str | None) -> str:
+@contextmanager
+def _whole_rows() -> Iterator[None]:
+    try:
+        with whole_rows():
+            yield
+    except IncompleteRow as error:
+        raise click.ClickException(
+            f"{error}, past {MAX_DEPTH} levels, so it cannot be exported whole. Leave its session"
+            " out with a filter, or use --by conversation."
+        ) from None
+
+
+def _format_for(output: Path | None, chosen: str | None) -> str:
     suffix = output.suffix.lower() if output else ""
-    if suffix in _OTHER_SUFFIXES and not given:
+    if suffix in _OTHER_SUFFIXES and not chosen:
         raise click.UsageError(
             f"--output ends in {suffix}, but the formats are {' and '.join(FORMATS)}."
             " Name a .jsonl file, or a .csv file for a spreadsheet."
         )
     if suffix in _OTHER_SUFFIXES:
-        warn(f"--output ends in {suffix}, but the file gets plain {given}, as --format says.")
-    elif suffix == ".json" and not given:
+        warn(f"--output ends in {suffix}, but the file gets plain {chosen}, as --format says.")
+    elif suffix == ".json" and not chosen:
         warn("This file gets JSON Lines (jsonl): one object a line, and no array around them.")
-    return given or ("csv" if suffix == ".csv" else "jsonl")
+    return chosen or ("csv" if suffix == ".csv" else "jsonl")
 
 
 def _warn_of_excels_limits(counts: Counter[str], by: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from app.auth.authorizer import AuthorizedSession
-from app.errors import DatabaseUnavailable, NotFound
+from app.errors import DatabaseUnavailable, FallBack, NotFound
 from app.fairness import FairQueue, paced_map
 from app.services.decorators import retry_after_schema_change, within_deadline
 from app.settings import Settings
@@ -19,9 +19,11 @@ from db.flowdrop.messages import find_message, find_messages, find_status, load_
 from db.flowdrop.packing import MessageRow
 from db.flowdrop.pages import PageRequest, known_empty_page, read_page
 from db.flowdrop.sessions import Session
-from db.flowdrop.versions import Version, newest_ids, read_versions, version_of
+from db.flowdrop.versions import UNFINISHED, Version, read_versions, version_of, watched_ids
 from db.layout.fields import Message
 from db.site import Site
+from schemas.common.cache import expiring_cache
+from schemas.common.limits import OMITTED
 from schemas.flowdrop.envelopes import encode_one, encode_page
 from schemas.flowdrop.message import (
     MessageSchema,
@@ -38,7 +40,6 @@ _READS_PER_CLIENT = 2
 _MAX_WAIT_SECONDS = 30
 
 _MESSAGE, _STATUS = MessageSchema(), MessageStatusSchema()
-_UNFINISHED = (b"pending", b"processing")
 _NO_SUCH_MESSAGE = "This session has no message with this id."
 
 
@@ -47,6 +48,8 @@ class EncodedRow(NamedTuple):
     number: int
     # Whether it is still expected to change.
     is_unfinished: bool
+    # False if a field was left out or cut, for being past a limit.
+    is_whole: bool
     version: Version | None = None
 
 
@@ -100,10 +103,10 @@ class MessageReader:
     def newest_versions(
         self, client: Hashable, session_id: int, last_number: int, count: int
     ) -> list[Version]:
-        """Return the versions of an authorized session's newest messages, up to a number."""
+        """Return the versions of an authorized session's newest and unfinished messages."""
         store = self._site.current().store
         with self._slot(client):
-            ids = newest_ids(store, session_id, last_number, count)
+            ids = watched_ids(store, session_id, last_number, count)
             versions = read_versions(store, ids)
         return [versions[row_id] for row_id in ids if row_id in versions]
 
@@ -148,22 +151,32 @@ class MessageReader:
         loaded = load_large_rows(authorized.store, rows)
         encode = _encode_with_version if with_versions else _encode_row
         if sum(map(packing.size_of, rows)) < _HEAVY_BYTES:
-            return [encode(row, *context) for row in loaded]
-        return list(paced_map(lambda row: encode(row, *context), loaded, packing.size_of))
+            encoded = [encode(row, *context) for row in loaded]
+        else:
+            encoded = list(paced_map(lambda row: encode(row, *context), loaded, packing.size_of))
+        if authorized.credential.can_fall_back and not all(row.is_whole for row in encoded):
+            raise FallBack("limit")
+        return encoded
 
 
 def _to_row(
     message: Message, session_uuid: str, zone: tzinfo, hidden: frozenset[str]
 ) -> EncodedRow:
-    encoded = orjson.dumps(_MESSAGE.dump(message_values(message, session_uuid, zone, hidden)))
+    values = message_values(message, session_uuid, zone, hidden)
+    encoded = orjson.dumps(_MESSAGE.dump(values))
     # A copy: orjson's own keeps kilobytes of spare room.
     copy = bytes(memoryview(encoded))
-    return EncodedRow(copy, message.sequence_number, message.status in _UNFINISHED)
+    return EncodedRow(
+        copy,
+        message.sequence_number,
+        message.status in UNFINISHED,
+        OMITTED not in values["metadata"],
+    )
 
 
-_encode_row = packing.cached(_to_row)
-
-
-@packing.cached
-def _encode_with_version(message: Message, *context: Any) -> EncodedRow:
+def _to_row_with_version(message: Message, *context: Any) -> EncodedRow:
     return _to_row(message, *context)._replace(version=version_of(message))
+
+
+_encode_row = packing.cached(_to_row, expiring_cache)
+_encode_with_version = packing.cached(_to_row_with_version, expiring_cache)

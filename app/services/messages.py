@@ -41,7 +41,7 @@ class MessageService:
         if credential.is_api_key:
             self._confirmations.recheck(authorized)
             return page
-        ours = page.body if is_comparable else None
+        ours = _whole_body(page) if is_comparable else None
         read_again = partial(self._own_answer, authorized, request)
         return (
             self._confirmations.confirm_poll(authorized, bool(page.rows), ours, read_again) or page
@@ -108,8 +108,14 @@ class MessageService:
 
     def _own_answer(self, earlier: AuthorizedSession, request: PageRequest) -> bytes | None:
         """Read a page afresh, to compare it with Drupal's."""
-        authorized = self._authorize(earlier.credential, earlier.session.uuid, request.prefetch)
+        credential = earlier.credential._replace(can_fall_back=False)
+        authorized = self._authorize(credential, earlier.session.uuid, request.prefetch)
         try:
-            return self._reader.page(authorized, request).body
+            return _whole_body(self._reader.page(authorized, request))
         except (PageOverflow, RowTooLarge):
             return None
+
+
+def _whole_body(page: EncodedPage) -> bytes | None:
+    """Return the page's body, unless one of our limits has made it differ from Drupal's."""
+    return page.body if all(row.is_whole for row in page.rows) else None

@@ -5,7 +5,7 @@ never unpacked. To every other module, a `MessageRow` is opaque.
 """
 
 from collections.abc import Callable, Hashable, Mapping
-from functools import lru_cache, reduce
+from functools import reduce
 from operator import add
 from typing import Any, NamedTuple, TypeVar
 
@@ -71,8 +71,10 @@ def unpack(row: Any) -> Message:
     )
 
 
-def cached(encode: Callable[..., T]) -> Callable[..., T]:
-    """Turn `encode(message, *context)` into a function of a row that remembers small results.
+def cached(
+    encode: Callable[..., T], cache: Callable[[Callable[..., T], int], Callable[..., T]]
+) -> Callable[..., T]:
+    """Turn `encode(message, *context)` into a function of a row. Small results stay in `cache`.
 
     The key is the whole row as just read. So an entry cannot go stale, nor be reached by a caller
     who could not read that row.
@@ -81,7 +83,7 @@ def cached(encode: Callable[..., T]) -> Callable[..., T]:
     def encode_row(row: MessageRow, *context: Hashable) -> T:
         return encode(unpack(row), *context)
 
-    remembered = lru_cache(maxsize=_CACHED_ROWS)(encode_row)
+    remembered = cache(encode_row, _CACHED_ROWS)
 
     def encode_any(row: Any, *context: Hashable) -> T:
         is_small = type(row) is bytes and len(row) <= _CACHED_ROW_BYTES

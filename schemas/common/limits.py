@@ -5,19 +5,36 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_are_lifted = ContextVar("size_limits_are_lifted", default=False)
+# The key under which a published row lists the fields that were left out or cut.
+OMITTED = "sidecarOmitted"
+
+_needs_whole_rows = ContextVar("needs_whole_rows", default=False)
+
+
+class PastLimit(ValueError):
+    """A stored value is too large, or nested too deeply."""
+
+
+class IncompleteRow(Exception):
+    """A row cannot be given whole, although `whole_rows` demands that."""
 
 
 def size_limit(usual: int) -> int:
     """Return the limit that is in force."""
-    return sys.maxsize if _are_lifted.get() else usual
+    return sys.maxsize if _needs_whole_rows.get() else usual
+
+
+def check_omitted(message_uuid: str | None, omitted: list[str]) -> None:
+    """Raise if fields of a message were left out within `whole_rows`."""
+    if omitted and _needs_whole_rows.get():
+        raise IncompleteRow(f"Message {message_uuid} has {omitted[0]} that is nested too deeply")
 
 
 @contextmanager
-def without_size_limits() -> Iterator[None]:
-    """Read rows whole within the block. For a process that serves no one else."""
-    token = _are_lifted.set(True)
+def whole_rows() -> Iterator[None]:
+    """Lift the limits on size within the block. For a process that serves no one else."""
+    token = _needs_whole_rows.set(True)
     try:
         yield
     finally:
-        _are_lifted.reset(token)
+        _needs_whole_rows.reset(token)

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 import orjson
 from marshmallow import fields, missing
 
-from schemas.common.limits import size_limit
+from schemas.common.base import Converted
+from schemas.common.limits import PastLimit, size_limit
 
 MAX_DEPTH = 250
 # Parsing stops the worker, and each value takes up to 100 bytes of memory.
@@ -25,10 +26,10 @@ class StoredMessage(Protocol):
     def _asdict(self) -> dict[str, Any]: ...
 
 
-class StoredText(fields.String):
+class StoredText(Converted, fields.String):
     """Publishes a column's bytes as text. Unless it is required, an empty one is left out."""
 
-    def _serialize(self, value: Any, attr: Any, obj: Any, **kwargs: Any) -> Any:
+    def convert(self, value: Any) -> Any:
         if not value:
             return missing if not self.required else None if value is None else ""
         return value if isinstance(value, str) else value.decode(errors="replace")
@@ -48,30 +49,36 @@ def iso_time(seconds: int, zone: tzinfo) -> str:
 
 
 def decode_json(raw: bytes) -> Any:
-    """Raises ValueError for what is not JSON, or is past MAX_DEPTH or MAX_VALUES."""
+    """Parse stored JSON. Raises ValueError, which is a PastLimit above MAX_DEPTH or MAX_VALUES."""
     if len(raw) > size_limit(MAX_VALUES) and _has_too_many_values(raw):
-        raise ValueError("too many values")
-    value = orjson.loads(raw)
+        raise PastLimit("too many values")
+    try:
+        value = orjson.loads(raw)
+    except orjson.JSONDecodeError as error:
+        if "depth" in error.msg:  # Its own limit is 1,024 levels.
+            raise PastLimit("nested too deeply") from None
+        raise
     if len(raw) > 2 * MAX_DEPTH and raw.count(b"[") + raw.count(b"{") > MAX_DEPTH:
         try:
             orjson.dumps([[[[value]]]])  # orjson writes 254 levels; a row needs a few of them.
         except orjson.JSONEncodeError:
-            raise ValueError("nested too deeply") from None
+            raise PastLimit("nested too deeply") from None
     if _LONG_INTEGER in raw.translate(_DIGITS_TO_ZERO):  # orjson rounds integers past 64 bits.
         return json.loads(raw, parse_int=_exact_integer)
     return value
 
 
 def json_value(raw: bytes | None) -> Any:
+    """Return the value, or None if it is damaged or past a limit."""
+    return read_json(raw)[0]
+
+
+def read_json(raw: bytes | None) -> tuple[Any, bool]:
+    """As `json_value`, and also return whether the value is past a limit."""
     try:
-        return decode_json(raw) if raw else None
-    except ValueError:
-        return None
-
-
-def json_object(raw: bytes | None) -> dict[str, Any]:
-    value = json_value(raw)
-    return value if isinstance(value, dict) else {}
+        return (decode_json(raw) if raw else None), False
+    except ValueError as error:
+        return None, isinstance(error, PastLimit)
 
 
 def _has_too_many_values(raw: bytes) -> bool:

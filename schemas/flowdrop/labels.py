@@ -1,16 +1,17 @@
 """Hierarchy items and tags.
 
-A workflow puts the same few lists on most of its messages, so their dumped form is remembered:
-18 µs to serialize a row that has both, against 30 µs.
+A workflow puts the same few lists on most of its messages, so their dumped form is cached. That
+saves two fifths of the time that it takes to serialize a row with both.
 """
 
 from typing import Any
 
 import orjson
-from marshmallow import fields, missing
+from marshmallow import Schema, fields, missing
 
-from schemas.common.base import DictSchema
-from schemas.common.limits import size_limit
+from schemas.common.base import Converted
+from schemas.common.cache import expiring_cache
+from schemas.common.stored import decode_json
 
 MAX_LABELS = 10_000
 
@@ -18,29 +19,22 @@ _CACHED_LISTS = 1024
 _CACHED_LIST_BYTES = 1024
 
 
-class Labels(fields.Nested):
+class Labels(Converted, fields.Nested):  # type: ignore[misc]  # Nested names `value` otherwise.
     """Dumps a stored list, sanitized, and leaves out an empty one. The result may be shared."""
 
-    def __init__(self, schema: type[DictSchema]) -> None:
+    def __init__(self, schema: type[Schema]) -> None:
         super().__init__(schema, many=True)
-        self._dumped: dict[bytes, Any] = {}
 
-    def _serialize(self, nested_obj: Any, attr: Any, obj: Any, **kwargs: Any) -> Any:  # type: ignore[override]
-        if not nested_obj or not isinstance(nested_obj, list):
+    def convert(self, value: Any) -> Any:
+        if not value or not isinstance(value, list):
             return missing
-        nested_obj = nested_obj[: size_limit(MAX_LABELS)]
-        key = orjson.dumps(nested_obj)
-        dumped = self._dumped.get(key)
-        if dumped is None:
-            dumped = self.schema.dump(sanitize_labels(nested_obj)) or missing
-            if len(self._dumped) >= _CACHED_LISTS:
-                self._dumped.clear()
-            if len(key) <= _CACHED_LIST_BYTES:
-                self._dumped[key] = dumped
-        return dumped
+        encoded = orjson.dumps(value)
+        if len(encoded) > _CACHED_LIST_BYTES:
+            return _dump(self.schema, value)
+        return _dump_cached(self.schema, encoded)
 
 
-class HierarchyItemSchema(DictSchema):
+class HierarchyItemSchema(Schema):
     id = fields.String(required=True)
     label = fields.String(required=True)
     icon = fields.String()
@@ -61,3 +55,10 @@ def sanitize_labels(items: object) -> list[dict[str, Any]]:
             if "id" in words and "label" in words:
                 sanitized.setdefault(str(words["id"]), words)
     return list(sanitized.values())
+
+
+def _dump(schema: Schema, items: object) -> Any:
+    return schema.dump(sanitize_labels(items)) or missing
+
+
+_dump_cached = expiring_cache(lambda schema, raw: _dump(schema, decode_json(raw)), _CACHED_LISTS)

@@ -6,9 +6,10 @@ from typing import Any
 from marshmallow import fields
 
 from schemas.common.base import DictSchema
+from schemas.common.limits import OMITTED, check_omitted, size_limit
 from schemas.common.metadata import split_metadata
-from schemas.common.stored import StoredMessage, StoredText, iso_time, json_value
-from schemas.flowdrop.labels import HierarchyItemSchema, Labels, TagSchema
+from schemas.common.stored import StoredMessage, StoredText, iso_time, read_json, text
+from schemas.flowdrop.labels import MAX_LABELS, HierarchyItemSchema, Labels, TagSchema
 
 UUID = {"format": "uuid"}
 DATE_TIME = {"format": "date-time"}
@@ -68,21 +69,34 @@ def status_values(row: StoredMessage, zone: tzinfo) -> dict[str, Any]:
 def message_values(
     row: StoredMessage, session_uuid: str, zone: tzinfo, hidden: frozenset[str]
 ) -> dict[str, Any]:
-    """Return what `MessageSchema` dumps. A column that is set outranks the metadata key."""
+    """Return what `MessageSchema` dumps. A column that is set outranks the metadata key.
+
+    The metadata lists any field that is past a limit, under OMITTED.
+    """
     values = status_values(row, zone)
-    values["metadata"], lifted = split_metadata(values["metadata"], hidden)
+    values["metadata"], lifted, is_omitted = split_metadata(values["metadata"], hidden)
+    omitted = ["metadata"] if is_omitted else []
     values["session_uuid"] = session_uuid
     values["content"] = values["content"] or ""
     for key in ("display", "origin"):
         if not values[key] and isinstance(lifted.get(key), str):
             values[key] = lifted[key]
     for key in ("hierarchy", "tags"):
-        values[key] = json_value(values[key]) or lifted.get(key)
+        labels, is_omitted = read_json(values[key])
+        labels = labels or lifted.get(key)
+        if isinstance(labels, list) and len(labels) > size_limit(MAX_LABELS):
+            labels, is_omitted = labels[:MAX_LABELS], True
+        if is_omitted:
+            omitted.append(key)
+        values[key] = labels
     stored = values.pop("tool_artifacts")
-    if values["role"] == b"assistant" and (
-        artifacts := json_value(stored)
-        or lifted.get("toolArtifacts")
-        or lifted.get("tool_artifacts")
-    ):
-        values["tool_artifacts"] = artifacts
+    if values["role"] == b"assistant":
+        artifacts, is_omitted = read_json(stored)
+        if is_omitted:
+            omitted.append("toolArtifacts")
+        if artifacts := artifacts or lifted.get("toolArtifacts") or lifted.get("tool_artifacts"):
+            values["tool_artifacts"] = artifacts
+    if omitted:
+        check_omitted(text(values["uuid"]), omitted)
+        values["metadata"][OMITTED] = omitted
     return values

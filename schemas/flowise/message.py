@@ -4,10 +4,12 @@ import json
 from datetime import UTC
 from typing import Any, NamedTuple
 
+import orjson
 from marshmallow import Schema, fields
 
 from schemas.common.base import DictSchema
 from schemas.common.feedback import read_feedback
+from schemas.common.limits import OMITTED
 from schemas.common.metadata import split_metadata
 from schemas.common.stored import StoredMessage, text, to_datetime
 from schemas.flowdrop.message import DATE_TIME, UUID
@@ -23,6 +25,8 @@ class SessionInfo(NamedTuple):
     chat_type: str
     memory_type: str | None
     lead_email: str | None
+    # Whether those are unknown, because its metadata is past a limit.
+    is_omitted: bool
 
 
 def _nullable_text() -> fields.String:
@@ -33,7 +37,7 @@ def _as_stored() -> fields.Raw:
     return fields.Raw(required=True, allow_none=True)
 
 
-class FeedbackSchema(DictSchema):
+class FeedbackSchema(Schema):
     id = fields.String(required=True)
     chatflowid = fields.String(required=True)
     chatId = fields.String(required=True, metadata=UUID)
@@ -66,9 +70,14 @@ class ChatMessageSchema(DictSchema):
     followUpPrompts = _nullable_text()
     execution = _as_stored()
     feedback = fields.Nested(FeedbackSchema, allow_none=True)
+    sidecarOmitted = fields.List(
+        fields.String(), metadata={"description": "What was left out for its size, if anything."}
+    )
 
 
-_NOTHING_STORED: dict[str, Any] = dict.fromkeys(ChatMessageSchema().fields.keys() - {"feedback"})
+_NOTHING_STORED: dict[str, Any] = dict.fromkeys(
+    ChatMessageSchema().fields.keys() - {"feedback", OMITTED}
+)
 
 
 class StatsSchema(Schema):
@@ -100,9 +109,10 @@ def error_body(status: int, message: str) -> dict[str, Any]:
 
 
 def session_info(uuid: str, metadata: bytes | None, hidden: frozenset[str]) -> SessionInfo:
-    words = _words(split_metadata(metadata, hidden).published)
+    published, _, is_omitted = split_metadata(metadata, hidden)
+    words = _words(published)
     chat_type = words.get("chatType", DEFAULT_CHAT_TYPE)
-    return SessionInfo(uuid, chat_type, words.get("memoryType"), words.get("leadEmail"))
+    return SessionInfo(uuid, chat_type, words.get("memoryType"), words.get("leadEmail"), is_omitted)
 
 
 def chat_message_values(
@@ -114,9 +124,10 @@ def chat_message_values(
 ) -> dict[str, Any]:
     """Return what `ChatMessageSchema` dumps. It picks the keys that it knows from the metadata."""
     stored = row._asdict()
-    metadata = split_metadata(stored["metadata"], hidden).published
+    metadata, _, is_omitted = split_metadata(stored["metadata"], hidden)
     feedback = read_feedback(metadata)
     metadata.pop("feedback", None)
+    metadata.pop(OMITTED, None)
     shared = {"chatflowid": workflow, "chatId": chat.uuid}
     created = to_datetime(stored["timestamp"], UTC).isoformat()[:19] + ".000Z"
     values = _NOTHING_STORED | metadata | shared
@@ -134,20 +145,25 @@ def chat_message_values(
         "execution": None,
     }
     if with_feedback:
-        values["feedback"] = feedback and shared | {
+        values["feedback"] = feedback and {
             "id": feedback.id or values["id"],
+            **shared,
             "messageId": values["id"],
             "rating": feedback.rating,
             "content": feedback.content,
             "createdDate": feedback.created or created,
         }
+    if is_omitted or chat.is_omitted:
+        parts = {"metadata": is_omitted, "session metadata": chat.is_omitted}
+        values[OMITTED] = [name for name in parts if parts[name]]
     return values
 
 
 def _as_json_text(value: object) -> str | None:
     if value is None or isinstance(value, str):
         return value
-    return json.dumps(value, ensure_ascii=False, default=str)
+    # Only orjson can write a stored integer beyond 64 bits, and only json puts spaces.
+    return json.dumps(json.loads(orjson.dumps(value)), ensure_ascii=False)
 
 
 def _words(value: object) -> dict[str, str]:

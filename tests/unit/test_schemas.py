@@ -1,45 +1,36 @@
+import weakref
 from datetime import UTC
 
+import orjson
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from marshmallow import Schema, fields, post_dump
+from marshmallow import Schema
 
 from db.layout.fields import MESSAGE_COLUMNS, Message
-from schemas.common.base import DictSchema
-from schemas.flowdrop.message import MessageSchema, message_values
+from schemas.common import cache
+from schemas.flowdrop.message import (
+    ExportedMessageSchema,
+    MessageSchema,
+    MessageStatusSchema,
+    message_values,
+)
+from schemas.flowise.message import ChatMessageSchema, chat_message_values, session_info
+from tests.support.processes import eventually
 
 NUMBERS = {name for name, column in MESSAGE_COLUMNS.items() if column.integer}
 LABELS = b'[{"id": 1, "label": "a", "color": "red"}]'
 
 
+def stored_message(**stored):
+    return Message(**{name: 0 if name in NUMBERS else None for name in Message._fields} | stored)
+
+
 def values(**stored):
-    message = Message(**{name: 0 if name in NUMBERS else None for name in Message._fields} | stored)
-    return message_values(message, "session", UTC, frozenset())
+    return message_values(stored_message(**stored), "session", UTC, frozenset())
 
 
 texts = st.sampled_from([None, b"", b"assistant", b"\xff", LABELS, b'{"origin": "x", "a": null}'])
-
-
-@given(st.fixed_dictionaries({name: texts for name in Message._fields if name not in NUMBERS}))
-def test_the_fast_dump_equals_marshmallows(stored):
-    schema = MessageSchema()
-    assert list(schema.dump(values(**stored)).items()) == list(
-        Schema.dump(schema, values(**stored)).items()
-    )
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        {"a": fields.String(data_key="b")},
-        {"a": fields.String(dump_default="b")},
-        {"hook": post_dump(lambda self, data, **_: data)},
-    ],
-)
-def test_a_schema_that_the_fast_dump_would_get_wrong_is_refused(body):
-    with pytest.raises(TypeError, match="cannot have"):
-        type("Unsupported", (DictSchema,), body)()
 
 
 # Row ids are never published.
@@ -51,3 +42,26 @@ def test_every_stored_field_is_published(field):
     plain = {"role": b"assistant"}
     dump = MessageSchema().dump
     assert dump(values(**plain | {field: value})) != dump(values(**plain))
+
+
+@given(st.fixed_dictionaries({name: texts for name in Message._fields if name not in NUMBERS}))
+def test_the_fast_dump_equals_marshmallows(stored):
+    exported = {"workflow": None, "sessionName": "a", "owner": {"uid": 1}}
+    rated = b'{"feedback": {"rating": "THUMBS_UP"}, "usedTools": [1]}'
+    reply = stored_message(**stored | {"uuid": b"a", "role": b"assistant", "metadata": rated})
+    chat = session_info("session", stored["metadata"], frozenset())
+    for schema, row in (
+        (MessageSchema(), values(**stored)),
+        (MessageStatusSchema(), values(**stored)),
+        (ExportedMessageSchema(), values(**stored) | exported),
+        (ChatMessageSchema(), chat_message_values(reply, chat, "bot", frozenset(), True)),
+    ):
+        assert orjson.dumps(schema.dump(row)) == orjson.dumps(Schema.dump(schema, row))
+
+
+def test_a_cache_lets_go_of_its_entries_without_another_call(monkeypatch):
+    monkeypatch.setattr(cache, "LIFETIME_SECONDS", 0.01)
+    cached = cache.expiring_cache(lambda text: {text}, 10)
+    for _ in range(2):
+        result = weakref.ref(cached("erased"))
+        eventually(lambda result=result: result() is None)

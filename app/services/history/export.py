@@ -156,7 +156,7 @@ class ConversationExport(Export):
             yield json_line(self._start(session) | about).removesuffix(b"}\n") + b',"messages":['
             if upcoming and upcoming[0] == session.id:
                 pieces = self._map(self._encode_message, upcoming[1], size_of)
-                yield from (b"," * bool(n) + piece for n, piece in enumerate(pieces))
+                yield from (b"," + piece if n else piece for n, piece in enumerate(pieces))
                 upcoming = next(by_session, None)
             yield b"]}\n"
 

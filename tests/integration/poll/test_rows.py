@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from schemas.common.limits import OMITTED
 from schemas.common.metadata import MAX_KEYS
 from schemas.common.stored import MAX_DEPTH
 from schemas.flowdrop.labels import MAX_LABELS
 from tests.support import contract
-from tests.support.drupal import message, messages_path
+from tests.support.client import PROXIED
+from tests.support.drupal import message, messages_path, session_uuid
 
 
 @pytest.fixture
@@ -53,10 +55,10 @@ def test_long_integers_stay_exact(row):
     assert json.dumps(row(metadata)["metadata"]) == json.dumps(metadata)
 
 
-@pytest.mark.parametrize("depth", [MAX_DEPTH, MAX_DEPTH + 1, 100_000])
-def test_metadata_nested_past_the_limit_is_empty(row, depth):
+@pytest.mark.parametrize("depth", [MAX_DEPTH, MAX_DEPTH + 1, 300, 100_000])
+def test_metadata_nested_past_the_limit_is_said_to_be_left_out(row, depth):
     published = row('{"a":' * depth + "1" + "}" * depth)["metadata"]
-    assert bool(published) == (depth <= MAX_DEPTH)
+    assert list(published) == ["a" if depth <= MAX_DEPTH else OMITTED]
 
 
 @pytest.mark.parametrize(
@@ -70,19 +72,55 @@ def test_metadata_nested_past_the_limit_is_empty(row, depth):
     ],
     ids=["below", "inside a string", "numbers", "lists", "tags"],
 )
-def test_metadata_with_too_many_values_is_empty(row, monkeypatch, value, is_kept):
+def test_metadata_with_too_many_values_is_left_out(row, monkeypatch, value, is_kept):
     monkeypatch.setattr("schemas.common.stored.MAX_VALUES", 1000)
-    assert row({"a": value})["metadata"] == ({"a": value} if is_kept else {})
+    assert row({"a": value})["metadata"] == ({"a": value} if is_kept else {OMITTED: ["metadata"]})
 
 
 @pytest.mark.parametrize("keys", [MAX_KEYS, MAX_KEYS + 1])
-def test_metadata_with_too_many_keys_is_empty(row, keys):
-    assert bool(row(dict.fromkeys(range(keys), 1))["metadata"]) == (keys <= MAX_KEYS)
+def test_metadata_with_too_many_keys_is_left_out(row, keys):
+    assert (OMITTED in row(dict.fromkeys(range(keys), 1))["metadata"]) == (keys > MAX_KEYS)
 
 
 def test_labels_past_the_limit_are_left_out(row):
     tags = [{"id": str(n), "label": "a"} for n in range(MAX_LABELS + 1)]
-    assert row({"tags": tags})["tags"] == tags[:MAX_LABELS]
+    published = row({"tags": tags, "a": 1})
+    assert published["tags"] == tags[:MAX_LABELS]
+    assert published["metadata"] == {"a": 1, OMITTED: ["tags"]}
+
+
+@pytest.mark.parametrize("column", ["metadata", "tags", "hierarchy", "tool_artifacts"])
+def test_a_row_past_a_limit_is_never_cut_in_silence(site, make_client, invoke, tmp_path, column):
+    if column != "metadata":
+        site.sql(f"ALTER TABLE flowdrop_session_message ADD {column} TEXT")
+    uuid = site.add_message(2, 1, **{column: '{"shallow": 1, "a":' + "[" * 300 + "]" * 300 + "}"})
+    client = make_client(history_pages=True)
+    for path in (messages_path(2), f"{messages_path(2)}/{uuid}"):
+        assert client.request(path, extra=PROXIED).status_code == 424
+    download = client.request(f"/flowdrop-history/download?session={session_uuid(2)}")
+    assert json.loads(download.text)["metadata"] == {OMITTED: [column.replace("_a", "A")]}
+    for name in ("all.jsonl", "all.csv"):
+        done = invoke("export", "--output", tmp_path / name)
+        assert (done.exit_code, uuid in done.output, (tmp_path / name).exists()) == (1, True, False)
+
+
+def test_flowises_rows_say_what_was_left_out_and_keep_large_integers(site, client):
+    site.add_session(9, workflow_id="odd", metadata='{"a":' + "[" * 300 + "]" * 300 + "}")
+    site.add_message(9, 1, metadata={"followUpPrompts": ["für", 2**70]})
+    site.add_message(9, 2, metadata=dict.fromkeys(range(MAX_KEYS + 1), 1))
+    first, second = client.request("/api/v1/chatmessage/odd", "token alice chat:own").json
+    assert json.loads(first["followUpPrompts"]) == ["für", 2**70]
+    assert (first[OMITTED], second[OMITTED]) == (
+        ["session metadata"],
+        ["metadata", "session metadata"],
+    )
+
+
+@pytest.mark.parametrize(("body", "status"), [("{}\n", 200), (" { }\r\n", 200), ('{"a":1}', 400)])
+def test_a_deletes_body_may_be_empty_in_any_spelling(site, make_client, body, status):
+    client, path = make_client(write_database_url=site.url), "/api/v1/chatmessage/support_bot"
+    response = client.request(path, "token alice chat:own chat:erase", "DELETE", data=body)
+    assert response.status_code == status
 
 
 def test_held_artifacts_are_never_published(row):
