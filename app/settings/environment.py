@@ -69,7 +69,8 @@ def _key_names(text: str) -> frozenset[str]:
     """
     with suppress(ValueError, TypeError):
         if text.startswith("["):
-            text = ",".join(json.JSONDecoder().raw_decode(text)[0])
+            names, end = json.JSONDecoder().raw_decode(text)
+            text = ",".join([*names, text[end:]])
     text = re.sub(r"(?m)(^|\s)#.*", "", text.lower())
     entries = re.split(r"[,\n]", text)
     phrases = _SEPARATORS.split(text)

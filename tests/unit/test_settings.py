@@ -182,6 +182,8 @@ def test_the_address_of_drupal_as_people_type_it(typed):
         "\u201ccost\u201d, \u201ctéléphone\u201d",
         "['cost', 'téléphone']",
         '["cost", "t\\u00e9l\\u00e9phone"] # legal',
+        '["cost"], téléphone',
+        '["cost"]\n["téléphone"]',
         "# money\ncost\n# privacy\ntéléphone",
     ],
 )
