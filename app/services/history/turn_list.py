@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import chain, islice
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -117,14 +117,20 @@ def list_turns(selection: Selection, after: TurnPosition | None) -> TurnList:
         scan = _Scan(selection, after)
         turns = (turn for turn in scan.turns() if turn.session.id not in refused)
         newest = heapq.nlargest(_KEPT, turns, key=_place)
-        allowed = list(islice((turn for turn in newest if may_show(turn.session.id)), size + 1))
+        allowed, checked = [], 0
+        for turn in newest:
+            checked += 1
+            if may_show(turn.session.id):
+                allowed.append(turn)
+            if len(allowed) > size or selection.is_late(math.inf):
+                break
         if len(allowed) > size or len(newest) < _KEPT or selection.is_late(math.inf):
             break
         refused.update(turn.session.id for turn in newest if not may_show(turn.session.id))
     shown = allowed[:size]
     further = None
-    if len(allowed) > size or len(newest) == _KEPT:
-        last = shown[-1] if len(allowed) > size else newest[-1]
+    if len(allowed) > size or checked < len(newest) or len(newest) == _KEPT:
+        last = shown[-1] if len(allowed) > size else newest[checked - 1]
         further = TurnPosition(*_place(last), *scan.below, *scan.start)
     elif scan.start != _NO_END:
         further = TurnPosition(0, 0, *scan.start)

@@ -3,13 +3,14 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta, tzinfo
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
-from app.errors import NotFound
+from app.errors import DrupalUnavailable, NotFound
 from app.fairness import heavy_work
 from app.services.history.filters import FilterError
 from app.services.history.formats import FORMATS
@@ -151,7 +152,7 @@ def list_people(selection: Selection, page: int) -> People:
     if page > last_page:
         raise NotFound(f"This list ends on page {last_page}.")
     shown = ranked[(page - 1) * PEOPLE_PER_PAGE :][:PEOPLE_PER_PAGE]
-    shown = [uid for uid in shown if any(map(selection.may_show, usage.sessions[uid]))]
+    shown = [uid for uid in shown if _may_show_any(selection, usage.sessions[uid])]
     names = user_names(selection.store, shown)
     people = [
         Person(uid, names.get(uid), None if selection.confirms_each_session else counts[uid])
@@ -160,6 +161,15 @@ def list_people(selection: Selection, page: int) -> People:
     return People(
         people, len(ranked), last_page, min(usage.by_day), max(usage.by_day), bool(usage.sessions)
     )
+
+
+def _may_show_any(selection: Selection, session_ids: Iterable[int]) -> bool:
+    for session_id in session_ids:
+        if selection.is_late(math.inf):  # The verdicts are remembered, so a retry gets further.
+            raise DrupalUnavailable
+        if selection.may_show(session_id):
+            return True
+    return False
 
 
 def _percentiles(times: Counter[int]) -> dict[str, float | None]:

@@ -1,5 +1,6 @@
 """Requests that cover many sessions."""
 
+import html
 import re
 
 import pytest
@@ -214,3 +215,22 @@ def test_a_page_says_what_it_left_out_where_drupal_fails_but_a_download_fails(si
     assert site.value("SELECT COUNT(*) FROM flowdrop_session_message") == 137
     drupal.alter = lambda *_: 500
     assert client.request(PAGES, "rita").status_code == 503
+
+
+def test_the_list_of_turns_stops_asking_after_20_seconds_and_goes_on(site, client, drupal, clock):
+    for number in range(100, 130):
+        site.add_session(number, changed=2_000_000_000 + number)
+    site.add_messages([message(n, 1, role="user", timestamp=2e9 + n) for n in range(100, 130)])
+
+    def slowly(path, *_):
+        clock(2)
+        return None if session_uuid(100) in path or session_uuid(129) in path else 403
+
+    drupal.alter = slowly
+    page = client.request(f"{PAGES}/turns").text
+    assert (sessions_in(page), len(drupal.paths)) == ({129}, 10)
+    seen = set()
+    while further := re.search(r'rel="next" href="([^"]*)"', page):
+        page = client.request(html.unescape(further[1])).text
+        seen |= sessions_in(page)
+    assert seen == {100}
