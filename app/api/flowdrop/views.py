@@ -49,6 +49,8 @@ ROUTE_GROUPS = (
 _STREAM_QUERY = StreamQuerySchema()
 # Editors before 1.10 send a date as `since`.
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+# PHP drops those beyond its max_input_vars.
+_MAX_PARAMETERS = 20
 _PLAIN_PARAMETER = re.compile(
     r"(since|before)=[0-9]{1,9}|limit=[1-9][0-9]{0,3}|latest=true"
     r"|(?!(since|before|limit|latest)=)\w+=.*",
@@ -145,16 +147,20 @@ class MessageViews:
 def _parse_page_query(schema: Schema, query_string: str) -> PageQuery:
     parameters = _parameters(query_string)
     query: Any = schema.load(parameters)
-    # Otherwise a caller could cause a mismatch, with a query that PHP reads in another way.
-    is_comparable = not parameters.keys() >= {"since", "before"} and all(
-        _PLAIN_PARAMETER.fullmatch(f"{name}={value}") for name, value in parameters.items()
-    )
+    is_comparable = query_string.count("&") < _MAX_PARAMETERS and _is_plain(parameters)
     if query.get("latest"):
         return PageQuery(PageRequest(query["limit"], latest=True), is_comparable=is_comparable)
     request = PageRequest(query["limit"], query.get("since"), query.get("before"))
     is_by_date = _DATE.match(parameters.get("since", "")) is not None
     wait = query.get("wait", 0) if request.is_tail else 0
     return PageQuery(request, wait, is_by_date, is_comparable)
+
+
+def _is_plain(parameters: dict[str, str]) -> bool:
+    """Return whether PHP surely reads a query as we do. If not, a caller could cause a mismatch."""
+    return not parameters.keys() >= {"since", "before"} and all(
+        _PLAIN_PARAMETER.fullmatch(f"{name}={value}") for name, value in parameters.items()
+    )
 
 
 def _parameters(query_string: str) -> dict[str, str]:

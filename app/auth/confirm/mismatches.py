@@ -132,10 +132,11 @@ def _merge(earlier: _Seen | None, now: _Seen, comparison: Comparison) -> _Seen |
     """Return what to remember. An earlier difference stays unless it was looked at again."""
     if earlier is None or comparison.is_whole or earlier.row in (*comparison.rows, ""):
         return now if now.kinds else None
-    # Requests that cannot fall back can check only the newest rows, so these settle a suspicion.
-    suspected = Mismatch.NONE if comparison.is_newest else earlier.state.suspected
-    state = SessionState(
-        max(earlier.state.known, now.state.known), max(suspected, now.state.suspected)
-    )
+    known, suspected = earlier.state
+    # Requests that cannot fall back can check only the newest rows, so a suspicion ends here.
+    # An older message that was hidden once must then count as hidden.
+    if comparison.is_newest:
+        known, suspected = suspected if suspected is Mismatch.HIDDEN else known, Mismatch.NONE
+    state = SessionState(max(known, now.state.known), max(suspected, now.state.suspected))
     row = now.row if max(now.state) > max(earlier.state) else earlier.row
     return _Seen(earlier.kinds | now.kinds, state, row)

@@ -218,3 +218,19 @@ def test_a_renamed_column_gets_drupals_rows(site, make_client, capsys):
         client = make_client(drupal_url=recorded.url)
         assert {client.page(1)["data"][1]["nodeId"] for _ in range(3)} == {"http_request.1"}
     assert mismatches(capsys)[0]["keys"] == ["data.nodeId"]
+
+
+def test_an_older_message_that_was_hidden_once_stays_hidden(poll, read, drupal):
+    poll(1)
+    drupal.alter = without(4)
+    assert poll(3, "?since=0") == DRUPAL
+    assert read(3) == 403
+    assert poll(3, "?since=0") != OURS
+
+
+def test_a_query_that_php_cuts_short_causes_no_mismatch(poll, read, drupal, clock):
+    drupal.alter = lambda path, *rest: without(119)(path, *rest) if "&a&" in path else None
+    for _ in range(2):
+        assert poll(3, f"?{'a&' * 1001}latest=true&limit=5") == DRUPAL
+        clock(301)
+    assert read(3, "rita") == 200
