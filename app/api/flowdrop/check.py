@@ -12,6 +12,7 @@ from flask import Response
 from app.auth.confirm.client import NoReply
 from app.auth.confirm.drupal import Drupal
 from app.auth.confirm.request import CHECK_HEADER, MARKER, PROXY, PROXY_HEADER
+from app.errors import Busy
 from app.http.error_handlers import ErrorHandler
 from app.http.middleware import ROUTE
 from db.site import Site
@@ -58,8 +59,10 @@ def _try_confirmation(environ: WSGIEnvironment, drupal: Drupal) -> str:
     if address in ("127.0.0.1", "::1"):
         environ[MARKER] = environ[MARKER].removesuffix(address) + _OTHER_ADDRESS
     try:
-        with drupal.slot(environ, address, can_wait=True):
+        with drupal.slot(environ, address, UNKNOWN_SESSION, can_wait=False):
             reply = drupal.poll_newest(environ, UNKNOWN_SESSION, **{CHECK_HEADER: "1"})
+    except Busy:
+        return "busy: try again"
     except NoReply as error:
         return f"no reply: {error}"
     return reply.header(PROXY_HEADER) or f"status {reply.status}"

@@ -69,7 +69,8 @@ class RunViews:
 def _ask(drupal: Drupal, environ: WSGIEnvironment, caller: Hashable) -> client.Reply:
     """Return Drupal's answer, or else leave the request to the proxy's fall-back."""
     if environ["REQUEST_METHOD"] == "GET" and can_carry_address(environ):
-        with suppress(Busy, client.NoReply), drupal.slot(environ, caller, can_wait=False):
+        subject = caller, environ["PATH_INFO"]
+        with suppress(Busy, client.NoReply), drupal.slot(environ, caller, subject, can_wait=False):
             reply = drupal.pass_on(environ)
             if reply.is_for_caller:
                 return reply

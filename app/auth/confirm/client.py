@@ -60,7 +60,9 @@ class Reply(NamedTuple):
 
         The proxy's own refusal may be meant for the sidecar. A fall-back then costs Drupal nothing.
         """
-        is_drupals = self.status == 200 or self.from_drupal
+        # A fatal error, or middleware that answers early, leaves only the marks of PHP or Symfony.
+        is_phps = self.header("Set-Cookie") or "private" in self.header("Cache-Control")
+        is_drupals = self.status in (200, 500) or self.from_drupal or bool(is_phps)
         return is_drupals and self.is_complete and not self.from_sidecar
 
     @property

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from app.auth.authorizer import AuthorizedSession
 from app.auth.confirm.client import NoReply, Reply
-from app.auth.confirm.drupal import TIMEOUT_SECONDS, WAIT_SECONDS, Drupal
+from app.auth.confirm.drupal import TIMEOUT_SECONDS, Drupal
 from app.auth.confirm.mismatches import Comparison, Mismatch, Mismatches, compare, without_changes
 from app.auth.confirm.report import Reporter
 from app.auth.confirm.request import can_carry_address, login_digest
@@ -22,7 +22,7 @@ from app.errors import (
     HiddenMessages,
     RefusedByDrupal,
 )
-from app.fairness import FairQueue, heavy_work
+from app.fairness import heavy_work
 from app.settings import Settings
 from db.connection.deadline import Deadline
 from db.connection.errors import DatabaseError
@@ -45,8 +45,6 @@ class Confirmations:
         self._verdicts = Verdicts()
         self._mismatches = Mismatches(bool(settings.site_file.message_hooks))
         self._reporter = Reporter()
-        # One request at a time for each login and session. The others use its verdict.
-        self._by_key = FairQueue("confirmations", 1, 100_000)
 
     def latest_session(self, credential: Credential) -> str | None:
         """Return the session that Drupal last confirmed for this login."""
@@ -64,7 +62,7 @@ class Confirmations:
             return None
         if credential.can_fall_back and credential.request["REQUEST_METHOD"] == "HEAD":
             raise FallBack("unconfirmed")  # Its answer has no body to confirm anything by.
-        with self._asking(viewer, key):
+        with self._slot(viewer, key):
             if not self._needs_drupal(viewer, key, has_rows):
                 return None
             reply, confirmation = self._pass_on_poll(viewer, key, ours, read)
@@ -86,8 +84,9 @@ class Confirmations:
         if credential.is_api_key:
             self.recheck(viewer)
             return math.inf
-        if self._needs_newest(viewer, key, refusal_seconds):
-            with self._asking(viewer, key):
+        # If it can fall back, a confirmation might cost Drupal two requests in place of one.
+        if not credential.can_fall_back and self._needs_newest(viewer, key, refusal_seconds):
+            with self._slot(viewer, key):
                 # Another request may have asked meanwhile.
                 if self._needs_newest(viewer, key, refusal_seconds):
                     self._poll_newest(viewer, key, read_newest)
@@ -145,15 +144,14 @@ class Confirmations:
         return bool(suspected) and self._verdicts.get(key).verdict.result is Result.CONFIRMED
 
     @contextmanager
-    def _asking(self, viewer: AuthorizedSession, key: Key) -> Iterator[None]:
+    def _slot(self, viewer: AuthorizedSession, key: Key) -> Iterator[None]:
         """Hold a slot. A request that can fall back does so rather than wait for one."""
         environ, can_wait = viewer.credential.request, not viewer.credential.can_fall_back
         if not (can_wait or can_carry_address(environ)):
             raise FallBack("unconfirmed")
         with ExitStack() as stack:
             try:
-                stack.enter_context(self._by_key.slot(key, WAIT_SECONDS if can_wait else 0))
-                stack.enter_context(self._drupal.slot(environ, viewer.client, can_wait))
+                stack.enter_context(self._drupal.slot(environ, viewer.client, key, can_wait))
             except Busy:
                 if can_wait:
                     raise

@@ -1,7 +1,7 @@
 """Sends a caller's requests to Drupal, a few at a time and fairly between callers."""
 
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from urllib.parse import unquote, urlsplit
 
 from app.auth.confirm.client import DrupalClient, Reply
@@ -38,14 +38,26 @@ class Drupal:
         self._site = site
         self._slots = FairQueue("confirmations", *SLOTS)
         self._apache_slots = FairQueue("confirmations", *APACHE_SLOTS)
+        self._by_subject = FairQueue("confirmations", 1, 100_000)
 
     @contextmanager
-    def slot(self, environ: Environ, client: Hashable, can_wait: bool) -> Iterator[None]:
-        """Hold a slot, which each of the requests below needs. Raises Busy if none is free."""
+    def slot(
+        self, environ: Environ, client: Hashable, subject: Hashable, can_wait: bool
+    ) -> Iterator[None]:
+        """Hold a slot, which each of the requests below needs. Raises Busy if none is free.
+
+        Requests with one `subject` go one at a time, so that the later ones can use the answer.
+        """
         # Without a site file, only Drupal's address has the base path.
         environ.setdefault(BASE_PATH, self._base_path)
-        slots = self._apache_slots if environ.get(PROXY, "").startswith("apache") else self._slots
-        with slots.slot(client, WAIT_SECONDS if can_wait else 0):
+        proxy, wait = environ.get(PROXY, ""), WAIT_SECONDS if can_wait else 0
+        with ExitStack() as stack:
+            if proxy.startswith("apache"):
+                # Waiting callers would take all of its few workers, and leave none for Drupal.
+                is_prefork = proxy.startswith("apache-prefork")
+                stack.enter_context(self._apache_slots.slot(client, 0 if is_prefork else wait))
+            stack.enter_context(self._by_subject.slot(subject, wait))
+            stack.enter_context(self._slots.slot(client, wait))
             yield
 
     def pass_on(self, environ: Environ) -> Reply:
@@ -67,8 +79,11 @@ class Drupal:
         """Return the language prefix, if Drupal redirects to the same route under one."""
         if not 300 <= reply.status < 400:
             return None
-        target = urlsplit(reply.header("Location"))
-        if target.hostname not in (None, urlsplit(f"//{environ.get('HTTP_HOST')}").hostname):
+        try:
+            target = urlsplit(reply.header("Location"))
+            if target.hostname not in (None, urlsplit(f"//{environ.get('HTTP_HOST')}").hostname):
+                return None
+        except ValueError:
             return None
         with Deadline(TIMEOUT_SECONDS):  # The request's own may have passed while Drupal answered.
             languages = self._site.current().config.language_prefixes

@@ -42,12 +42,6 @@ def test_any_other_request_polls_the_newest_rows_and_gets_drupals_cookies(client
     assert drupal.paths == [f"{messages_path(1)}?latest=true&limit=20"]
 
 
-def test_one_message_is_confirmed_too(client, poll, drupal):
-    row = "/" + drupal.client.page(1)["data"][0]["id"]
-    assert [poll(query=row), poll(query=f"{row}/status"), poll()] == [OURS] * 3
-    assert len(drupal.paths) == 1
-
-
 def test_the_recorded_drupal_agrees(make_client, counted):
     with Replay() as recorded:
         client = make_client(drupal_url=recorded.url)
@@ -277,3 +271,29 @@ def test_callers_who_wait_together_share_one_request(client, drupal):
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(client.status, [1] * 8)) == {200}
     assert len(drupal.paths) == 1
+
+
+@pytest.mark.parametrize(
+    ("status", "header"),
+    [(500, "X-A: 1"), (302, "Set-Cookie: a=1"), (429, "Cache-Control: no-cache, private")],
+)
+def test_an_early_answer_of_phps_goes_to_the_caller(poll, drupal, status, header):
+    drupal.raw = f"HTTP/1.1 {status} X\r\n{header}\r\nContent-Length: 0\r\n\r\n".encode()
+    assert poll() == "drupal"
+
+
+def test_a_redirect_to_no_valid_address_is_a_refusal(read, drupal):
+    drupal.raw = b"HTTP/1.1 302 Found\r\nLocation: http://[x/\r\nContent-Length: 0\r\n\r\n"
+    assert read() == 403
+
+
+def test_one_message_goes_to_drupal_until_a_poll_has_been_confirmed(poll, drupal):
+    one = f"/{drupal.client.page(1)['data'][0]['id']}/status"
+    assert [poll(1, one), poll(1), poll(1, one)] == ["proxy", "drupal", "ours"]
+    assert len(drupal.paths) == 1
+
+
+def test_one_message_is_confirmed_where_it_cannot_fall_back(client, drupal):
+    path = f"{messages_path(1)}/{drupal.client.page(1)['data'][0]['id']}"
+    drupal.alter = lambda *_: 403
+    assert [client.request(path + end).status_code for end in ("", "/status")] == [403, 403]
