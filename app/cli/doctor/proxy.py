@@ -89,9 +89,11 @@ def _check_confirmation(report: dict[str, Any]) -> Finding:
     return fail(
         _NO_ADDRESS,
         _NO_DETOUR,
-        "If the site has no RemoteIPHeader, add this above the include line:",
+        "If the site has no RemoteIPHeader, add these above the include line, with the address"
+        " from which the sidecar connects:",
         f"  Define {name}_remoteip",
-        "If it has one, add these instead, with that header's name and the sidecar's address."
+        "  RemoteIPInternalProxy 127.0.0.1",
+        "If it has one, even within <IfModule>, add these instead, with that header's name."
         " Leave out the second if the site lists no proxy of its own:",
         f"  Define {name}_address_header X-Forwarded-For",
         "  RemoteIPInternalProxy 127.0.0.1",

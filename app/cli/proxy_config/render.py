@@ -33,6 +33,7 @@ _LONG_POLL = (
     "(?=(.*&)?since=[0-9]+(&|$))"
     "(.*&)?wait=(?=[0-9.]*[1-9])[0-9]*[.]?[0-9]*(&(?!wait=)[^&]*)*$"
 )
+_IP_ADDRESS = re.compile("[0-9.]+|.*:.*")
 _MESSAGE_ID = "[0-9a-fA-F-]{36}"
 
 
@@ -83,6 +84,7 @@ def render_proxy_files(
 
     values = options._asdict() | {
         "name": options.name or unique_name(site, options),
+        "sidecar_addresses": _addresses(options.sidecars),
         "prefix": prefix,
         "pages": paths("playground.page", "sessions.page"),
         "messages": paths(
@@ -121,6 +123,12 @@ def overlapping_routes(paths: Iterable[str]) -> list[str]:
         if is_stream or (is_api and required) or parts[0] == "flowdrop-history":
             overlapping.add(path)
     return sorted(overlapping)
+
+
+def _addresses(sidecars: Iterable[str]) -> list[str]:
+    """Return loopback and the sidecars' IP addresses. A name could keep Apache from starting."""
+    hosts = (sidecar.rpartition(":")[0].strip("[]") for sidecar in sidecars)
+    return sorted({"127.0.0.1", "::1", *filter(_IP_ADDRESS.fullmatch, hosts)})
 
 
 def _is_placeholder(part: str) -> bool:

@@ -127,6 +127,7 @@ def test_a_rule_on_addresses_holds(start, kind, guard):
         {},
         {"X-Forwarded-For": HOME, "X-FlowDrop-Sent-X-Forwarded-For": HOME},
         {"X-FlowDrop-Marker": marker, "X-FlowDrop-Address-Header": "X-Forwarded-For"},
+        {"Connection": "X-FlowDrop-Marker, X-Forwarded-For, X-FlowDrop-Proxy"},
         {"X-FlowDrop-Confirm": re.sub(r"^\w+", "guessed", marker)},
     ):
         for path in (PATH, PATH, f"{PATH}?since=0&wait=1", f"{PATH}/stream"):
@@ -189,7 +190,7 @@ def test_a_sites_own_real_ip_setting_is_kept_and_cannot_be_misused(start, run, k
         assert drupal.confirmations == []
         status, said = run("doctor", "--url", f"http://127.0.0.1:{proxy.port}")
         advised = re.findall(r"^ +(Define \w+_address_header .*|RemoteIPInt.*)", said, re.M)
-        assert (status, len(advised)) == (1, 2)
+        assert (status, len(advised)) == (1, 3)
         # In the global context, as the site's own lines are.
         proxy.edit(lines[kind], "\n".join([lines[kind], *advised]))
     before = len(drupal.requests)
@@ -301,3 +302,41 @@ def test_the_proxy_takes_for_a_long_poll_just_what_the_sidecar_holds(start):
     for query in (*held, *plain):
         status = proxy.fetch(f"{PATH}?{query}", headers("alice")).status
         assert (status == 200) == (query in plain), query
+
+
+@under_apache
+@pytest.mark.parametrize("is_check", [False, True], ids=["long polls", "doctor's check"])
+def test_callers_who_wait_leave_an_apache_with_10_workers_some_for_drupal(start, tabs, is_check):
+    poll_all = tabs(30)
+    proxy, drupal = start(server={"prefork": True, "mod_php": True})
+    drupal.behave(seconds=0.2)
+    if is_check:
+        path, sent = f"{PATH}?since=0&wait=1", {"X-FlowDrop-Check": "1"}
+        with ThreadPoolExecutor(30) as pool:
+            replies = list(pool.map(lambda _: proxy.fetch(path, sent, source=HOME), range(30)))
+        results = {reply.json["confirmation"] for reply in replies}
+        assert {"ready"} <= results <= {"ready", "busy: try again"}
+    else:
+        # Each request that Drupal gets has found a worker in time. The rest are told to come back.
+        answers = poll_all(proxy, "since=0&wait=1")
+        assert answers.count(SIDECAR) == len(drupal.requests) >= 6
+        eventually(lambda: poll_all(proxy, "since=0&wait=1") == [SIDECAR] * 30)
+
+
+@under_apache
+def test_a_remote_ip_block_that_was_idle_lets_no_caller_choose_an_address(start):
+    lines = "RemoteIPHeader X-Forwarded-For\nRemoteIPInternalProxy 10.0.0.1"
+    proxy, drupal = start(server={"below": f"<IfModule remoteip_module>\n{lines}\n</IfModule>"})
+    proxy.fetch("/node/1", {"X-Forwarded-For": "203.0.113.9"}, source=HOME)
+    assert [each["REMOTE_ADDR"] for each in drupal.requests] == [HOME]
+
+
+@under_nginx
+def test_the_sites_rate_limit_holds_for_polls_that_fall_back(start):
+    server = {
+        "http": "limit_req_zone $binary_remote_addr zone=site:1m rate=1r/m;",
+        "inside": "limit_req zone=site burst=1 nodelay;",
+    }
+    proxy, drupal = start(server=server)
+    assert [proxy.fetch(PATH, source=HOME).status for _ in range(4)] == [403, 403, 503, 503]
+    assert len(drupal.requests) == 2

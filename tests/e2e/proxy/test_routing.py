@@ -158,7 +158,7 @@ def test_a_flood_from_one_client_is_limited(serve, start_proxy):
 
     def poll(client):
         sent = ALICE | {"X-Forwarded-For": client}
-        return proxy.fetch(f"{PATH}?since=9", sent, source=BALANCER).status
+        return proxy.fetch(f"{PATH}?since=0&wait=1", sent, source=BALANCER).status
 
     statuses = [poll("203.0.113.1") for _ in range(420)]
     assert set(statuses[:400]) == {200}
