@@ -76,17 +76,16 @@ class SiteFile:
 
 
 def read_site_file(path: str) -> SiteFile:
-    return parse_site_file(read_site_json(path)) if path else SiteFile()
-
-
-def read_site_json(path: str) -> Any:
+    if not path:
+        return SiteFile()
     content = read_file(path)
     if len(content) > MAX_BYTES:
         raise ValueError("is larger than 1 MiB")
     try:
-        return json.loads(content, object_pairs_hook=_without_repeats)
+        data = json.loads(content, object_pairs_hook=_without_repeats)
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ValueError(f"is not JSON: {error}") from None
+    return parse_site_file(data)
 
 
 def parse_site_file(data: object) -> SiteFile:

@@ -42,6 +42,6 @@ def test_saved_output_of_the_script_gives_the_released_paths(run, tmp_path):
         return {path.relative_to(folder) for path in folder.rglob("*")}
 
     saved = ("--from", SITE / "described/plain.json")
-    assert run("init", *saved, "--url=http://127.0.0.1", "--out", tmp_path)[0] == 0
-    assert paths(RELEASED / "0.2") <= paths(tmp_path)
-    assert run("init", *saved, "--check", RELEASED / "0.2/site.json")[0] == 0
+    options = ("--url=http://127.0.0.1", "--retention=90", "--out", tmp_path)
+    assert run("init", *saved, *options)[0] == 0
+    assert paths(RELEASED / "0.3") <= paths(tmp_path)

@@ -1,4 +1,4 @@
-"""What operators installed with a release keeps working: its grants, proxy files and units."""
+"""What operators installed with the last release keeps working: its grants and units."""
 
 import re
 import shlex
@@ -29,12 +29,12 @@ def test_the_last_releases_grants(site, make_client, run):
     assert site.value("SELECT COUNT(*) FROM flowdrop_session") == 1
 
 
-def test_the_commands_in_the_units_of_0_2(site, serve, run):
+def test_the_commands_in_the_last_releases_units(site, serve, run):
     def arguments(unit):
         line = re.search(r"^ExecStart=.*/flowdrop-sidecar (.*)", unit.read_text(), re.M)[1]
         return shlex.split(line.replace("%i", "1"))
 
-    folder = RELEASED / "0.2"
+    folder = RELEASED / "0.3"
     command = [COMMAND, *arguments(folder / "flowdrop-sidecar.service")]
     sidecar = serve(command=command, site_file=folder / "site.json")
     assert sidecar.fetch(PATH, headers("alice")).status == 200

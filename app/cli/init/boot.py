@@ -40,9 +40,8 @@ def describe_site(root: str, urls: Sequence[str], php: str, user: str | None) ->
             raise click.ClickException(f"PHP ended with status {done.returncode}, and said: {said}")
         description = parse_description(done.stdout)
         described.append(description)
-        sites[f"{description.get('site_path')}, on the database {database_label(description)}"] = (
-            url
-        )
+        site = f"{description['site_path']}, on the database {database_label(description)}"
+        sites[site] = url
     if len(sites) > 1:
         lines = (f"\n  {url} is {site}" for site, url in sites.items())
         raise click.ClickException(

@@ -36,7 +36,7 @@ class Changes:
             lines += differences(self._before.facts, self._plan.installation.facts)
         with suppress(ValueError, click.ClickException):  # A damaged file is simply rewritten.
             data = (json.loads(files[names.SITE_FILE]) for files in (self._old, new))
-            lines += site_file_differences(*data)
+            lines += _site_file_differences(*data)
         lines += differences(*(_shown(files[names.ENVIRONMENT]) for files in (self._old, new)))
         return lines
 
@@ -91,7 +91,7 @@ def differences(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator
             yield f"  now: {after.get(subject) or '(none)'}"
 
 
-def site_file_differences(recorded: dict[str, Any], current: dict[str, Any]) -> Iterator[str]:
+def _site_file_differences(recorded: dict[str, Any], current: dict[str, Any]) -> Iterator[str]:
     """Compare by meaning, since a file that was written by hand may leave defaults out."""
     before, after = (vars(site.parse(data)) for data in (recorded, current))
     keys = [key for key in after if before[key] != after[key]]

@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from app.cli.init.boot import script
-from app.cli.init.check import check
 from app.cli.init.options import Options, read_request, site_options
 from app.cli.init.report import report
 from app.cli.init.set_up import set_up
@@ -18,41 +17,22 @@ from app.cli.proxy_config.command import config_path
     "--out", type=config_path, metavar="DIR", help="The folder in which the files will stay."
 )
 @site_options
-@click.option("--force", is_flag=True, help="Write DIR again, with new passwords.")
 @click.option("--print-script", is_flag=True, help="Print the PHP script, to run it elsewhere.")
-@click.option(
-    "--check",
-    "site_file",
-    type=click.Path(path_type=Path),
-    metavar="SITE_FILE",
-    help="Report how the site differs from this file. Exits 1 if it does.",
-)
 @click.option(
     "--report",
     "wants_report",
     is_flag=True,
     help="Print FlowDrop's storage and routes, for a bug report.",
 )
-def init(
-    out: str | None,
-    force: bool,
-    print_script: bool,
-    site_file: Path | None,
-    wants_report: bool,
-    **_options: Any,
-) -> None:
+def init(out: str | None, print_script: bool, wants_report: bool, **_options: Any) -> None:
     """Ask the Drupal in DRUPAL_ROOT for its settings, and write the sidecar's files."""
-    request = read_request(new_passwords=True)
+    request = read_request(new_passwords=False)
     if print_script:
         click.echo(script(), nl=False)
     elif wants_report:
         click.echo(report(Options(**request.given).describe(request.source)))
-    elif site_file:
-        lines = check(site_file.absolute(), request._replace(new_passwords=False))
-        click.echo("\n".join(lines) or "The site file is up to date.")
-        raise SystemExit(1 if lines else 0)
     elif out and "urls" in request.given:
-        set_up(Path(out), request, force)
+        set_up(Path(out), request)
     else:
         raise click.UsageError(
             "Give --url, the site's public URL, and --out, a folder for the files."

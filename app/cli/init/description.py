@@ -12,12 +12,13 @@ Description = dict[str, Any]
 
 MAX_BYTES = 2**22
 _MARKER = "flowdrop_sidecar"
-# What every release's script has printed. Read any other key with `get`.
+# The required keys. Release 0.3's script prints no `message_hooks` or `paths`, so use `get`.
 _TYPES: dict[str, Any] = {
-    **dict.fromkeys(("drupal", "docroot"), str),
+    **dict.fromkeys(("drupal", "docroot", "site_path", "host"), str),
     **dict.fromkeys(("database", "cookie", "language_negotiation", "overrides", "storage"), dict),
     **dict.fromkeys(("balancers", "external", "access_hooks", "routes"), list),
     **dict.fromkeys(("cors", "jwt"), dict | None),
+    "auth_providers": dict,
     "super_user": bool,
     "oauth_public_key": str | None,
 }
@@ -60,7 +61,10 @@ def parse_description(output: bytes) -> Description:
 
 def _check_types(found: Mapping[str, Any], types: Mapping[str, Any]) -> None:
     if wrong := [key for key in types if not isinstance(found.get(key, ...), types[key])]:
-        raise click.ClickException(f"The script's output lacks a valid {', '.join(wrong)}.")
+        raise click.ClickException(
+            f"The script's output lacks a valid {', '.join(wrong)}. It may be an older release's."
+            " Save it again, with the script from `flowdrop-sidecar init --print-script`."
+        )
 
 
 def _find_object(text: str) -> Description:

@@ -6,21 +6,29 @@ from pathlib import Path
 import click
 
 from app.cli.init.changes import Changes
-from app.cli.init.installation import new_installation
+from app.cli.init.installation import ENVIRONMENT, new_installation
 from app.cli.init.options import Options, Request
 from app.cli.init.update import announce, prepare, read_installation, write
 
 
-def set_up(folder: Path, request: Request, force: bool) -> None:
-    before = read_installation(folder) or new_installation(folder, Options(**request.given))
-    if not request.given.get("retention", before.options.retention):
-        # With nothing to delete, --force is confirmation enough.
-        request = request._replace(database_moved=True)
-    plan = prepare(folder, before, request)
-    if not force and (found := [name for name in plan.files if os.path.lexists(folder / name)]):
+def set_up(folder: Path, request: Request) -> None:
+    """Write a new installation. The folder may already hold an environment file.
+
+    That file is the operator's own, or all that a killed `init` wrote. An `init` that got further
+    has written the record too, so `refresh` can finish its work.
+    """
+    if read_installation(folder):
         raise click.ClickException(
-            f"{folder} already has {', '.join(found)}. Run `flowdrop-sidecar refresh {folder}` to"
-            " bring it up to date, or add --force to renew the passwords too."
+            f"{folder} already has an installation. Run `flowdrop-sidecar refresh {folder}` to"
+            " bring it up to date. Add --new-password to renew the passwords too."
+        )
+    before = new_installation(folder, Options(**request.given))
+    plan = prepare(folder, before, request)
+    existing = [n for n in plan.files if n != ENVIRONMENT and os.path.lexists(folder / n)]
+    if existing:
+        raise click.ClickException(
+            f"{folder} is no installation, but already has {', '.join(existing)}."
+            " Move those files away, or choose another folder."
         )
     announce(plan)
     write(plan, Changes(plan, before))

@@ -45,11 +45,11 @@ def site_file_data(description: Description, urls: Sequence[str]) -> dict[str, A
     return {key: json.loads(json.dumps(value, sort_keys=True)) for key, value in data.items()}
 
 
-def parse(data: object, source: str = "The site's settings") -> SiteFile:
+def parse(data: object) -> SiteFile:
     try:
         return parse_site_file(data)
     except ValueError as error:
-        raise click.ClickException(f"{source} {error}.") from None
+        raise click.ClickException(f"The site's settings {error}.") from None
 
 
 def languages(description: Description) -> frozenset[str]:
@@ -100,7 +100,7 @@ def warnings(description: Description, urls: Sequence[str]) -> Iterator[str]:
     if any(urlsplit(url).path.rpartition("/")[2] in languages(description) for url in urls):
         raise click.ClickException("--url ends in a language prefix. Give the site's base URL.")
     hosts = {urlsplit(url).hostname for url in urls}
-    if (host := description.get("host")) and host not in hosts:
+    if (host := description["host"]) not in hosts:
         yield f"The script ran under the host {host}, which no --url has. Is this the right site?"
     routes = _poll_routes(description)
     polls = {name: path for name, path in ROUTES.items() if not name.startswith("pipeline.")}
@@ -187,8 +187,7 @@ def _key_paths(description: Description) -> dict[str, str | None]:
 
 
 def _reason_to_leave_off(description: Description, provider: str) -> str | None:
-    # Release 0.2's script did not list the providers. Both modules declare theirs as global.
-    providers = description.get("auth_providers", {provider: True})
+    providers = description["auth_providers"]  # Whether each is global, by its id.
     if provider not in providers:
         return f"Drupal takes no {provider} tokens"
     for route in _poll_routes(description).values():

@@ -35,9 +35,9 @@ def prepare(folder: Path, before: Installation, request: Request) -> Plan:
 def announce(plan: Plan) -> None:
     """Say which site answered, and what to look out for."""
     site = plan.description
-    where = f" in {site['site_path']}" if "site_path" in site else ""
     click.echo(
-        f"The site is Drupal {site['drupal']}{where}, on the database {database_label(site)}.\n"
+        f"The site is Drupal {site['drupal']} in {site['site_path']},"
+        f" on the database {database_label(site)}.\n"
     )
     for warning in plan.warnings:
         click.echo(f"Warning: {warning}\n")

@@ -13,7 +13,7 @@ from app.cli.proxy_config.render import ProxyOptions, render_proxy_files
 from app.settings.site_file import SiteFile
 from db.connection.url import parse_url
 from tests.support.drupal import OAUTH_KEY, alice_under, messages_path
-from tests.support.installation import URL, described, described_on, run_sql, settings_in
+from tests.support.installation import URL, contents, described, described_on, run_sql, settings_in
 from tests.support.processes import ROOT
 from tests.support.replay import Replay
 
@@ -26,7 +26,9 @@ JWT = {
 
 
 def with_tokens(auth, **changes):
-    description = described(oauth_public_key=str(OAUTH_KEY), jwt=JWT, **changes)
+    providers = dict.fromkeys(("cookie", "oauth2", "jwt_auth"), True)
+    description = described(oauth_public_key=str(OAUTH_KEY), jwt=JWT, auth_providers=providers)
+    description |= changes
     for route in description["routes"]:
         route["auth"] = auth
     return description
@@ -46,6 +48,7 @@ def test_the_files_serve_the_site(
     site, init, out, make_client, cleanup, name, base, path, seed, rita
 ):
     description = described_on(site, name) | {"oauth_public_key": str(OAUTH_KEY)}
+    description["auth_providers"]["oauth2"] = True
     for route in description["routes"]:
         route["auth"].append("oauth2")
     assert init(description, url=URL + base)[0] == 0
@@ -83,19 +86,61 @@ def test_what_reaches_the_proxy_files_and_the_unit(init, out):
     assert parse_url(settings_in(out)["database_url"]).password not in said
 
 
-def test_balancers_come_from_drupal_unless_it_trusts_whoever_connects(init, out):
+def test_balancers_come_from_drupal_unless_it_trusts_whoever_connects(init, refresh, out):
     assert "--balancer" not in init(described("balancer"))[1]
     assert "127.0.0.2/32 1;" in (out / "nginx/flowdrop-http.conf").read_text()
-    assert "--balancer" in init(described() | {"balancers": ["192.0.2.255"]}, "--force")[1]
+    assert "--balancer" in refresh(described(balancers=["192.0.2.255"]))[1]
 
 
-def test_nothing_is_replaced_unless_asked(init, out):
+def test_an_installation_is_left_to_refresh(init, out):
     init(described())
     (out / "account.sql").unlink()
-    before = settings_in(out)
+    before = contents(out)
     status, said = init(described())
-    assert (status, "--force" in said, (out / "account.sql").exists()) == (1, True, False)
-    assert settings_in(out) == before
+    assert (status, f"refresh {out}`" in said, contents(out)) == (1, True, before)
+
+
+def test_other_files_in_the_way_are_named_and_kept(init, out):
+    out.mkdir()
+    (out / "account.sql").write_text("-- Mine")
+    status, said = init(described())
+    assert (status, "already has account.sql. Move" in said) == (1, True)
+    assert contents(out) == {"account.sql": b"-- Mine"}
+
+
+def test_the_operators_environment_file_is_completed(init, out):
+    out.mkdir()
+    (out / "flowdrop-sidecar.env").write_text("FLOWDROP_POOL_SIZE=4\n")
+    assert init(described())[0] == 0
+    assert {"pool_size", "database_url"} <= settings_in(out).keys()
+    for name in ("flowdrop-sidecar.env", "flowdrop-sidecar.env.old"):
+        assert (out / name).stat().st_mode & 0o777 == 0o600
+
+
+def test_an_environment_file_for_another_database_must_be_confirmed(init, out):
+    out.mkdir()
+    (out / "flowdrop-sidecar.env").write_text("FLOWDROP_DATABASE_URL=mysql://me:pw@db/shop\n")
+    status, said = init(described())
+    assert (status, "The database differs" in said) == (1, True)
+    assert init(described(), "--database-moved")[0] == 0
+
+
+@pytest.mark.parametrize("has_record", [False, True])
+def test_a_killed_init_can_be_finished(init, refresh, out, has_record):
+    init(described())
+    whole, settings = contents(out), settings_in(out)
+    # `init` puts the environment file in place first, and the record second.
+    for name in whole.keys() - {"flowdrop-sidecar.env", "installation.json"}:
+        (out / name).unlink()
+    if has_record:
+        assert f"refresh {out}`" in init(described())[1]
+        assert "follow README.txt" in refresh(described())[1]
+    else:
+        (out / "installation.json").unlink()
+        assert init(described())[0] == 0
+    assert (contents(out).keys(), settings_in(out)) == (whole.keys(), settings)
+    assert (out / "account.sql").read_bytes() == whole["account.sql"]
+    assert refresh(described(), "--check")[0] == 0
 
 
 def test_real_columns_become_the_setting(init, out):
@@ -177,10 +222,10 @@ def test_only_tokens_that_drupal_takes_are_turned_on(init, out, auth, changes, t
         assert settings["jwt_key"] == "/var/www/drupal/jwt.key"
 
 
-def test_cors_for_every_origin_needs_no_valid_pattern(init):
+def test_cors_for_every_origin_needs_no_valid_pattern(init, refresh):
     cors = {"origins": ["*"], "origin_patterns": ["*"], "credentials": True, "exposed_headers": []}
     assert init(described(cors=cors))[0] == 0
-    status, said = init(described(cors=cors | {"origins": ["https://a"]}), "--force")
+    status, said = refresh(described(cors=cors | {"origins": ["https://a"]}))
     assert (status, "a pattern with delimiters" in said) == (1, True)
 
 
@@ -210,7 +255,7 @@ def test_saved_output_is_read_however_it_was_saved(init, run, out, tmp_path, enc
         ("ssh: no route to host", "not the script's output: ssh: no route"),
         (json.dumps(described())[:900], "cut off"),
         (json.dumps(described(), sort_keys=True)[:3000], "cut off"),
-        ('{"flowdrop_sidecar": 1, "drupal": "11"}', "lacks a valid docroot, database"),
+        ('{"flowdrop_sidecar": 1, "drupal": "11"}', "lacks a valid docroot, site_path"),
         (json.dumps(described(routes=None, overrides=[])), "lacks a valid overrides, routes"),
         (json.dumps(described(database={})), "lacks a valid type, prefix"),
         ('{"flowdrop_sidecar": 2}', "later release"),
@@ -242,17 +287,12 @@ def test_the_unit_shows_what_its_sandbox_would_hide(folder, lines):
             assert found == lines or name.endswith(".timer")
 
 
-def test_check_reports_what_changed(init, run, out):
-    init(described())
-
-    def check(name):
-        return run(
-            "init", "--from=-", "--check", out / "site.json", typed=json.dumps(described(name))
-        )
-
-    assert check("plain") == (0, "The site file is up to date.\n")
-    status, said = check("balancer")
-    assert (status, "cookie differs" in said, "cors differs" in said) == (1, True, True)
+def test_output_from_before_0_3_must_be_saved_again(init, out):
+    description = described()
+    for key in ("site_path", "host", "auth_providers"):
+        del description[key]
+    status, said = init(description)
+    assert (status, "Save it again" in said, out.exists()) == (1, True, False)
 
 
 def test_the_report_holds_only_storage_and_routes(run):

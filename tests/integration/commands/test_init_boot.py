@@ -78,13 +78,14 @@ def test_urls_of_different_sites_are_refused(boot, out):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can boot a site as another user")
-def test_root_boots_a_site_as_the_owner_of_its_files(boot, root):
+def test_root_boots_a_site_as_the_owner_of_its_files(boot, run, root, out):
     nobody = pwd.getpwnam("nobody").pw_uid
     os.chown(root / "web/sites/default/files", nobody, -1)
     assert f"Drupal [{nobody}," in boot(ANSWER)[1]
     (root / "web/sites/shop/files").mkdir(parents=True)
     os.chown(root / "web/sites/shop/files", 54321, -1)
-    assert f"Drupal [{nobody}," in boot(ANSWER, "--force")[1]
-    assert "Drupal [54321," in boot(ANSWER, "--force", url="https://shop.example.com")[1]
-    assert "Drupal [0," in boot(ANSWER, "--force", "--php-user=root")[1]
-    assert "Exception: broken" in boot("throw new Exception('broken');", "--php-user=")[1]
+    assert f"Drupal [{nobody}," in run("refresh", out)[1]
+    assert "Drupal [54321," in run("refresh", out, "--url=https://shop.example.com")[1]
+    assert "Drupal [0," in run("refresh", out, "--php-user=root")[1]
+    (root / "web/autoload.php").write_text("<?php throw new Exception('broken');")
+    assert "Exception: broken" in run("refresh", out, "--php-user=")[1]

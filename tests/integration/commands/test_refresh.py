@@ -45,6 +45,7 @@ def message_fields(description):
 @pytest.fixture
 def with_oauth(tmp_path):
     description = described(oauth_public_key=shutil.copy(OAUTH_KEY, tmp_path))
+    description["auth_providers"]["oauth2"] = True
     for route in description["routes"]:
         route["auth"].append("oauth2")
     return description
@@ -82,16 +83,13 @@ def with_oauth(tmp_path):
         (lambda site: site["database"].update(port=3307), ":***@127.0.0.1:3307", "systemctl"),
     ],
 )
-def test_each_change_is_seen_and_applied(
-    init, refresh, run, out, with_oauth, change, subject, actions
-):
+def test_each_change_is_seen_and_applied(init, refresh, out, with_oauth, change, subject, actions):
     init(with_oauth)
     before, secret = contents(out), password(out)
     assert refresh(with_oauth, "--check")[0] == 0
     change(with_oauth)
-    old_check = run("init", "--from=-", "--check", out / "site.json", typed=json.dumps(with_oauth))
-    for status, said in [refresh(with_oauth, "--check")] + [old_check] * ("sql" not in subject):
-        assert (status, subject in said, secret in said) == (1, True, False), said
+    status, said = refresh(with_oauth, "--check")
+    assert (status, subject in said, secret in said) == (1, True, False), said
     assert contents(out) == before
 
     status, said = refresh(with_oauth)
@@ -114,14 +112,14 @@ def test_options_are_remembered_until_they_are_given_again(init, refresh, out):
     assert settings_in(out)["columns"] == "message.node_id=none"
 
 
-@pytest.mark.parametrize("again", ["init", "refresh"])
-def test_the_operators_lines_are_theirs(init, refresh, out, with_oauth, again):
+@pytest.mark.parametrize("options", [(), ("--new-password",)])
+def test_the_operators_lines_are_theirs(init, refresh, out, with_oauth, options):
     init(with_oauth)
     environment, secret = out / "flowdrop-sidecar.env", password(out)
     append(environment, "FLOWDROP_COLUMNS=message.origin=none" + OWN_LINES)
     changed = described()
     message_fields(changed)["content"]["column"] = "text"
-    status, said = init(changed, "--force") if again == "init" else refresh(changed)
+    status, said = refresh(changed, *options)
     assert (status, "systemctl restart" in said, "s3cret" in said) == (0, True, False)
 
     assert environment.read_text().endswith(OWN_LINES + "\n")
@@ -129,7 +127,7 @@ def test_the_operators_lines_are_theirs(init, refresh, out, with_oauth, again):
     settings = settings_in(out)
     assert settings["columns"] == "message.content=text,message.origin=none"
     assert "oauth_public_key" not in settings
-    assert (password(out) == secret) == (again == "refresh")
+    assert (password(out) == secret) == (not options)
     assert "flowdrop-history" in (out / "nginx/flowdrop-http.conf").read_text()
     unit = (out / "flowdrop-sidecar.service").read_text()
     assert "LoadCredential=FLOWDROP_JWT_KEY:/etc/keys/jwt" in unit
@@ -142,7 +140,7 @@ def test_the_operators_lines_are_theirs(init, refresh, out, with_oauth, again):
 def test_an_account_of_the_operators_is_never_altered_or_dropped(init, out):
     out.mkdir()
     (out / "flowdrop-sidecar.env").write_text("FLOWDROP_DATABASE_URL=mysql://drupal:pw@db/d11\n")
-    assert "a login of your own" in init(described(), "--force")[1]
+    assert "a login of your own" in init(described())[1]
     assert settings_in(out)["database_url"] == "mysql://drupal:pw@db/d11"
     assert "USER" not in (out / "account.sql").read_text() + (out / "uninstall.sql").read_text()
 
@@ -157,7 +155,7 @@ def test_an_edited_file_is_kept_beside_the_new_one(init, refresh, out):
 
 @pytest.mark.parametrize("failure", [OSError(28, "No space left"), KeyboardInterrupt()])
 @pytest.mark.parametrize("step", ["write_text", "replace"])
-def test_a_failure_midway_leaves_the_old_files(init, out, monkeypatch, step, failure):
+def test_a_failure_midway_leaves_the_old_files(init, refresh, out, monkeypatch, step, failure):
     init(described())
     before, real = contents(out), getattr(Path, step)
 
@@ -167,7 +165,7 @@ def test_a_failure_midway_leaves_the_old_files(init, out, monkeypatch, step, fai
         return real(path, *arguments)
 
     monkeypatch.setattr(Path, step, fail_on_the_proxy_files)
-    assert init(described("balancer"), "--force", "--retention=30")[0] == 1
+    assert refresh(described("balancer"), "--new-password", "--retention=30")[0] == 1
     assert contents(out) == before
 
 
@@ -281,11 +279,11 @@ def test_a_port_that_is_in_use_is_passed_over():
     assert neighbours.free_address(address, ()) == address
 
 
-def test_another_site_cannot_inherit_a_folder(init, out):
+def test_another_site_cannot_inherit_a_folder(init, refresh, out):
     init(described(), "--retention=30")
     before, shop = contents(out), described()
     shop["database"]["name"] = "shop"
-    status, said = init(shop, "--force", url="https://shop.example.com")
+    status, said = refresh(shop, "--url=https://shop.example.com")
     assert (status, "a folder of its own" in said, contents(out)) == (1, True, before)
 
 
@@ -299,7 +297,7 @@ def test_another_database_must_be_confirmed(init, refresh, out, options, change)
     for more in ((), ("--check",)):
         status, said = refresh(moved, *more)
         assert (status, "--database-moved" in said, contents(out)) == (1, True, before)
-    assert init(moved, "--force", "--retention=30")[0] == 1
+    assert refresh(moved, "--retention=30")[0] == 1
 
     user = parse_url(settings_in(out)["database_url"]).username
     assert refresh(moved, "--database-moved")[0] == refresh(moved, "--check")[0] == 0
@@ -333,7 +331,7 @@ def test_an_old_period_in_systemd_is_reported_until_it_is_replaced(init, refresh
     shutil.copy(unit, neighbours.UNIT_FOLDER)
     assert refresh(described(), "--check")[0] == 0
     stop = f"disable --now {unit.stem}.timer"
-    assert stop in init(described(), "--force", "--retention=off")[1]
+    assert stop in refresh(described(), "--retention=off")[1]
     assert stop in refresh(described())[1]
     assert stop in (out / "README.txt").read_text().partition("UNINSTALL")[2]
 
@@ -413,10 +411,11 @@ def test_a_folder_of_0_2_is_taken_over(refresh, released):
     assert refresh(described(), "--check")[0] == 0
 
 
-def test_init_with_force_follows_the_site_as_in_0_2(init, released):
+def test_a_folder_of_0_2_follows_a_moved_database(init, refresh, released):
     moved = described(docroot="/srv/releases/2/web")
     moved["database"]["name"] = "renamed"
-    assert init(moved, "--force", url="http://127.0.0.1")[0] == 0
+    assert f"refresh {released}`" in init(moved)[1]
+    assert refresh(moved, "--database-moved")[0] == 0
     assert settings_in(released)["database_url"].endswith("/renamed")
     assert (released / "flowdrop-sidecar.env.old").stat().st_mode & 0o777 == 0o600
 
