@@ -11,13 +11,16 @@ from app.cli.init import refresh
 from app.cli.proxy_config import command as proxy_config
 from app.settings.environment import describe_settings
 
-_SETTINGS_HELP = "\b\nSettings, from the environment:\n" + "\n".join(
-    f"  {name:<30}{meaning}" + f" [{default}]" * bool(default)
-    for name, default, meaning in describe_settings()
-)
+
+def _settings_help() -> str:
+    lines = ["\b", "Settings, from the environment:"]
+    for name, default, meaning in describe_settings():
+        line = f"  {name:<30}{meaning}"
+        lines.append(f"{line} [{default}]" if default else line)
+    return "\n".join(lines)
 
 
-@click.group(epilog=_SETTINGS_HELP)
+@click.group(epilog=_settings_help())
 @click.version_option(__version__)
 def main() -> None:
     """Answers FlowDrop's message poll straight from Drupal's database."""

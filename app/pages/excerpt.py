@@ -29,6 +29,6 @@ def show_excerpt(excerpt: Excerpt, words: Sequence[str]) -> Markup:
         if spans and spans[0][0] > 2 * _LEAD:
             start = spans[0][0] - _LEAD
             start = text.find(" ", start, spans[0][0]) + 1 or start
-        before = "…" * bool(start or excerpt.starts_late)
-        after = "…" * bool(text[start + _LENGTH :].strip())
+        before = "…" if start or excerpt.starts_late else ""
+        after = "…" if text[start + _LENGTH :].strip() else ""
         return highlight(before + " ".join(text[start : start + _LENGTH].split()) + after, words)

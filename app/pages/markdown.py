@@ -80,17 +80,18 @@ def _tag(token: Token) -> Iterator[str]:
     is_heading = token.type.startswith("heading")
     name = "p" if is_heading else token.tag
     if token.nesting < 0:
-        yield Markup(f"</{name}>{'</div>' * (name == 'table')}")
+        yield Markup("</table></div>" if name == "table" else f"</{name}>")
         return
     # A list's numbers are shown as they were written, and so is "+", which may mean "for".
     marker = token.info + token.markup if name == "li" and token.markup not in "*-" else ""
     # The page's policy would block an inline style.
     style = str(token.attrs.get("style", "")).removeprefix("text-align:")
     kind = "heading" if is_heading else "marked" if marker else style
-    wrapper = '<div class="table" tabindex="0" dir="auto">' * (name == "table")
+    wrapper = '<div class="table" tabindex="0" dir="auto">' if name == "table" else ""
+    attributes = f' class="{kind}"' if kind else ""
     # A browser ignores inner elements that have `dir`, so only a reply's outermost blocks get it.
-    has_direction = token.block and not token.level and not wrapper
-    attributes = f' class="{kind}"' * bool(kind) + ' dir="auto"' * has_direction
+    if token.block and not token.level and not wrapper:
+        attributes += ' dir="auto"'
     yield Markup(f"{wrapper}<{name}{attributes}>")
     if marker:
         yield from (Markup('<span class="marker">'), marker + " ", Markup("</span>"))
@@ -101,7 +102,7 @@ def _target(token: Token) -> str:
 
 
 def _open_link(token: Token) -> Markup:
-    kind = Markup(' class="image"') * (token.type == "image")
+    kind = Markup(' class="image"' if token.type == "image" else "")
     return Markup('<a%s href="%s" rel="nofollow noreferrer">') % (kind, _target(token))
 
 

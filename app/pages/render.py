@@ -41,7 +41,7 @@ def _local_time(seconds: int, zone: tzinfo, form: str = "%d %b %Y, %H:%M") -> st
 
 
 def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def _duration(seconds: float) -> str:
@@ -84,7 +84,8 @@ def link(environ: WSGIEnvironment, path: str, *queries: dict[str, Any], **more: 
     query = _without_suffix(
         urlencode({name: value for name, value in merged.items() if value}, True)
     )
-    return f"{_site_root(environ)}{PREFIX}{path}{'?' * bool(query)}{query}"
+    address = f"{_site_root(environ)}{PREFIX}{path}"
+    return f"{address}?{query}" if query else address
 
 
 def render(environ: WSGIEnvironment, template: str, status: int = 200, **values: Any) -> Response:
@@ -114,4 +115,5 @@ def _site_root(environ: WSGIEnvironment) -> str:
 
 def _without_suffix(query: str) -> str:
     """Keep typed text off the end, where Varnish would take `invoice.pdf` for a public file."""
-    return query + "&to=" * bool(re.search(r"(^|&)(q|search|user|workflow)=[^&]*$", query))
+    ends_in_free_text = re.search(r"(^|&)(q|search|user|workflow)=[^&]*$", query)
+    return f"{query}&to=" if ends_in_free_text else query

@@ -173,7 +173,8 @@ def _outline(value: Any, indent: str = "\n", starts_line: bool = True) -> Iterat
     elif value and isinstance(value, dict | list):
         items = value.items() if isinstance(value, dict) else ((None, each) for each in value)
         for number, (key, item) in enumerate(items):
-            yield indent * bool(number or not starts_line) + ("- " if key is None else f"{key}: ")
+            label = "- " if key is None else f"{key}: "
+            yield label if starts_line and number == 0 else indent + label
             yield from _outline(item, indent + "  ", starts_line=key is None)
     else:
         yield orjson.dumps(value).decode()

@@ -32,7 +32,8 @@ def key_digest(key: str) -> str:
 
 
 def key_entry(key: str, grant: ApiKey) -> str:
-    return f"{grant.uid}:{key_digest(key)}{':delete' * grant.may_delete}"
+    entry = f"{grant.uid}:{key_digest(key)}"
+    return f"{entry}:delete" if grant.may_delete else entry
 
 
 def parse_api_keys(text: str) -> Mapping[str, ApiKey]:

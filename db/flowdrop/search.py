@@ -102,7 +102,7 @@ def _pattern(piece: str) -> str:
     several = {
         c for c in spellings(piece) if any(p in c.translate(character_folds()) for p in pairs)
     }
-    enough = several | set(JOINERS * (not piece.isascii()))
+    enough = several if piece.isascii() else several | set(JOINERS)
     first = spellings(piece[0])
     choices = [_any_of(first) + rest, _any_escape(first | enough)]
     return "|".join([*choices, _any_of(enough)] if enough else choices)

@@ -36,7 +36,8 @@ class SortedMessageKeys:
     def batches(
         self, descending: bool = False, page: range | None = None
     ) -> Iterator[list[MessageKey]]:
-        order = ", ".join(f"{name} {'DESC' * descending}" for name in self._order)
+        direction = "DESC" if descending else "ASC"
+        order = ", ".join(f"{name} {direction}" for name in self._order)
         bounds = (-1, 0) if page is None else (len(page), page.start)
         cursor = self._db.execute(f"SELECT * FROM keys ORDER BY {order} LIMIT ? OFFSET ?", bounds)
         while rows := cursor.fetchmany(_BATCH):

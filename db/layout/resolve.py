@@ -134,8 +134,9 @@ def _resolve(
         if fitting:
             columns[name] = fitting[0]
         elif field.required or override:
+            missing = "integer column" if field.integer else "column"
             problems.append(
-                f"Table {table} has no {'integer ' * field.integer}column for the field {name}"
+                f"Table {table} has no {missing} for the field {name}"
                 f" (tried {', '.join(candidates)}). Its columns are {', '.join(types)}."
                 f" Name the right one in FLOWDROP_COLUMNS, as {kind}.{name}=COLUMN."
             )

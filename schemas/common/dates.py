@@ -52,7 +52,9 @@ def _iso_time(text: str) -> str:
     clock = _CLOCK.match(text)
     if not clock or (clock[3] and not 1 <= int(clock[1]) <= 12):
         return text
-    hour = int(clock[1]) % 12 + 12 * (clock[3] in "Pp") if clock[3] else int(clock[1])
+    hour = int(clock[1])
+    if clock[3]:
+        hour = hour % 12 + 12 if clock[3] in "Pp" else hour % 12
     return f"T{hour:02}{clock[2] or ':00'}{text[clock.end() :]}"
 
 

@@ -24,9 +24,10 @@ class Changes:
         self._old = {name: read_text(plan.folder / name) for name in plan.files}
         # The names of the files to write or remove.
         self.files = [n for n, text in plan.files.items() if (text or "") != self._old[n]]
-        # Until it is copied, the timer goes on deleting by the old period.
+        # Until the operator copies the new prune unit, systemd deletes by the old period.
         unit = f"{plan.installation.prune_unit}.service"
-        self.uninstalled = [unit] * (installed_unit(unit) not in ("", plan.files[unit]))
+        is_outdated = installed_unit(unit) not in ("", plan.files[unit])
+        self.uninstalled = [unit] if is_outdated else []
 
     def in_site(self) -> list[str]:
         """Return the lines that say how the site has changed. They hold no password."""

@@ -30,7 +30,9 @@ def update_variables(text: str, values: Mapping[str, str]) -> str:
         return lines.pop(assignment[1], "") if assignment[1] in changed else assignment[0]
 
     text = _ASSIGNMENT.sub(replace, text)
-    return text + "\n" * (text[-1:] not in "\n") + "".join(lines.values())
+    if text and not text.endswith("\n"):
+        text += "\n"
+    return text + "".join(lines.values())
 
 
 def _line(name: str, value: str) -> str:

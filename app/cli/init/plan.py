@@ -76,7 +76,7 @@ class Planner:
         derived, values = site_variables(self._folder, self._before, self._description, current)
         values = url_variables(reader, current, self._warnings) | values
         if self._history_pages is not None:
-            values[PAGES] = "true" * self._history_pages
+            values[PAGES] = "true" if self._history_pages else ""
         text = update_variables(text, values)
         settings = read_variables(text)
 

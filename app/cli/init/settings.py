@@ -91,5 +91,7 @@ def _parsed(variables: Mapping[str, str], name: str, parse: Callable[[str], T], 
     try:
         return parse(variables.get(name) or default)
     except ValueError as error:
-        hint = " To systemd, a comment after a value is part of it." * ("#" in variables[name])
-        raise click.ClickException(f"{name} in {ENVIRONMENT} {error}.{hint}") from None
+        problem = f"{name} in {ENVIRONMENT} {error}."
+        if "#" in variables[name]:
+            problem += " To systemd, a comment after a value is part of it."
+        raise click.ClickException(problem) from None

@@ -55,4 +55,5 @@ def _without_matches(wanted: HistoryFilter, by: str) -> str:
     start = "The chosen conversations have" if wanted.tests("session") else "There is"
     subject = "turn" if by == "turn" or wanted.tests("turn") else "message"
     period = " in this period" if wanted.tests("period") else ""
-    return f"{start} no {subject}{period}{' with ' * bool(conditions)}{conditions}."
+    sentence = f"{start} no {subject}{period}"
+    return f"{sentence} with {conditions}." if conditions else f"{sentence}."

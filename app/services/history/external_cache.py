@@ -35,8 +35,12 @@ class ExternalCache(NamedTuple):
 def remedy(config: SiteConfig) -> tuple[str, ...]:
     """Return the commands that remove deleted text from an external cache."""
     modules = config.modules & CACHE_MODULES
-    has_redis, has_memcached = "redis" in modules or not modules, bool(modules - {"redis"})
-    return REBUILD_CACHE, *[_PURGE_REDIS] * has_redis, *[_PURGE_MEMCACHED] * has_memcached
+    commands = [REBUILD_CACHE]
+    if "redis" in modules or not modules:
+        commands.append(_PURGE_REDIS)
+    if modules - {"redis"}:
+        commands.append(_PURGE_MEMCACHED)
+    return tuple(commands)
 
 
 def warn_of_cache(audit: Audit, reason: str) -> None:

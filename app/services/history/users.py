@@ -44,9 +44,9 @@ def find_user(store: Store, actor: Actor, text: str) -> int:
             if _same(mail, value):
                 meanings.setdefault(n, f"the email address of user {n}")
     if len(meanings) > 1:
-        choices = [f"uid:{n}" for n in meanings if [n] != named] + [f"name:{value}"] * (
-            len(named) == 1
-        )
+        choices = [f"uid:{n}" for n in meanings if [n] != named]
+        if len(named) == 1:
+            choices.append(f"name:{value}")
         raise ValueError(
             f"is ambiguous: it is {' and '.join(meanings.values())}. Write {' or '.join(choices)}."
         )
