@@ -1,6 +1,6 @@
 """Folds text for search and highlighting, so that what reads the same compares the same.
 
-A text is folded twice, as typed and as it reads without JSON's escapes and Markdown's marks.
+A text is folded twice, as written and as it reads without JSON's escapes and Markdown's marks.
 A word that is in either counts, so `a_b` and `*` can still be searched for.
 """
 
@@ -73,7 +73,7 @@ _MARKS = _Replacement(
 )
 _SPACES = _Replacement(re.compile("  +"), lambda _: " ")
 # The steps before and after each character is folded.
-_AS_TYPED = (_SYLLABLES,), (_SPACES,)
+_AS_WRITTEN = (_SYLLABLES,), (_SPACES,)
 _AS_READ = (_ESCAPES, _BREAKS, _SYLLABLES), (_MARKS, _SPACES)
 
 
@@ -95,28 +95,26 @@ def unescape(text: str) -> str:
 
 def fold_word(word: str) -> str:
     """Fold a word or a phrase that someone searches for."""
-    return _fold(unescape(word), *_AS_TYPED).strip()
+    return _fold(unescape(word), *_AS_WRITTEN).strip()
 
 
 def found_words(text: str, words: Sequence[str]) -> set[str]:
     """Return those of the folded words that the text holds."""
-    typed = _fold(text, *_AS_TYPED)
-    found = {word for word in words if word in typed}
-    if len(found) < len(words):
+    literal = _fold(text, *_AS_WRITTEN)
+    present = {word for word in words if word in literal}
+    if len(present) < len(words):
         read = _fold(text, *_AS_READ)
-        found.update(word for word in words if any(each in read for each in _readings(word)))
-    return found
+        present.update(word for word in words if any(each in read for each in _readings(word)))
+    return present
 
 
 def find_spans(text: str, words: Sequence[str], limit: int) -> list[Span]:
     """Return the first places of the folded words in the text, in order and without overlaps."""
     spans: list[Span] = []
     readings = {each for word in words for each in _readings(word)}
-    for steps, wanted in ((_AS_TYPED, words), (_AS_READ, readings)) if words else ():
+    for steps, terms in ((_AS_WRITTEN, words), (_AS_READ, readings)) if words else ():
         folded = _fold(text, *steps)
-        if places := [
-            span for word in wanted for span in islice(_occurrences(folded, word), limit)
-        ]:
+        if places := [span for word in terms for span in islice(_occurrences(folded, word), limit)]:
             origins = _origins(text, *steps)
             spans += (_original_span(origins, *place) for place in places)
     merged: list[Span] = []

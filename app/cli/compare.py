@@ -78,9 +78,9 @@ def _report(outcomes: list[Outcome], sessions: int) -> int:
         if group:
             click.echo(f"\n{severity.value}:")
         for difference in group:
-            asked = samples[difference]
-            click.echo(f"  {difference.key}: {difference.note} ({len(asked)}x)")
-            click.echo(f"    first at {asked[0].path}")
+            affected = samples[difference]
+            click.echo(f"  {difference.key}: {difference.note} ({len(affected)}x)")
+            click.echo(f"    first at {affected[0].path}")
 
     served = sum(outcome.both_served for outcome in outcomes)
     click.echo(f"\n{len(outcomes)} requests on {sessions} sessions; both sides served {served}.")

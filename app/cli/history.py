@@ -62,9 +62,9 @@ def open_history(command: str, to_delete: bool = False) -> Iterator[History]:
 
 def select(history: History, options: Mapping[str, str | None]) -> Selection:
     """Select by the filter options, as click passes them."""
-    typed = {name.replace("_", "-"): text and _as_meant(text) for name, text in options.items()}
+    raw = {name.replace("_", "-"): text and _as_utf8(text) for name, text in options.items()}
     try:
-        return history.select(history.parse(typed))
+        return history.select(history.parse(raw))
     except FilterError as error:
         raise click.UsageError(f"--{error.name} {error}") from None
 
@@ -89,7 +89,7 @@ def progress(selection: Selection) -> Iterator[Callable[[int], object]]:
         yield advance
 
 
-def _as_meant(argument: str) -> str:
+def _as_utf8(argument: str) -> str:
     """Read an argument as UTF-8 if it is valid as that, whatever the locale claims."""
     try:
         return os.fsencode(argument).decode()

@@ -27,10 +27,10 @@ _MAX_LISTED = 20
 
 
 def _days(text: str) -> int:
-    given = re.fullmatch(r"([0-9]{1,9})\s*(?:d|days?|(w|weeks?))?", text.strip().lower())
-    if not given:
+    match = re.fullmatch(r"([0-9]{1,9})\s*(?:d|days?|(w|weeks?))?", text.strip().lower())
+    if not match:
         raise click.BadParameter("write a whole number of days or weeks, such as 90, 90d or 12w.")
-    days = int(given[1]) * (7 if given[2] else 1)
+    days = int(match[1]) * (7 if match[2] else 1)
     if not 1 <= days <= _MAX_DAYS:
         raise click.BadParameter(f"{days} is not in the range of 1 to {_MAX_DAYS} days.")
     return days
@@ -68,7 +68,7 @@ def erase(user: str, **options: bool) -> None:
 
 def _remove(
     command: str,
-    typed: dict[str, str | None],
+    filter_options: dict[str, str | None],
     before: int | None,
     *,
     include_running: bool,
@@ -76,7 +76,7 @@ def _remove(
     as_json: bool,
 ) -> Receipt:
     with open_history(command, to_delete=yes) as history:
-        selection = select(history, typed)
+        selection = select(history, filter_options)
         uid = selection.filter.owner
         if uid == 0:
             raise click.UsageError("--user 0 is every anonymous visitor, not a person. Use prune.")

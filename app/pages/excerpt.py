@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from app.fairness import heavy_work
 from app.pages.markdown import without_marks
-from app.pages.markdown_parser import Allowance, NotRendered
+from app.pages.markdown_parser import NotRendered, ParseBudget
 from app.pages.text import highlight
 from db.flowdrop.records import Excerpt
 from db.fold import find_spans, found_words, unescape
@@ -21,7 +21,7 @@ def show_excerpt(excerpt: Excerpt, words: Sequence[str]) -> Markup:
         texts = [unescape(excerpt.text), excerpt.text]
         if excerpt.role == b"assistant":
             with suppress(NotRendered):
-                texts.insert(0, without_marks(texts[0], Allowance(_STEPS)))
+                texts.insert(0, without_marks(texts[0], ParseBudget(_STEPS)))
         # The word may be one of the marks, or in a link's address.
         text = next((each for each in texts if found_words(each, words)), texts[0])
         spans = find_spans(text, words, 1)

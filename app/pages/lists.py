@@ -17,37 +17,37 @@ from db.flowdrop.records import Position, TurnPosition
 Values = dict[str, Any]
 
 
-def _conversations(history: History, wanted: HistoryFilter) -> Values:
+def _conversations(history: History, filters: HistoryFilter) -> Values:
     after = query.position(len(Position._fields))
-    page = history.conversations(wanted, Position(*after) if after else None)
+    page = history.conversations(filters, Position(*after) if after else None)
     is_empty = not (page.conversations or page.next or after)
-    return {"page": page, "reason": is_empty and why_empty(history.select(wanted), "message")}
+    return {"page": page, "reason": is_empty and why_empty(history.select(filters), "message")}
 
 
-def _turns(history: History, wanted: HistoryFilter) -> Values:
+def _turns(history: History, filters: HistoryFilter) -> Values:
     after = query.position(len(TurnPosition._fields))
-    page = history.turns(wanted, TurnPosition(*after) if after else None)
+    page = history.turns(filters, TurnPosition(*after) if after else None)
     is_empty = not (page.turns or page.next or after)
-    return {"page": page, "reason": is_empty and why_empty(history.select(wanted), "turn")}
+    return {"page": page, "reason": is_empty and why_empty(history.select(filters), "turn")}
 
 
-def _usage(history: History, wanted: HistoryFilter) -> Values:
-    selection = history.select_period(wanted)
-    usage = history.usage(wanted)
+def _usage(history: History, filters: HistoryFilter) -> Values:
+    selection = history.select_period(filters)
+    usage = history.usage(filters)
     return {
         "total": usage.total.summary(),
-        "by_day": {day: figures.summary() for day, figures in usage.by_day.items()},
-        "by_workflow": {name: figures.summary() for name, figures in usage.by_workflow.items()},
+        "by_day": {day: totals.summary() for day, totals in usage.by_day.items()},
+        "by_workflow": {name: totals.summary() for name, totals in usage.by_workflow.items()},
         "first": min(usage.by_day),
         "last": max(usage.by_day),
         "reason": not usage.by_workflow and why_empty(selection, "message"),
     }
 
 
-def _people(history: History, wanted: HistoryFilter) -> Values:
+def _people(history: History, filters: HistoryFilter) -> Values:
     number = query.number("page")
-    page = history.people(wanted, number)
-    reason = not page.has_conversations and why_empty(history.select_period(wanted), "message")
+    page = history.people(filters, number)
+    reason = not page.has_conversations and why_empty(history.select_period(filters), "message")
     return {"page": page, "number": number, "reason": reason}
 
 
@@ -66,15 +66,15 @@ def show(path: str, history: History) -> Response:
         start = datetime.now(history.actor.zone).date() - timedelta(query.number("days", 4) - 1)
         replaced = ("days", "from", "to", "after", "page", "by")
         kept = {
-            name: list(filter(None, given))
-            for name, given in request.args.lists()
+            name: list(filter(None, values))
+            for name, values in request.args.lists()
             if name not in replaced
         }
         target = link(request.environ, path, kept, {"from": start})
         return Response(status=303, headers={**HEADERS, "Location": target})
     try:
-        wanted = query.requested_filter(history)
-        return _render(path, history, None, words=wanted.words, **VIEWS[path][1](history, wanted))
+        filters = query.requested_filter(history)
+        return _render(path, history, None, words=filters.words, **VIEWS[path][1](history, filters))
     except FilterError as error:
         return show_error(path, history, error)
 
@@ -84,7 +84,7 @@ def show_error(path: str, history: History, error: FilterError) -> Response:
 
 
 def _render(path: str, history: History, error: FilterError | None, **values: Any) -> Response:
-    actor, typed = history.actor, query.typed_filters()
+    actor, raw_filters = history.actor, query.raw_filters()
     response = render(
         request.environ,
         VIEWS[path][0],
@@ -92,13 +92,13 @@ def _render(path: str, history: History, error: FilterError | None, **values: An
         path=path,
         error=error,
         unknown=None if error else query.describe_unknown("by", "days", *_PAGED_BY.get(path, ())),
-        filters=typed,
+        filters=raw_filters,
         after=request.args.get("after", ""),
         by=request.args.get("by", ""),
         fields=[
             (declared, history.choices(declared))
             for declared in FILTERS
-            if typed[declared.parameter] or declared.is_offered(actor)
+            if raw_filters[declared.parameter] or declared.is_offered(actor)
         ],
         unanswered=len(actor.drupal.unanswered) if actor.drupal else 0,
         sees_all=actor.scope.owners is None,

@@ -7,25 +7,25 @@ from collections.abc import Iterable, Iterator, Sequence
 from markdown_it.token import Token
 from markupsafe import Markup
 
-from app.pages.markdown_parser import BREAK, HIDES_TEXT, Allowance, NotRendered, parse
+from app.pages.markdown_parser import BREAK, HIDES_TEXT, NotRendered, ParseBudget, parse
 from app.pages.text import highlight, highlight_parts
 
 _SYNTAX = re.compile(r"""[\s*_~`#>|:\[\]()!<"'\\\u200f-]+""")
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff]")
 
 
-def render_markdown(text: str, words: Sequence[str], allowance: Allowance) -> Markup:
+def render_markdown(text: str, words: Sequence[str], budget: ParseBudget) -> Markup:
     """Return the reply as HTML, with the search words marked. Raises NotRendered."""
-    rendered = highlight_parts(list(_parts(parse(text, allowance), words)), words)
+    rendered = highlight_parts(list(_parts(parse(text, budget), words)), words)
     shown = html.unescape(re.sub("<[^>]*>", "", rendered))
     if _without_syntax(shown) != _without_syntax(text) or (text.strip() and not shown.strip()):
         raise NotRendered(HIDES_TEXT)
     return rendered
 
 
-def without_marks(text: str, allowance: Allowance) -> str:
+def without_marks(text: str, budget: ParseBudget) -> str:
     """Return the words that a reader sees. Raises NotRendered."""
-    parts = _parts(parse(text, allowance), ())
+    parts = _parts(parse(text, budget), ())
     return "".join(part for part in parts if not isinstance(part, Markup))
 
 

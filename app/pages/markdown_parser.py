@@ -28,66 +28,66 @@ class NotRendered(Exception):
 
 
 @dataclass
-class Allowance:
+class ParseBudget:
     """The steps that are left for a page's replies."""
 
     steps: int
 
 
-def parse(text: str, allowance: Allowance) -> list[Token]:
-    own = Allowance(granted := min(MAX_STEPS, allowance.steps))
-    state = StateCore(text, _parser, {"allowance": own})
+def parse(text: str, budget: ParseBudget) -> list[Token]:
+    own = ParseBudget(granted := min(MAX_STEPS, budget.steps))
+    state = StateCore(text, _parser, {"budget": own})
     state.tokens = _CountedTokens(own)
     try:
         _parser.core.process(state)
     finally:
-        allowance.steps -= granted - own.steps
+        budget.steps -= granted - own.steps
     return state.tokens
 
 
 class _CountedTokens(list[Token]):
     """Stops the parser, which fills up a table's short rows: 1,000 characters give 65,536 cells."""
 
-    def __init__(self, allowance: Allowance) -> None:
-        self._allowance = allowance
+    def __init__(self, budget: ParseBudget) -> None:
+        self._budget = budget
 
     def append(self, token: Token) -> None:
-        _take_step(self._allowance)
+        _take_step(self._budget)
         super().append(token)
 
 
-def _take_step(allowance: Allowance) -> None:
-    if allowance.steps <= 0:
+def _take_step(budget: ParseBudget) -> None:
+    if budget.steps <= 0:
         raise NotRendered("there is too much to format")
-    allowance.steps -= 1
+    budget.steps -= 1
 
 
 def _count(state: StateInline | StateBlock, *_: object) -> bool:
     """Count a try to read a mark or a line. Each level of a quotation tries its lines again."""
-    _take_step(state.env["allowance"])
+    _take_step(state.env["budget"])
     return False
 
 
 def _indent(state: StateInline, silent: bool) -> bool:
     """Keep the indentation of JSON or code that has no fence."""
-    found = _INDENT.match(state.src, state.pos, state.posMax)
-    if found and not silent:
+    match = _INDENT.match(state.src, state.pos, state.posMax)
+    if match and not silent:
         state.push("softbreak", "", 0)
-        state.push("math", "", 0).content = found[0][1:]
-    state.pos = found.end() if found else state.pos
-    return found is not None
+        state.push("math", "", 0).content = match[0][1:]
+    state.pos = match.end() if match else state.pos
+    return match is not None
 
 
 def _literal(state: StateInline, silent: bool) -> bool:
     """Read `<br>`, and keep LaTeX and every backslash as typed."""
     source, start, last = state.src, state.pos, state.posMax
     closer = _MATH.get(source[start : start + 2])
-    if found := BREAK.match(source, start, last):
-        kind, end = "hardbreak", found.end()
+    if match := BREAK.match(source, start, last):
+        kind, end = "hardbreak", match.end()
     elif closer and (end := source.find(closer, start + 2, last) + 2) > 1:
         kind = "math"
-    elif found := _DOLLAR_MATH.match(source, start, last):
-        kind, end = "math", found.end()
+    elif match := _DOLLAR_MATH.match(source, start, last):
+        kind, end = "math", match.end()
     elif source[start] == "\\":
         kind, end = "text", start + 1 + (source[start + 1 : last][:1] not in ("", "\n"))
     else:

@@ -11,19 +11,19 @@ from app.services.history.service import History
 from db.flowdrop.filters import HistoryFilter
 
 
-def typed_filters() -> dict[str, str]:
+def raw_filters() -> dict[str, str]:
     """Return the filters as they were typed, by parameter, for the form and for links."""
     return {declared.parameter: next(iter(_values(declared)), "") for declared in FILTERS}
 
 
 def requested_filter(history: History) -> HistoryFilter:
     """Raises FilterError."""
-    typed: dict[str, str] = {}
+    raw: dict[str, str] = {}
     for declared in FILTERS:
         for value in _values(declared):
-            if typed.setdefault(declared.name, value) != value:
+            if raw.setdefault(declared.name, value) != value:
                 raise FilterError(declared.name, "is given twice.")
-    return history.parse(typed)
+    return history.parse(raw)
 
 
 def describe_unknown(*known: str) -> str | None:
@@ -41,29 +41,29 @@ def refuse_unknown(*known: str) -> None:
 
 def choice(name: str, choices: Collection[str]) -> str:
     """Return a parameter that has fixed values. The first is the default."""
-    given = request.args.get(name, "").strip().lower() or next(iter(choices))
-    if given not in choices:
+    value = request.args.get(name, "").strip().lower() or next(iter(choices))
+    if value not in choices:
         raise BadRequest(f"“{name}” must be {' or '.join(choices)}.")
-    return given
+    return value
 
 
 def position(length: int) -> list[int]:
     """Return the numbers that say where a list goes on, or none on its first page."""
-    given = request.args.get("after", "")
-    if given and not re.fullmatch(rf"-?[0-9]{{1,18}}(\.[0-9]{{1,18}}){{{length - 1}}}", given):
+    raw = request.args.get("after", "")
+    if raw and not re.fullmatch(rf"-?[0-9]{{1,18}}(\.[0-9]{{1,18}}){{{length - 1}}}", raw):
         raise BadRequest("This link to a later page is damaged. Start from the first page.")
-    return [int(number) for number in given.split(".") if given]
+    return [int(number) for number in raw.split(".") if raw]
 
 
 def number(name: str, digits: int = 9) -> int:
-    given = request.args.get(name) or "1"
-    if not re.fullmatch(rf"[1-9][0-9]{{0,{digits - 1}}}", given):
+    raw = request.args.get(name) or "1"
+    if not re.fullmatch(rf"[1-9][0-9]{{0,{digits - 1}}}", raw):
         raise BadRequest(f"“{name}” must be a number from 1 to {10**digits - 1:,}.")
-    return int(given)
+    return int(raw)
 
 
 def _values(declared: Filter) -> list[str]:
     """Return a filter's values. A form also sends the fields that were left empty."""
     names = dict.fromkeys((declared.parameter, declared.name))
-    given = (value.strip() for name in names for value in request.args.getlist(name))
-    return list(filter(None, given))
+    values = (value.strip() for name in names for value in request.args.getlist(name))
+    return list(filter(None, values))

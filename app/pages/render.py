@@ -52,9 +52,9 @@ def _duration(seconds: float) -> str:
     return " ".join(f"{number:,g} {unit}" for number, unit in units if number)
 
 
-def _is_plain_date(typed: str) -> bool:
+def _is_plain_date(raw: str) -> bool:
     with suppress(ValueError):
-        return date.fromisoformat(typed).isoformat() == typed
+        return date.fromisoformat(raw).isoformat() == raw
     return False
 
 

@@ -43,21 +43,21 @@ class HistoryViews:
         routes.get("/style.css")(stylesheet)
         return routes
 
-    def conversations(self, asked: HistoryRequest) -> Response:
-        return self._list(asked, "/")
+    def conversations(self, incoming: HistoryRequest) -> Response:
+        return self._list(incoming, "/")
 
-    def turns(self, asked: HistoryRequest) -> Response:
-        return self._list(asked, "/turns")
+    def turns(self, incoming: HistoryRequest) -> Response:
+        return self._list(incoming, "/turns")
 
-    def usage(self, asked: HistoryRequest) -> Response:
-        return self._list(asked, "/usage")
+    def usage(self, incoming: HistoryRequest) -> Response:
+        return self._list(incoming, "/usage")
 
-    def people(self, asked: HistoryRequest) -> Response:
-        return self._list(asked, "/people")
+    def people(self, incoming: HistoryRequest) -> Response:
+        return self._list(incoming, "/people")
 
-    def download(self, asked: HistoryRequest) -> Response:
-        with ExitStack() as held:
-            history = held.enter_context(self._access.exporting(asked))
+    def download(self, incoming: HistoryRequest) -> Response:
+        with ExitStack() as stack:
+            history = stack.enter_context(self._access.exporting(incoming))
             query.refuse_unknown("format", "by")
             by, name = query.choice("by", EXPORTS), query.choice("format", FORMATS)
             if name not in EXPORTS[by].formats:
@@ -73,11 +73,11 @@ class HistoryViews:
             except FilterError as error:
                 return lists.show_error("/turns" if by == "turn" else "/", history, error)
             chunks = EXPORTS[by](selection, name).download()
-            response = download(chunks, FORMATS[name].content_type, held)
+            response = download(chunks, FORMATS[name].content_type, stack)
         return _as_file(response, f"{'turns' if by == 'turn' else 'conversations'}.{name}")
 
-    def usage_download(self, asked: HistoryRequest) -> Response:
-        with self._access.viewing(asked) as history:
+    def usage_download(self, incoming: HistoryRequest) -> Response:
+        with self._access.viewing(incoming) as history:
             query.refuse_unknown("by")
             by = query.choice("by", ("day", "workflow"))
             try:
@@ -87,8 +87,8 @@ class HistoryViews:
         response = Response(usage.as_csv(by), content_type=FORMATS["csv"].content_type)
         return _as_file(response, f"usage-by-{by}.csv")
 
-    def transcript(self, asked: HistoryRequest, uuid: str) -> Response:
-        with self._access.viewing(asked) as history:
+    def transcript(self, incoming: HistoryRequest, uuid: str) -> Response:
+        with self._access.viewing(incoming) as history:
             transcript = history.transcript(uuid)
             try:
                 words = query.requested_filter(history).words
@@ -110,26 +110,26 @@ class HistoryViews:
                 pages=part.last_number,
                 zone=history.actor.zone,
                 turns=turns,
-                filters=query.typed_filters(),
+                filters=query.raw_filters(),
                 # The place in the list that led here.
                 origin={name: request.args.get(name, "") for name in ("list", "after")},
             )
 
-    def whole_message(self, asked: HistoryRequest, uuid: str, message_id: str) -> Response:
-        with ExitStack() as held:
-            history = held.enter_context(self._access.exporting(asked))
+    def whole_message(self, incoming: HistoryRequest, uuid: str, message_id: str) -> Response:
+        with ExitStack() as stack:
+            history = stack.enter_context(self._access.exporting(incoming))
             transcript = history.transcript(uuid)
             if query.choice("format", ("text", "json")) == "json":
                 content, kind = transcript.as_json(message_id), "application/json"
             else:
                 content, kind = transcript.content(message_id), "text/plain; charset=utf-8"
-            response = streamed([content], kind, held.pop_all().close)
+            response = streamed([content], kind, stack.pop_all().close)
         response.headers.update(HEADERS)
         response.content_length = len(content)
         return response
 
-    def _list(self, asked: HistoryRequest, path: str) -> Response:
-        with self._access.viewing(asked) as history:
+    def _list(self, incoming: HistoryRequest, path: str) -> Response:
+        with self._access.viewing(incoming) as history:
             return lists.show(path, history)
 
     def _authenticated(self, view: Callable[..., Response]) -> Callable[..., Response]:

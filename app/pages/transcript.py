@@ -10,7 +10,7 @@ import orjson
 from markupsafe import Markup
 
 from app.pages.markdown import render_markdown
-from app.pages.markdown_parser import Allowance, NotRendered
+from app.pages.markdown_parser import NotRendered, ParseBudget
 from app.pages.text import highlight
 from app.services.history.conversations import SEARCH_SECONDS
 from app.services.history.search import around_match
@@ -21,7 +21,7 @@ from schemas.common.feedback import Feedback, read_feedback
 
 # Of a message's text, and of each thing beside it: reasoning, tool results, metadata and labels.
 MAX_CHARACTERS = 8000
-# Those things share an allowance on each page. Once it is used up, each gets only a little.
+# Those things share a budget on each page. Once it is used up, each gets only a little.
 PAGE_CHARACTERS, MIN_CHARACTERS = 400_000, 500
 PAGE_STEPS = 100_000
 
@@ -36,7 +36,7 @@ class Text(NamedTuple):
     omitted_characters: int
     is_rendered: bool = False
     # Why a reply is not.
-    why_typed: str = ""
+    why_unformatted: str = ""
 
     @property
     def is_marked(self) -> bool:
@@ -72,11 +72,11 @@ def read_entries(
     """Yield a page's messages. `target` is the UUID of the one at which it opens."""
     deadline = time.monotonic() + SEARCH_SECONDS
     for entry, omitted in transcript.read(part, _Page(words).to_entry):
-        found = None
+        match = None
         if words and (time.monotonic() < deadline or entry.id.lower() == target):
             empty = Excerpt(entry.id, entry.time, (entry.role or "").encode(), "")
-            found = around_match(empty, omitted, words)
-        yield entry._replace(later_match=found and found._replace(starts_late=True))
+            match = around_match(empty, omitted, words)
+        yield entry._replace(later_match=match and match._replace(starts_late=True))
 
 
 def in_runs(entries: Iterable[Entry]) -> list[list[Entry]]:
@@ -87,7 +87,7 @@ def in_runs(entries: Iterable[Entry]) -> list[list[Entry]]:
 class _Page:
     def __init__(self, words: Sequence[str]) -> None:
         self._words = words
-        self._steps = Allowance(PAGE_STEPS)
+        self._budget = ParseBudget(PAGE_STEPS)
         self._characters = PAGE_CHARACTERS
         self._was_cut = False
 
@@ -107,8 +107,8 @@ class _Page:
             stored.timestamp,
             row["nodeId"],
             is_log,
-            self._typed(reasoning, len(shown_reasoning)) if reasoning else None,
-            self._reply(content) if is_reply else self._typed(content, MAX_CHARACTERS),
+            self._unformatted(reasoning, len(shown_reasoning)) if reasoning else None,
+            self._reply(content) if is_reply else self._unformatted(content, MAX_CHARACTERS),
             self._labels(row.get("hierarchy", [])),
             self._labels(row.get("tags", [])),
             feedback and feedback._replace(content=self._cut([feedback.content or ""])),
@@ -117,14 +117,14 @@ class _Page:
         )
         return entry, _after(reasoning, len(shown_reasoning)) + _after(content, MAX_CHARACTERS)
 
-    def _typed(self, text: str, limit: int, why: str = "") -> Text:
+    def _unformatted(self, text: str, limit: int, why: str = "") -> Text:
         return Text(highlight(text[:limit], self._words), max(0, len(text) - limit), False, why)
 
     def _reply(self, text: str) -> Text:
         try:
-            html = render_markdown(text[:MAX_CHARACTERS], self._words, self._steps)
+            html = render_markdown(text[:MAX_CHARACTERS], self._words, self._budget)
         except NotRendered as reason:
-            return self._typed(text, MAX_CHARACTERS, str(reason))
+            return self._unformatted(text, MAX_CHARACTERS, str(reason))
         return Text(html, max(0, len(text) - MAX_CHARACTERS), bool(html))
 
     def _labels(self, labels: list[dict[str, str]]) -> list[dict[str, str]]:

@@ -118,8 +118,8 @@ def preferred_url(urls: Iterable[BaseUrl]) -> BaseUrl | None:
 def _compile_pcre(text: object) -> regex.Pattern[str]:
     if isinstance(text, str) and text and not text[0].isalnum():
         closing = {"(": ")", "{": "}", "[": "]", "<": ">"}.get(text[0], text[0])
-        body, found, flags = text[1:].rpartition(closing)
-        if found and set(flags) <= _PCRE_FLAGS.keys():
+        body, delimiter, flags = text[1:].rpartition(closing)
+        if delimiter and set(flags) <= _PCRE_FLAGS.keys():
             try:
                 return regex.compile(body, sum(_PCRE_FLAGS[flag] for flag in set(flags)))
             except regex.error as error:
@@ -213,8 +213,8 @@ def _load_overrides(value: object) -> dict[str, Any]:
     for name, data in value.items():
         schema = _ROLE if name.startswith("user.role.") else _CONFIGS.get(name)
         unknown = [f"Unknown config. Only roles, {' and '.join(_CONFIGS)} can be overridden."]
-        if found := schema.validate(data) if schema else unknown:
-            errors[name] = found
+        if problems := schema.validate(data) if schema else unknown:
+            errors[name] = problems
     if errors:
         raise ValidationError(errors)
     return value
@@ -242,12 +242,12 @@ class _SiteSchema(Schema):
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+    values: dict[str, Any] = {}
     for key, value in pairs:
-        if key in found and found[key] != value:
+        if key in values and values[key] != value:
             raise ValueError(f"gives the key {key} twice")
-        found[key] = value
-    return found
+        values[key] = value
+    return values
 
 
 def _explain(messages: Any, path: tuple[str, ...] = ()) -> Iterator[str]:

@@ -31,14 +31,14 @@ class YieldingTransaction:
         dialect: Any = connection.dialect
         self.is_sqlite = dialect.name == "sqlite"
         self._has_nowait = self.is_sqlite or dialect.server_version_info >= (8,)
-        self._held = 0.0
+        self._waited_seconds = 0.0
         if not self.is_sqlite and dialect.is_mariadb:  # MySQL's least is a second.
             connection.exec_driver_sql("SET SESSION innodb_lock_wait_timeout = 0")
         connection.exec_driver_sql("SAVEPOINT alive")
 
     def stop_waiting(self) -> None:
         """From now on, roll back at the first lock that is refused."""
-        self._held = _HOLD_SECONDS
+        self._waited_seconds = _HOLD_SECONDS
 
     def read(self, statement: Executable) -> Sequence[Any]:
         return list(self._run(statement))
@@ -57,11 +57,13 @@ class YieldingTransaction:
                 return self._connection.execute(statement, rows)
             except DBAPIError as error:
                 if not (
-                    translate(error).locked and self._held < _HOLD_SECONDS and self._is_alive()
+                    translate(error).locked
+                    and self._waited_seconds < _HOLD_SECONDS
+                    and self._is_alive()
                 ):
                     raise
             time.sleep(_ASK_AGAIN_SECONDS)
-            self._held += _ASK_AGAIN_SECONDS
+            self._waited_seconds += _ASK_AGAIN_SECONDS
 
     def _is_alive(self) -> bool:
         """A refused lock may have rolled back the whole transaction, and its savepoint with it."""

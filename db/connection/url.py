@@ -90,14 +90,14 @@ def parse_url(text: str) -> DatabaseUrl:
     if not re.fullmatch(r"\w*", prefix := unquote(prefix), re.ASCII):
         raise ValueError("needs a table prefix of letters, digits and underscores after the #")
 
-    given = {}
+    parameters = {}
     for name, value in url.query.items():
-        if not isinstance(value, str) or _plain(name) in given:
+        if not isinstance(value, str) or _plain(name) in parameters:
             raise ValueError(f"gives the option {_shown(name)} twice")
-        given[_plain(name)] = name, value
-    username = given.pop("user", (None, url.username))[1]
-    password = given.pop("password", (None, url.password))[1]
-    options = _options(given) | ({"prefix": prefix} if prefix else {})
+        parameters[_plain(name)] = name, value
+    username = parameters.pop("user", (None, url.username))[1]
+    password = parameters.pop("password", (None, url.password))[1]
+    options = _options(parameters) | ({"prefix": prefix} if prefix else {})
     return url.set("mysql+pymysql", username, password, query=options)
 
 
@@ -168,10 +168,10 @@ def connect_arguments(url: DatabaseUrl) -> dict[str, Any]:
     }
 
 
-def _options(given: dict[str, tuple[str, str]]) -> dict[str, str]:
+def _options(parameters: dict[str, tuple[str, str]]) -> dict[str, str]:
     options: dict[str, str] = {}
-    asked: set[Tls | None] = set()
-    for key, (name, value) in given.items():
+    tls_levels: set[Tls | None] = set()
+    for key, (name, value) in parameters.items():
         if option := _PATH_OPTIONS.get(key):
             options[option] = value if option == "unix_socket" else _readable(name, value)
         elif key == "sslcipher":
@@ -180,7 +180,7 @@ def _options(given: dict[str, tuple[str, str]]) -> dict[str, str]:
             if _plain(value) not in _TLS_OPTIONS[key]:
                 known = "true or false" if "true" in _TLS_OPTIONS[key] else "a known mode"
                 raise ValueError(f"needs {known} for {name}")
-            asked.add(_TLS_OPTIONS[key][_plain(value)])
+            tls_levels.add(_TLS_OPTIONS[key][_plain(value)])
         elif not _IGNORED_OPTIONS.fullmatch(key):
             raise ValueError(
                 f"has the unknown option {_shown(name)}."
@@ -188,12 +188,12 @@ def _options(given: dict[str, tuple[str, str]]) -> dict[str, str]:
             )
     if "ssl_ca" in options:
         # A CA implies checking the server's name too, unless an option says how much to check.
-        is_limited = given.keys() & {"sslmode", "sslverifyidentity", "sslcheckhostname"}
-        asked.add(Tls.VERIFY_CA if is_limited else Tls.VERIFY_IDENTITY)
+        is_limited = parameters.keys() & {"sslmode", "sslverifyidentity", "sslcheckhostname"}
+        tls_levels.add(Tls.VERIFY_CA if is_limited else Tls.VERIFY_IDENTITY)
     if options.keys() & {"ssl_cert", "ssl_key", "ssl_cipher"}:
-        asked.add(Tls.REQUIRED)
-    tls = max(filter(None, asked), default=Tls.DISABLED)
-    if tls and Tls.DISABLED in asked:
+        tls_levels.add(Tls.REQUIRED)
+    tls = max(filter(None, tls_levels), default=Tls.DISABLED)
+    if tls and Tls.DISABLED in tls_levels:
         raise ValueError("has options that turn TLS both on and off")
     return options | ({"ssl_mode": tls.name} if tls else {})
 

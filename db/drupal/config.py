@@ -76,16 +76,18 @@ class ConfigReader:
         state = core_table(layout.prefix, "key_value")
         name = config.c.name
         configs = select(name, config.c.data).where(config.c.collection == "")
-        wanted = or_(name.like(ROLE_PREFIX + "%"), name.like(SCOPE_PREFIX + "%"), name.in_(_NAMES))
+        is_needed = or_(
+            name.like(ROLE_PREFIX + "%"), name.like(SCOPE_PREFIX + "%"), name.in_(_NAMES)
+        )
         maintenance = select(literal("state"), state.c.value).where(
             state.c.collection == "state", state.c.name == MAINTENANCE_STATE
         )
-        rows = list(self._database.rows(union_all(configs.where(wanted), maintenance)))
+        rows = list(self._database.rows(union_all(configs.where(is_needed), maintenance)))
         key = unserialize(dict[str, Any](rows).get("jwt.config")).get("key_id")
         if isinstance(key, str) and key.isascii():
             # Only this key: the others may hold secrets that are no business of ours.
-            found = self._database.rows(configs.where(name == f"key.key.{key}"))
-            rows += (("jwt key", data) for _, data in found)
+            key_rows = self._database.rows(configs.where(name == f"key.key.{key}"))
+            rows += (("jwt key", data) for _, data in key_rows)
         if layout.has_bans:
             address = core_table(layout.prefix, "ban_ip").c.ip
             # A few long rows parse far faster than many short ones.

@@ -12,17 +12,17 @@ from db.layout.tables import ONE, ZERO, core_table, in_ids, named_table
 def user_names(store: Store, uids: Collection[int | None]) -> dict[int | None, str]:
     """Return the names of those users who exist, blocked ones included."""
     user = core_table(store.layout.prefix, "users_field_data")
-    wanted = in_ids(user.c.uid, filter(None, uids)), user.c.default_langcode == ONE
+    conditions = in_ids(user.c.uid, filter(None, uids)), user.c.default_langcode == ONE
     # As bytes, since the driver refuses damaged text.
-    rows = store.rows(select(user.c.uid, cast(user.c.name, LargeBinary)).where(*wanted))
+    rows = store.rows(select(user.c.uid, cast(user.c.name, LargeBinary)).where(*conditions))
     return {uid: name.decode(errors="replace") for uid, name in rows}
 
 
 def users_named(store: Store, name: str) -> dict[int, str]:
     """Return the users whose name the database takes for this one."""
     user = core_table(store.layout.prefix, "users_field_data")
-    wanted = user.c.name.collate("NOCASE") if store.database.is_sqlite else user.c.name
-    conditions = wanted == name, user.c.default_langcode == ONE, user.c.uid > ZERO
+    column = user.c.name.collate("NOCASE") if store.database.is_sqlite else user.c.name
+    conditions = column == name, user.c.default_langcode == ONE, user.c.uid > ZERO
     return dict(store.rows(select(user.c.uid, user.c.name).where(*conditions)))
 
 
@@ -32,9 +32,9 @@ def users_with_mail(store: Store, mail: str) -> dict[int, str] | None:
     The least grants leave that column out, and nothing else needs it.
     """
     user = named_table(store.layout.prefix + "users_field_data", ("uid", "mail"))
-    wanted = user.c.mail.collate("NOCASE") if store.database.is_sqlite else user.c.mail
+    column = user.c.mail.collate("NOCASE") if store.database.is_sqlite else user.c.mail
     try:
-        return dict(store.rows(select(user.c.uid, user.c.mail).where(wanted == mail)))
+        return dict(store.rows(select(user.c.uid, user.c.mail).where(column == mail)))
     except DatabaseError as error:
         if error.not_granted:
             return None

@@ -51,8 +51,8 @@ def read_contents(
     statement = statement.where(in_list(message["id"], "ids"), has_pieces(content, words))
     for ids in _batches(store, iter(message_ids)):
         rows = store.rows(statement, ids=ids)
-        found = {row_id: stored or (text or "").encode() for row_id, stored, text in rows}
-        yield {row_id: found.get(row_id, b"") for row_id in ids}
+        contents = {row_id: stored or (text or "").encode() for row_id, stored, text in rows}
+        yield {row_id: contents.get(row_id, b"") for row_id in ids}
 
 
 def _batches(store: Store, message_ids: Iterator[int]) -> Iterator[list[int]]:

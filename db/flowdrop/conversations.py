@@ -74,21 +74,21 @@ def find_candidates(
     extents = {n: _Extent(*values) for n, *values in counted}
 
     def step(group: list[Position], reached: Position, *more: ColumnElement[bool]) -> Candidates:
-        wanted = {p.session_id for p in group if p.session_id not in skipped} & extents.keys()
+        to_search = {p.session_id for p in group if p.session_id not in skipped} & extents.keys()
         # Sessions of the same days lie together. Scanning their range of ids takes a third less
         # time than looking each row up.
-        last = max((extents[n].last_id for n in wanted), default=0)
-        first = last - 2 * sum(extents[n].rows for n in wanted)
-        near = set() if more else {n for n in wanted if extents[n].first_id >= first}
+        last = max((extents[n].last_id for n in to_search), default=0)
+        first = last - 2 * sum(extents[n].rows for n in to_search)
+        near = set() if more else {n for n in to_search if extents[n].first_id >= first}
         first = min((extents[n].first_id for n in near), default=0)
         in_range = message.using("PRIMARY", statement).where(row_id.between(first, last))
-        found: dict[int, list[int]] = {}
-        for some, way in ((near, in_range), (wanted - near, message.using(index, statement))):
+        by_session: dict[int, list[int]] = {}
+        for some, way in ((near, in_range), (to_search - near, message.using(index, statement))):
             narrowed = way.where(in_ids(session, some), *more)
             pairs = read_json_rows(store.rows(narrowed)) if some else ()
             for session_id, message_id in sorted(pairs, reverse=True):
-                found.setdefault(session_id, []).append(message_id)
-        return Candidates(group, found, reached)
+                by_session.setdefault(session_id, []).append(message_id)
+        return Candidates(group, by_session, reached)
 
     def within(place: Position) -> Iterator[Candidates]:
         """Search a long session from its end."""

@@ -163,8 +163,8 @@ class SessionDeleter(MessageDeleter):
 
         def work(transaction: YieldingTransaction) -> tuple[int, list[int]]:
             self._check_cancelled()
-            found = to_activity(transaction.read(activity))
-            grown = {n for n in found if found[n].exceeds(selected[n].activity)}
+            current = to_activity(transaction.read(activity))
+            grown = {n for n in current if current[n].exceeds(selected[n].activity)}
             require_unchanged(transaction.read(states), grown)
             deleted = delete_messages(transaction, batch.message_ids, *as_selected)
             self._check_cancelled()

@@ -15,9 +15,9 @@ _ROWS_AT_ONCE = 900
 
 def may_have_feedback(message: TableFields) -> ColumnElement[bool]:
     """Return a cheap test that misses no message with feedback."""
-    found = func.instr(message.raw("metadata"), b'"feedback"')
+    position = func.instr(message.raw("metadata"), b'"feedback"')
     # The cast gives NULL for a value above max_allowed_packet.
-    return func.coalesce(found, func.length(message["metadata"]), ZERO) > ZERO
+    return func.coalesce(position, func.length(message["metadata"]), ZERO) > ZERO
 
 
 def read_metadata(store: Store, message_ids: Collection[int]) -> Iterator[tuple[int, bytes]]:
@@ -26,14 +26,14 @@ def read_metadata(store: Store, message_ids: Collection[int]) -> Iterator[tuple[
     row_id, metadata, raw = message["id"], message["metadata"], message.raw("metadata")
     ids = iter(sorted(message_ids))
     while chunk := list(islice(ids, _ROWS_AT_ONCE)):
-        for found, stored in store.rows(store.statement(_small_metadata), ids=chunk):
+        for message_id, stored in store.rows(store.statement(_small_metadata), ids=chunk):
             if stored:
-                yield found, stored
+                yield message_id, stored
                 continue
             # As text only where the cast fails, since the driver refuses damaged text.
-            alone = select(raw, case((raw.is_(None), metadata))).where(row_id == found)
+            alone = select(raw, case((raw.is_(None), metadata))).where(row_id == message_id)
             for large, as_text in store.rows(alone):
-                yield found, large or (as_text or "").encode()
+                yield message_id, large or (as_text or "").encode()
 
 
 def _small_metadata(layout: Layout) -> AnySelect:

@@ -97,15 +97,17 @@ class HistoryFilter:
 
     def tests(self, *subjects: str) -> list[tuple[Callable[[Any, Any], Any], Any]]:
         """Return the test and the value of each condition that is set on these subjects."""
-        return [(each.test, value) for _, each, value in self._given() if each.subject in subjects]
+        return [
+            (each.test, value) for _, each, value in self._set_fields() if each.subject in subjects
+        ]
 
     def logged(self) -> dict[str, object]:
         entries: dict[str, object] = {}
-        for name, condition, value in self._given():
+        for name, condition, value in self._set_fields():
             entries |= condition.logged(value) if condition.logged else {name: value}
         return entries
 
-    def _given(self) -> Iterator[tuple[str, Condition, Any]]:
+    def _set_fields(self) -> Iterator[tuple[str, Condition, Any]]:
         for field in fields(self):
             if (value := getattr(self, field.name)) != field.default:
                 yield field.name, _CONDITIONS[field.name], value

@@ -78,12 +78,12 @@ def read_sessions(
     rows = store.rows(statement)
     while True:
         for *values, large in rows:
-            found = StoredSession._make(values)
+            record = StoredSession._make(values)
             if not large:
-                yield found
+                yield record
                 continue
-            for (stored,) in store.rows(select(metadata).where(row_id == found.id)):
-                yield found._replace(metadata=stored or b"?")  # NULL here means unreadable.
+            for (stored,) in store.rows(select(metadata).where(row_id == record.id)):
+                yield record._replace(metadata=stored or b"?")  # NULL here means unreadable.
         if len(rows) < SESSIONS_AT_ONCE:
             return
         rows = store.rows(statement.where(row_id > rows[-1][0]))
@@ -152,13 +152,13 @@ def _distinct(
     store: Store, table: TableFields, field: str, conditions: Sequence[ColumnElement[bool]]
 ) -> set[int]:
     """Return a field's values in the rows that meet the conditions, by scanning in steps."""
-    row_id, start, found = table["id"], 0, set[int]()
+    row_id, start, distinct = table["id"], 0, set[int]()
     values = table.using("PRIMARY", select(func.group_concat(table[field].distinct())))
     while (start := store.rows(select(func.min(row_id)).where(row_id >= start))[0][0]) is not None:
         step = values.where(row_id.between(start, start + SCANNED_AT_ONCE - 1), *conditions)
-        found.update(read_json_rows(store.rows(step)))
+        distinct.update(read_json_rows(store.rows(step)))
         start += SCANNED_AT_ONCE
-    return found
+    return distinct
 
 
 def _has_no_metadata(session: TableFields) -> ColumnElement[bool]:

@@ -93,10 +93,10 @@ def _in_steps(
     for start in range(0, len(ids), _SESSIONS_PER_STEP):
         sessions = ids[start : start + _SESSIONS_PER_STEP]
         while True:
-            found = store.rows(
+            rows = store.rows(
                 statement, sessions=sessions, last_session=last.session_id, last=last.id
             )
-            keys_read = map(MessageKey._make, read_json_rows(found))
+            keys_read = map(MessageKey._make, read_json_rows(rows))
             batch = sorted(keys_read, key=attrgetter("session_id", "id"))
             yield batch
             if len(batch) < size:

@@ -49,8 +49,8 @@ def find_messages(store: Store, session_id: int | None, ids: Sequence[int]) -> l
     if not ids:
         return []
     rows = store.rows(store.statement(_messages_by_id), ids=ids, cap=BATCH_BYTES * 4 // len(ids))
-    found = {row_id: row for row, row_id, session in rows if session_id in (None, session)}
-    return [found[n] for n in ids if n in found]
+    by_id = {row_id: row for row, row_id, session in rows if session_id in (None, session)}
+    return [by_id[n] for n in ids if n in by_id]
 
 
 def load_large_rows(store: Store, rows: Sequence[MessageRow]) -> Iterator[MessageRow]:

@@ -79,6 +79,6 @@ def _missing_sessions(store: Store) -> Iterator[list[int]]:
         (session_id,) = step.c
         missing = func.group_concat(case((session["id"].is_(None), session_id)))
         joined = step.outerjoin(session.table, session["id"] == session_id)
-        ((after, found),) = store.rows(select(func.max(session_id), missing).select_from(joined))
-        if found:
-            yield list(map(int, found.split(",")))
+        ((after, listed),) = store.rows(select(func.max(session_id), missing).select_from(joined))
+        if listed:
+            yield list(map(int, listed.split(",")))

@@ -59,8 +59,10 @@ def _for_mysql(element: _HasPiece, compiler: SQLCompiler, **options: Any) -> str
         cannot_tell = f"LENGTH({text}) > {SHORT_BYTES}"
     # ASCII without escapes needs no expression, and takes half the time.
     simple = f"INSTR({lowered}, CAST({piece} AS BINARY)) > 0"
-    found = f"IF({is_plain}, {simple}, {cannot_tell} OR {exact} REGEXP {pattern})"
-    return f"(COALESCE({found}, {text} IS NOT NULL))"  # Casts give NULL above max_allowed_packet.
+    has_piece = f"IF({is_plain}, {simple}, {cannot_tell} OR {exact} REGEXP {pattern})"
+    return (
+        f"(COALESCE({has_piece}, {text} IS NOT NULL))"  # Casts give NULL above max_allowed_packet.
+    )
 
 
 def _hex(literal: bytes) -> str:

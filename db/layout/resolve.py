@@ -62,8 +62,8 @@ def parse_overrides(text: str) -> Overrides:
 
 
 def read_layout(database: Database, prefix: str, overrides: Overrides) -> Layout:
-    wanted = (*TABLE_PAIRS[0], *TABLE_PAIRS[1], PIPELINE_TABLE, *_OPTIONAL_TABLES)
-    catalog = read_columns(database, (prefix + name for name in wanted))
+    tables = (*TABLE_PAIRS[0], *TABLE_PAIRS[1], PIPELINE_TABLE, *_OPTIONAL_TABLES)
+    catalog = read_columns(database, (prefix + name for name in tables))
     session_table, message_table = _find_tables(database, catalog, prefix)
 
     problems: list[str] = []

@@ -48,10 +48,10 @@ class DemoSite:
         self.add_session("A conversation that keeps going", "support_bot", UID, SESSION_UUID)
         self._numbers: Counter[int] = Counter()
 
-    def add_session(self, name: str, workflow: str, owner: int, given_uuid: str = "") -> int:
+    def add_session(self, name: str, workflow: str, owner: int, fixed_uuid: str = "") -> int:
         """Add a session, and return its row id."""
         row = {"name": name, "workflow_id": workflow, "uid": owner}
-        return self._insert("flowdrop_session", uuid=given_uuid or str(uuid.uuid4()), **row)
+        return self._insert("flowdrop_session", uuid=fixed_uuid or str(uuid.uuid4()), **row)
 
     def say(
         self,

@@ -81,9 +81,9 @@ class DeleteQuerySchema(_FilterSchema):
 def load_query(schema: Schema, pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
     """Raises ValidationError, with its messages by parameter."""
     is_strict = schema.unknown == RAISE
-    given: dict[str, Any] = {}
-    for key, typed in pairs:
-        name, value = re.sub(r"\[[0-9]*\]$", "", key), typed.strip()
+    values: dict[str, Any] = {}
+    for key, raw in pairs:
+        name, value = re.sub(r"\[[0-9]*\]$", "", key), raw.strip()
         items = _items(value) if isinstance(schema.fields.get(name), fields.List) else None
         is_empty = not value or items == []
         if is_empty and is_strict:
@@ -91,10 +91,10 @@ def load_query(schema: Schema, pairs: Iterable[tuple[str, str]]) -> dict[str, An
         if is_empty and name not in _IDENTIFIERS:
             continue
         if items:
-            given.setdefault(name, []).extend(items)
-        elif given.setdefault(name, value) != value and (is_strict or name in schema.fields):
+            values.setdefault(name, []).extend(items)
+        elif values.setdefault(name, value) != value and (is_strict or name in schema.fields):
             raise ValidationError({name: ["Given twice, with different values."]})
-    query: dict[str, Any] = schema.load(given)
+    query: dict[str, Any] = schema.load(values)
     if "page" in query and "limit" not in query:
         raise ValidationError({"page": ["Needs `limit`, the size of a page."]})
     return query

@@ -42,8 +42,8 @@ def count_stats(selection: Selection, ratings: Collection[str] | None) -> Stats:
     for batch in selection.keys_to_count():
         messages += len(batch)
         sessions.update(key.session_id for key in batch)
-        given = selection.feedback([key.id for key in batch if key.may_have_feedback])
-        counted = [each for each in given.values() if not ratings or each.rating in ratings]
+        by_message = selection.feedback([key.id for key in batch if key.may_have_feedback])
+        counted = [each for each in by_message.values() if not ratings or each.rating in ratings]
         feedback += len(counted)
         positive += sum(each.is_helpful for each in counted)
     return Stats(messages, len(sessions), feedback, positive)

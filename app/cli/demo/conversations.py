@@ -16,8 +16,8 @@ class Exchange(NamedTuple):
     reply: str
 
 
-class Course(NamedTuple):
-    """How a turn goes."""
+class TurnSpec(NamedTuple):
+    """The outcome, reply time and feedback that a made-up turn gets."""
 
     outcome: str = "answered"
     seconds: int = 3
@@ -98,8 +98,8 @@ def write_past_weeks(site: DemoSite) -> None:
             outcome = chance.choices(_OUTCOMES, _OUTCOME_SHARES[workflow])[0]
             feedback = chance.choices([None, {"rating": "THUMBS_UP"}, _COMPLAINT], (12, 5, 1))[0]
             seconds = chance.randint(21, 80) if chance.random() < 0.04 else chance.randint(2, 7)
-            course = Course(outcome, seconds, feedback)
-            for _ in _turn(site, session, workflow, exchange, order, start + 90 * number, course):
+            spec = TurnSpec(outcome, seconds, feedback)
+            for _ in _turn(site, session, workflow, exchange, order, start + 90 * number, spec):
                 pass
             if outcome == "waiting":
                 break
@@ -110,7 +110,7 @@ def live_turn(site: DemoSite, number: int) -> Iterator[None]:
     exchanges = _WORKFLOWS["support_bot"]
     exchange = exchanges[number % len(exchanges)]
     return _turn(
-        site, LIVE_SESSION, "support_bot", exchange, 4711 + number, int(time.time()), Course()
+        site, LIVE_SESSION, "support_bot", exchange, 4711 + number, int(time.time()), TurnSpec()
     )
 
 
@@ -121,13 +121,15 @@ def _turn(
     exchange: Exchange,
     order: int,
     second: int,
-    course: Course,
+    spec: TurnSpec,
 ) -> Iterator[None]:
-    fails, feedback, ends = course.outcome == "failed", course.feedback, second + course.seconds
+    fails, feedback, ends = spec.outcome == "failed", spec.feedback, second + spec.seconds
     top = {"id": workflow, "label": workflow.replace("_", " ").capitalize(), "icon": "mdi:graph"}
     status = "failed" if fails else "completed"
     site.set_status(session, "running", second)
-    asked = site.say(session, "user", exchange.question.format(order), {"origin": "user"}, second)
+    question_id = site.say(
+        session, "user", exchange.question.format(order), {"origin": "user"}, second
+    )
     yield
     trail = [top, {"id": "step", "label": exchange.step}]
     trace = {"level": "info", "duration": 182, "hierarchy": trail, "tags": _TAGS[: 1 + order % 2]}
@@ -144,8 +146,8 @@ def _turn(
         node_id="http_request.1",
     )
     yield
-    if course.outcome in ("unanswered", "waiting"):
-        site.set_status(session, "awaiting_input" if course.outcome == "waiting" else status, ends)
+    if spec.outcome in ("unanswered", "waiting"):
+        site.set_status(session, "awaiting_input" if spec.outcome == "waiting" else status, ends)
         return
     shown: dict[str, Any] = {"origin": "workflow", "hierarchy": [top]}
     shown |= {"feedback": feedback} if feedback and not fails else {}
@@ -163,7 +165,7 @@ def _turn(
         ends,
         status=status,
         execution_id="1",
-        parent_message_id=asked,
+        parent_message_id=question_id,
     )
     site.set_status(session, status, ends)
     yield

@@ -30,8 +30,8 @@ def init(out: str | None, print_script: bool, wants_report: bool, **_options: An
     if print_script:
         click.echo(script(), nl=False)
     elif wants_report:
-        click.echo(report(Options(**request.given).describe(request.source)))
-    elif out and "urls" in request.given:
+        click.echo(report(Options(**request.options).describe(request.source)))
+    elif out and "urls" in request.options:
         set_up(Path(out), request)
     else:
         raise click.UsageError(

@@ -59,8 +59,8 @@ def parse_description(output: bytes) -> Description:
     return description
 
 
-def _check_types(found: Mapping[str, Any], types: Mapping[str, Any]) -> None:
-    if wrong := [key for key in types if not isinstance(found.get(key, ...), types[key])]:
+def _check_types(values: Mapping[str, Any], types: Mapping[str, Any]) -> None:
+    if wrong := [key for key in types if not isinstance(values.get(key, ...), types[key])]:
         raise click.ClickException(
             f"The script's output lacks a valid {', '.join(wrong)}. It may be an older release's."
             " Save it again, with the script from `flowdrop-sidecar init --print-script`."
@@ -70,9 +70,9 @@ def _check_types(found: Mapping[str, Any], types: Mapping[str, Any]) -> None:
 def _find_object(text: str) -> Description:
     for start in re.finditer(r'\{\s*"', text):
         with suppress(ValueError, RecursionError):
-            found: Description = json.JSONDecoder().raw_decode(text, start.start())[0]
-            if _MARKER in found:
-                return found
+            candidate: Description = json.JSONDecoder().raw_decode(text, start.start())[0]
+            if _MARKER in candidate:
+                return candidate
     raise click.ClickException("The script's output is cut off or damaged. Save it again, whole.")
 
 

@@ -16,14 +16,14 @@ def addresses_by_name(folder: Path) -> dict[str, set[str]]:
     folders = set(folder.parent.glob("*"))
     for unit in UNIT_FOLDER.glob("flowdrop-sidecar*.service"):
         folders.update(map(Path, re.findall(r"^EnvironmentFile=(.+)/", _text(unit), re.MULTILINE)))
-    found: dict[str, set[str]] = {}
+    by_name: dict[str, set[str]] = {}
     for other in folders:
         text = _text(other / "apache/flowdrop-global.conf")
         name = re.search(r"balancer://(flowdrop(?:_[0-9a-f]{6})?)", text)
         if name and other.resolve() != folder.resolve():
             addresses = re.findall(r"BalancerMember http://(\S+)", text)
-            found.setdefault(name[1], set()).update(addresses)
-    return found
+            by_name.setdefault(name[1], set()).update(addresses)
+    return by_name
 
 
 def free_address(default: str, claimed: Collection[str]) -> str:

@@ -42,7 +42,7 @@ class Request(NamedTuple):
     """What one run of `init` or `refresh` is asked to do."""
 
     # Those of `Options` that are on the command line.
-    given: dict[str, Any]
+    options: dict[str, Any]
     source: BinaryIO | None
     # None leaves the pages as they are.
     history_pages: bool | None
@@ -123,13 +123,13 @@ def site_options(command: Command) -> Command:
 def read_request(new_passwords: bool) -> Request:
     context = click.get_current_context()
     values = context.params
-    given = {
+    options = {
         name: values[name]
         for name in Options._fields
         if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
     }
     return Request(
-        given, values["source"], values["history_pages"], values["database_moved"], new_passwords
+        options, values["source"], values["history_pages"], values["database_moved"], new_passwords
     )
 
 

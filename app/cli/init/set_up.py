@@ -22,7 +22,7 @@ def set_up(folder: Path, request: Request) -> None:
             f"{folder} already has an installation. Run `flowdrop-sidecar refresh {folder}` to"
             " bring it up to date. Add --new-password to renew the passwords too."
         )
-    before = new_installation(folder, Options(**request.given))
+    before = new_installation(folder, Options(**request.options))
     plan = prepare(folder, before, request)
     existing = [n for n in plan.files if n != ENVIRONMENT and os.path.lexists(folder / n)]
     if existing:

@@ -85,15 +85,17 @@ def balancers(description: Description, warnings: list[str]) -> tuple[str, ...]:
 
 def facts(description: Description) -> dict[str, str]:
     """Return what `refresh` watches beside the site file, by the words that name each fact."""
-    found = {
+    watched = {
         "database": database_name(description["database"]),
         "database server": database_server(description["database"]),
         "list of languages": ", ".join(sorted(languages(description))),
     }
     for route in _known_routes(description).values():
         providers = ", ".join(route["auth"] or ["the global providers"])
-        found[f"route {route['path']}"] = f"{_rule(route)}; logins by {providers}"
-    return found | {f"column {field}": name for field, name in stored_columns(description).items()}
+        watched[f"route {route['path']}"] = f"{_rule(route)}; logins by {providers}"
+    return watched | {
+        f"column {field}": name for field, name in stored_columns(description).items()
+    }
 
 
 def warnings(description: Description, urls: Sequence[str]) -> Iterator[str]:

@@ -26,16 +26,16 @@ def flowdrop_tables(description: Description) -> dict[str, str]:
     )
 
 
-def find_columns(description: Description, given: Overrides) -> dict[str, str]:
-    """Return the columns that the sidecar would not find by a field's name, with `given`."""
-    columns = dict(given)
+def find_columns(description: Description, overrides: Overrides) -> dict[str, str]:
+    """Return the columns that the sidecar would not find by a field's name, with `overrides`."""
+    columns = dict(overrides)
     problems = [
         f"{name} is not stored in a table of that name."
         for name in flowdrop_tables(description).values()
         if description["storage"][name]["table"] != name
     ]
     for key, name, declared, stored in () if problems else _fields(description):
-        if key in given:
+        if key in overrides:
             continue
         field = key.partition(".")[2]
         remedy = f"{key}={'COLUMN' if declared.required else 'none'}"

@@ -20,22 +20,22 @@ def recover(folder: Path) -> Installation | None:
     if not (nginx and site_file):
         return None
 
-    def found(pattern: str, text: str = nginx) -> list[str]:
+    def find_all(pattern: str, text: str = nginx) -> list[str]:
         return list(dict.fromkeys(re.findall(pattern, text, re.MULTILINE)))
 
     def first(pattern: str, text: str = nginx) -> str | None:
-        return next(iter(found(pattern, text)), None)
+        return next(iter(find_all(pattern, text)), None)
 
     docroot = first(r"^ *<Directory (\S+)>", apache) or first(r"SCRIPT_FILENAME (\S+)/index.php")
     options = {
         "drupal_root": docroot,
         "urls": json.loads(site_file)["urls"],
-        "sidecars": found(r"^ *server (\S+) max_fails"),
-        "balancers": found(r"^ +([0-9a-f.:]+/[0-9]+) 1;"),
+        "sidecars": find_all(r"^ *server (\S+) max_fails"),
+        "balancers": find_all(r"^ +([0-9a-f.:]+/[0-9]+) 1;"),
     }
     loaded = load_options(options)
     port = loaded.sidecars[0].rpartition(":")[2]
-    name = found(r"^upstream (\w+)_sidecars")[0]
+    name = find_all(r"^upstream (\w+)_sidecars")[0]
     return Installation(
         name,
         "flowdrop-sidecar" if port == "8000" else f"flowdrop-sidecar-{port}",
@@ -46,12 +46,12 @@ def recover(folder: Path) -> Installation | None:
 
 
 def without_findings(
-    options: Options, given: dict[str, Any], description: Description, was_booted: bool
+    options: Options, explicit: dict[str, Any], description: Description, was_booted: bool
 ) -> Options:
     """Forget the recovered options that the site gives anyway, so that they follow the site."""
     is_finding = {
         "drupal_root": not was_booted,
         "balancers": options.balancers == site.balancers(description, []),
     }
-    forgotten = (name for name in is_finding if is_finding[name] and name not in given)
+    forgotten = (name for name in is_finding if is_finding[name] and name not in explicit)
     return options._replace(**{name: Options._field_defaults[name] for name in forgotten})

@@ -53,7 +53,7 @@ def _bundle(capath: Path, ca: Path | None) -> str:
         raise click.ClickException(
             f"Cannot read {error.filename}, from the database's capath: {error.strerror}."
         ) from None
-    found = re.findall(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----", text)
-    if not found:
+    certificates = re.findall(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----", text)
+    if not certificates:
         raise click.ClickException(f"The database's capath, {capath}, holds no certificate.")
-    return "\n".join(found) + "\n"
+    return "\n".join(certificates) + "\n"

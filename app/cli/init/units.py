@@ -19,15 +19,15 @@ _HOMES, _TEMPORARY = ("/home/", "/root/", "/run/user/"), ("/tmp/", "/var/tmp/")
 
 def key_files(settings: Mapping[str, str]) -> dict[str, str]:
     """Return the files that the service reads, by the name under which systemd passes each on."""
-    found = {name: settings.get(name, "") for name in _FILE_SETTINGS}
+    paths = {name: settings.get(name, "") for name in _FILE_SETTINGS}
     for name in _URL_SETTINGS:
         for option, path in named_files(settings.get(name, "")).items():
             if option != "unix_socket":
-                found[credential_name(path)] = path
+                paths[credential_name(path)] = path
     # The operator passes a file under /run/credentials on with a line of their own.
     return {
         name: absolute_path(path)
-        for name, path in found.items()
+        for name, path in paths.items()
         if path.startswith("/") and not path.startswith("/run/credentials/")
     }
 

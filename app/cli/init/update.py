@@ -22,11 +22,13 @@ def read_installation(folder: Path) -> Installation | None:
 
 def prepare(folder: Path, before: Installation, request: Request) -> Plan:
     """Ask the site, with the remembered options and those given, and work out the files."""
-    options = before.options._replace(**request.given)
+    options = before.options._replace(**request.options)
     description = options.describe(request.source)
     safeguards.check_database(folder, before, options, description, request.database_moved)
     if not before.facts:
-        options = takeover.without_findings(options, request.given, description, not request.source)
+        options = takeover.without_findings(
+            options, request.options, description, not request.source
+        )
     warnings = list(safeguards.check_ports(folder, options))
     plan = Planner(folder, before._replace(options=options), description, request).plan()
     return plan._replace(warnings=plan.warnings + warnings)

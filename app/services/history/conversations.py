@@ -36,7 +36,7 @@ MAX_COUNTED_MESSAGES = 5000
 
 class _Step(NamedTuple):
     # Each session that matched, with its newest matching message if the filter is on messages.
-    found: list[tuple[Position, int | None]]
+    hits: list[tuple[Position, int | None]]
     reached: Position
 
 
@@ -67,31 +67,31 @@ def list_conversations(selection: Selection, after: Position | None) -> Conversa
 
 def _find(selection: Selection, after: Position | None) -> ConversationList:
     deadline = time.monotonic() + SEARCH_SECONDS
-    found: list[tuple[Position, int | None]] = []
+    hits: list[tuple[Position, int | None]] = []
     reached = None
     for step in _steps(selection, after):
-        for place, match in step.found:
+        for place, match in step.hits:
             if selection.may_show(place.session_id):
-                found.append((place, match))
-            if len(found) > LIST_SIZE:
-                shown = found[:LIST_SIZE]
+                hits.append((place, match))
+            if len(hits) > LIST_SIZE:
+                shown = hits[:LIST_SIZE]
                 return ConversationList(_describe(selection, shown), shown[-1][0], None)
         if selection.is_late(deadline):
             reached = step.reached
             break
     return ConversationList(
-        _describe(selection, found), reached, reached.changed if reached else None
+        _describe(selection, hits), reached, reached.changed if reached else None
     )
 
 
 def _steps(selection: Selection, after: Position | None) -> Iterator[_Step]:
-    store, criteria, wanted = selection.store, selection.criteria, selection.filter
+    store, criteria, filters = selection.store, selection.criteria, selection.filter
     size = _CONFIRMED_PER_STEP if selection.confirms_each_session else _SEARCHED_PER_STEP
-    size = min(size, _BY_TURN) if wanted.tests("turn") else size
-    if wanted.tests("turn") and not wanted.words:
+    size = min(size, _BY_TURN) if filters.tests("turn") else size
+    if filters.tests("turn") and not filters.words:
         for places in read_places(store, criteria, after, size):
             yield _match_turns(selection, places)
-    elif wanted.tests("period", "message"):
+    elif filters.tests("period", "message"):
         for places in read_places(store, criteria, after, size):
             titled = selection.matching_titles([place.session_id for place in places])
             yield from _search(selection, places, dict.fromkeys(titled))
@@ -122,10 +122,10 @@ def _search(
         for passed, reached in _check(selection, candidates, matches):
             new = [p for p in passed if p.session_id in matches and p.session_id not in listed]
             listed.update(place.session_id for place in new)
-            found = [(place, matches[place.session_id]) for place in new]
+            hits = [(place, matches[place.session_id]) for place in new]
             # The rest of a session that has matched need not be read.
             is_done = reached.session_id in matches
-            yield _Step(found, reached._replace(below_id=0) if is_done else reached)
+            yield _Step(hits, reached._replace(below_id=0) if is_done else reached)
 
 
 def _check(
@@ -139,8 +139,8 @@ def _check(
             in_turns = {key.id for key in _keys_in(selection.changed(words=()), messages)}
             numbers = {n: i for n, i in numbers.items() if n in in_turns}
         ids = (n for n, i in numbers.items() if places[i].session_id not in matches)
-        for found, last in check_messages(selection.store, ids, words):
-            for row_id in sorted(found, reverse=True):
+        for matching, last in check_messages(selection.store, ids, words):
+            for row_id in sorted(matching, reverse=True):
                 matches.setdefault(places[numbers[row_id]].session_id, row_id)
             yield places[: numbers[last] + 1], places[numbers[last]]._replace(below_id=last)
     else:
@@ -149,17 +149,17 @@ def _check(
 
 
 def _prefer_dialogue(
-    selection: Selection, found: list[tuple[Position, int | None]]
+    selection: Selection, hits: list[tuple[Position, int | None]]
 ) -> dict[int, int | None]:
     """Return each session's match: a question or a reply if it has one, not a log row's copy."""
-    matches = {place.session_id: match for place, match in found}
-    wanted, deadline = selection.filter, time.monotonic() + _BETTER_MATCH_SECONDS
-    if wanted.words and not wanted.roles:
+    matches = {place.session_id: match for place, match in hits}
+    filters, deadline = selection.filter, time.monotonic() + _BETTER_MATCH_SECONDS
+    if filters.words and not filters.roles:
         starts = read_starts(selection.store, list(filter(None, matches.values())))
         good = {n for n, start in starts.items() if text(start.role) in DIALOGUE.roles}
-        others = [place for place, match in found if match not in good]
+        others = [place for place, match in hits if match not in good]
         for step in _search(selection.changed(roles=DIALOGUE.roles), others, {}):
-            matches |= {place.session_id: match for place, match in step.found}
+            matches |= {place.session_id: match for place, match in step.hits}
             if time.monotonic() > deadline:
                 break
     return matches
@@ -172,9 +172,9 @@ def _failed_turns(selection: Selection, sessions: list[StoredSession]) -> dict[i
     return {session.id: failed[session.id] for session in sessions}
 
 
-def _describe(selection: Selection, found: list[tuple[Position, int | None]]) -> list[Conversation]:
+def _describe(selection: Selection, hits: list[tuple[Position, int | None]]) -> list[Conversation]:
     store = selection.store
-    matches = _prefer_dialogue(selection, found)
+    matches = _prefer_dialogue(selection, hits)
     sessions = {s.id: s._replace(metadata=None) for s in selection.sessions(matches)}
     summaries = dict.fromkeys(sessions, SessionSummary()) | summarize(store, sessions)
     shown = {n: matches[n] or summaries[n].first_question_id or 0 for n in sessions}

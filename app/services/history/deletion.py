@@ -20,7 +20,7 @@ def delete_messages(selection: Selection) -> int:
     """Delete the selection, and return how many. Raises TooManyMessages above MAX_ROWS."""
     audit = selection.audit
     with closing(selection.sorted_keys(MAX_ROWS)) as keys:
-        sessions = {key.id: key.session_id for key in _asked_for(selection, keys.batches())}
+        sessions = {key.id: key.session_id for key in _without_newer(selection, keys.batches())}
     ids, session_ids = sorted(sessions), sorted(set(sessions.values()))
     if not ids:
         audit.info("deleted", rows=0)
@@ -48,7 +48,7 @@ def _require_whole(selection: Selection, session_ids: list[int], selected: Colle
     """Refuse to delete only part of a conversation."""
     conversation = selection.criteria._replace(filter=DIALOGUE)
     for group in chunks(session_ids):
-        keys = _asked_for(selection, read_keys(selection.store, group, conversation))
+        keys = _without_newer(selection, read_keys(selection.store, group, conversation))
         if any(key.id not in selected for key in keys):
             raise AccessDenied(
                 "Only an administrator may remove part of a conversation."
@@ -56,7 +56,7 @@ def _require_whole(selection: Selection, session_ids: list[int], selected: Colle
             )
 
 
-def _asked_for(selection: Selection, batches: KeyBatches) -> Iterator[MessageKey]:
+def _without_newer(selection: Selection, batches: KeyBatches) -> Iterator[MessageKey]:
     """Leave out the messages that were written while the request waited."""
     last_id = selection.actor.last_message_id
     return (key for batch in batches for key in batch if last_id is None or key.id <= last_id)

@@ -17,43 +17,45 @@ def why_empty(selection: Selection, by: str) -> str:
 
 
 def _without_sessions(selection: Selection) -> str | None:
-    store, scope, wanted = selection.store, selection.actor.scope, selection.filter
+    store, scope, filters = selection.store, selection.actor.scope, selection.filter
 
     def has_sessions(narrowed: HistoryFilter) -> bool:
         return count_sessions(store, Criteria(scope, narrowed)) > 0
 
-    if has_sessions(wanted):
+    if has_sessions(filters):
         return None
     sees_all = scope.owners is None
-    if wanted.owner is not None and not has_sessions(HistoryFilter(owner=wanted.owner)):
-        if not scope.covers(wanted.owner):
+    if filters.owner is not None and not has_sessions(HistoryFilter(owner=filters.owner)):
+        if not scope.covers(filters.owner):
             return "You may view only your own conversations."
-        if wanted.owner and not user_names(store, [wanted.owner]):
-            return f"No user has the ID {wanted.owner}, and no conversation belongs to it."
+        if filters.owner and not user_names(store, [filters.owner]):
+            return f"No user has the ID {filters.owner}, and no conversation belongs to it."
         return "This person has no conversations."
-    if wanted.workflow is not None and not has_sessions(HistoryFilter(workflow=wanted.workflow)):
+    if filters.workflow is not None and not has_sessions(HistoryFilter(workflow=filters.workflow)):
         if sees_all:
             return "This workflow has no conversations."
         return "You have no conversations in a workflow of this name."
-    if wanted.session_uuid is not None:
+    if filters.session_uuid is not None:
         return "This session belongs to another person or workflow."
-    if wanted.owner is not None:
+    if filters.owner is not None:
         return "This person has no conversations in this workflow."
     return "There are no conversations yet." if sees_all else "You have no conversations yet."
 
 
-def _without_matches(wanted: HistoryFilter, by: str) -> str:
-    words = "this word or phrase" if len(wanted.words) == 1 else "all of these words in one message"
+def _without_matches(filters: HistoryFilter, by: str) -> str:
+    words = (
+        "this word or phrase" if len(filters.words) == 1 else "all of these words in one message"
+    )
     described = (
-        (wanted.outcome, f"the outcome “{wanted.outcome}”"),
-        (wanted.rating, f"the rating “{wanted.rating}”"),
-        (wanted.slower_than is not None, f"a reply time above {wanted.slower_than} s"),
-        (wanted.roles, f"the role “{'” or “'.join(wanted.roles)}”"),
-        (wanted.words, words),
+        (filters.outcome, f"the outcome “{filters.outcome}”"),
+        (filters.rating, f"the rating “{filters.rating}”"),
+        (filters.slower_than is not None, f"a reply time above {filters.slower_than} s"),
+        (filters.roles, f"the role “{'” or “'.join(filters.roles)}”"),
+        (filters.words, words),
     )
     conditions = " and ".join(text for is_set, text in described if is_set)
-    start = "The chosen conversations have" if wanted.tests("session") else "There is"
-    subject = "turn" if by == "turn" or wanted.tests("turn") else "message"
-    period = " in this period" if wanted.tests("period") else ""
+    start = "The chosen conversations have" if filters.tests("session") else "There is"
+    subject = "turn" if by == "turn" or filters.tests("turn") else "message"
+    period = " in this period" if filters.tests("period") else ""
     sentence = f"{start} no {subject}{period}"
     return f"{sentence} with {conditions}." if conditions else f"{sentence}."

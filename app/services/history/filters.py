@@ -196,21 +196,21 @@ FILTERS = (
 FILTERS_BY_NAME = {declared.name: declared for declared in FILTERS}
 
 
-def parse_filters(store: Store, actor: Actor, typed: Mapping[str, str | None]) -> HistoryFilter:
+def parse_filters(store: Store, actor: Actor, raw: Mapping[str, str | None]) -> HistoryFilter:
     """Read filters by name. None is one that was not given. Raises FilterError."""
     values = {}
-    for name, text in typed.items():
+    for name, text in raw.items():
         declared = FILTERS_BY_NAME[name]
         try:
             if text is not None:
                 values[declared.field] = declared.parse(store, actor, _clean(text))
         except ValueError as error:
             raise FilterError(name, str(error)) from None
-    wanted = HistoryFilter(**values)
-    first, last = wanted.first_second, wanted.last_second
+    filters = HistoryFilter(**values)
+    first, last = filters.first_second, filters.last_second
     if first is not None and last is not None and first > last:
         raise FilterError("from", "is later than the end of the period.")
-    return wanted
+    return filters
 
 
 def _clean(text: str) -> str:

@@ -104,10 +104,10 @@ class SessionRemoval:
         for group in self._selection.session_groups():
             self._selection.actor.check_cancelled()
             candidates = [s for s in group if s.changed is None or self._is_due(s.changed)]
-            found = read_activity(self._store, [session.id for session in candidates])
+            activities = read_activity(self._store, [session.id for session in candidates])
             selected = []
             for session in candidates:
-                activity = found.get(session.id, Activity())
+                activity = activities.get(session.id, Activity())
                 times = [t for t in (session.changed, activity.newest_time) if t is not None]
                 last = max(times, default=None)
                 if not self._is_due(last):
@@ -178,8 +178,8 @@ class SessionRemoval:
         try:
             with self._logging_failure(selected=len(ids)):
                 rows = self._deleter.delete_orphans(ids, session_ids, (self._before or 0) - 1)
-        except SessionsChanged as found:  # As during an import that writes messages first.
-            self._remove_orphans({m: s for m, s in orphans.items() if s not in found.statuses})
+        except SessionsChanged as changed:  # As during an import that writes messages first.
+            self._remove_orphans({m: s for m, s in orphans.items() if s not in changed.statuses})
             return
         self.receipt.orphans += rows
         self._after_commit(

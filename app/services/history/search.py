@@ -42,8 +42,8 @@ def matching_texts(texts: dict[int, bytes], words: Sequence[str]) -> set[int]:
     missing = {key: list(words) for key in texts}
 
     def search(part: tuple[int, str]) -> None:
-        found = found_words(part[1], missing[part[0]])
-        missing[part[0]] = [word for word in missing[part[0]] if word not in found]
+        present = found_words(part[1], missing[part[0]])
+        missing[part[0]] = [word for word in missing[part[0]] if word not in present]
 
     parts = (
         (key, part)
@@ -65,7 +65,7 @@ def check_messages(
 
 
 def matching_messages(store: Store, ids: Sequence[int], words: Sequence[str]) -> set[int]:
-    return {row_id for found, _ in check_messages(store, ids, words) for row_id in found}
+    return {row_id for matching, _ in check_messages(store, ids, words) for row_id in matching}
 
 
 def read_excerpts(

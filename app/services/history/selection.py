@@ -65,18 +65,18 @@ class Selection:
         self,
         store: Store,
         actor: Actor,
-        wanted: HistoryFilter,
+        filters: HistoryFilter,
         hidden: frozenset[str],
         refinement: Refinement | None,
     ) -> None:
         self.store = store
         self.actor = actor
-        self.filter = wanted
-        self.criteria = Criteria(actor.scope, wanted)
+        self.filter = filters
+        self.criteria = Criteria(actor.scope, filters)
         # The metadata keys that are never published.
         self.hidden = hidden
         self.audit = actor.audit.bind(
-            filters={**wanted.logged(), **(refinement.logged if refinement else {})}
+            filters={**filters.logged(), **(refinement.logged if refinement else {})}
         )
         self._refinement = refinement
         self.confirms_each_session = actor.confirms_each_session
@@ -137,9 +137,9 @@ class Selection:
     def matching_sessions(self, group: Sequence[StoredSession]) -> list[StoredSession]:
         """Return those with a matching message or, if only sessions are filtered, all of them."""
         if self.filter.tests("period", "message", "turn"):
-            found = {key.session_id for batch in self.keys_of(group) for key in batch}
-            found |= self.matching_titles([session.id for session in group])
-            group = [session for session in group if session.id in found]
+            matching = {key.session_id for batch in self.keys_of(group) for key in batch}
+            matching |= self.matching_titles([session.id for session in group])
+            group = [session for session in group if session.id in matching]
         return [session for session in group if self.may_show(session.id)]
 
     def matching_titles(self, session_ids: Collection[int]) -> set[int]:
@@ -147,11 +147,11 @@ class Selection:
         words = self.filter.words
         if not words or self.filter.roles or self.filter.tests("turn"):
             return set()
-        found = matching_texts(read_titles(self.store, session_ids, words), words)
+        matching = matching_texts(read_titles(self.store, session_ids, words), words)
         if self.filter.tests("period"):
-            keys = read_keys(self.store, found, self.changed(words=()).criteria)
+            keys = read_keys(self.store, matching, self.changed(words=()).criteria)
             return {key.session_id for batch in keys for key in batch}
-        return found
+        return matching
 
     def turns(self, group: Sequence[StoredSession]) -> Iterator[Turn]:
         """Yield the turns of these sessions that meet the filter's conditions on turns."""
@@ -284,8 +284,8 @@ class Selection:
         def read(row: tuple[int, bytes]) -> tuple[int, Feedback | None]:
             return row[0], read_feedback(split_metadata(row[1], hidden).published)
 
-        found = paced_map(read, read_metadata(self.store, ids), lambda row: len(row[1]))
-        return {row_id: feedback for row_id, feedback in found if feedback}
+        pairs = paced_map(read, read_metadata(self.store, ids), lambda row: len(row[1]))
+        return {row_id: feedback for row_id, feedback in pairs if feedback}
 
     def _turn_keys(self, group: Sequence[StoredSession]) -> Iterator[list[MessageKey]]:
         for keys in read_rated_keys(
@@ -295,14 +295,14 @@ class Selection:
             yield self._mark_matches(keys) if self.filter.words else keys
 
     def _mark_matches(self, keys: list[MessageKey]) -> list[MessageKey]:
-        found = set(self._holding_words([key for key in keys if key.flags & MATCHES]))
-        return [key if key in found else key.without_match() for key in keys]
+        matching = set(self._holding_words([key for key in keys if key.flags & MATCHES]))
+        return [key if key in matching else key.without_match() for key in keys]
 
     def _holding_words(self, keys: Sequence[MessageKey]) -> Sequence[MessageKey]:
         if not self.filter.words:
             return keys
-        found = matching_messages(self.store, [key.id for key in keys], self.filter.words)
-        return [key for key in keys if key.id in found]
+        matching = matching_messages(self.store, [key.id for key in keys], self.filter.words)
+        return [key for key in keys if key.id in matching]
 
     def _with_sessions(
         self, batches: KeyBatches, describe: Callable[[StoredSession], S]
@@ -325,8 +325,8 @@ class Selection:
             return batches
         may_show = lru_cache(_CACHED_SESSIONS)(self.may_show)
         keys = (key for key in chain.from_iterable(batches) if may_show(key.session_id))
-        wanted = keys if page is None else islice(keys, page.start, page.stop)
-        return batched(wanted, _CONFIRMED_AT_ONCE)
+        on_page = keys if page is None else islice(keys, page.start, page.stop)
+        return batched(on_page, _CONFIRMED_AT_ONCE)
 
     def _keys(self, find_feedback: bool = False) -> KeyBatches:
         for group in self.session_groups():
@@ -342,5 +342,5 @@ def _metadata_matches(stored: bytes | None, matches: Sequence[MetadataMatch]) ->
         values = {}
     if not isinstance(values, dict):
         return False
-    found = (m.default if values.get(m.key) in (None, "") else values[m.key] for m in matches)
-    return all(isinstance(v, str) and v in m.values for v, m in zip(found, matches, strict=True))
+    actual = (m.default if values.get(m.key) in (None, "") else values[m.key] for m in matches)
+    return all(isinstance(v, str) and v in m.values for v, m in zip(actual, matches, strict=True))

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from app.errors import NotFound
-from app.services.history import conversations, filters, transcript, turn_list
+from app.services.history import conversations, transcript, turn_list
 from app.services.history.actor import Actor
 from app.services.history.external_cache import ExternalCache
+from app.services.history.filters import Filter, parse_filters
 from app.services.history.selection import Refinement, Selection
 from app.services.history.usage import People, Usage, count_usage, list_people, within_period
 from app.settings import Settings
@@ -36,17 +37,17 @@ class History:
         self._store = site.store.on(writer) if writer else site.store
         self._hidden = settings.hidden_metadata_keys
 
-    def parse(self, typed: Mapping[str, str | None]) -> HistoryFilter:
+    def parse(self, raw: Mapping[str, str | None]) -> HistoryFilter:
         """Read filters as people type them, by name. Raises FilterError."""
         # An error would tell whether a workflow or a user exists.
-        if self.actor.scope.owners is None and (typed.get("workflow") or typed.get("user")):
+        if self.actor.scope.owners is None and (raw.get("workflow") or raw.get("user")):
             self.actor.require_any_session()
-        wanted = filters.parse_filters(self._reader, self.actor, typed)
-        if wanted.session_uuid:  # Counts would otherwise describe a session that Drupal refuses.
-            self.actor.authorize_session(wanted.session_uuid)
-        return wanted
+        filters = parse_filters(self._reader, self.actor, raw)
+        if filters.session_uuid:  # Counts would otherwise describe a session that Drupal refuses.
+            self.actor.authorize_session(filters.session_uuid)
+        return filters
 
-    def choices(self, declared: filters.Filter) -> list[str]:
+    def choices(self, declared: Filter) -> list[str]:
         """Return the values that a form offers for a filter."""
         if declared.choices is None:
             return []
@@ -69,9 +70,9 @@ class History:
     def is_on_galera(self) -> bool:
         return is_galera(self._store.database)
 
-    def select(self, wanted: HistoryFilter, refinement: Refinement | None = None) -> Selection:
+    def select(self, filters: HistoryFilter, refinement: Refinement | None = None) -> Selection:
         """Return the matching messages, to export, count or delete."""
-        return Selection(self._store, self.actor, wanted, self._hidden, refinement)
+        return Selection(self._store, self.actor, filters, self._hidden, refinement)
 
     def session(self, uuid: str) -> StoredSession:
         """Return one session, or refuse it as the poll would."""
@@ -81,24 +82,24 @@ class History:
         raise NotFound("No session has this id.")
 
     def conversations(
-        self, wanted: HistoryFilter, after: Position | None
+        self, filters: HistoryFilter, after: Position | None
     ) -> conversations.ConversationList:
-        return conversations.list_conversations(self.select(wanted), after)
+        return conversations.list_conversations(self.select(filters), after)
 
     def transcript(self, uuid: str) -> transcript.Transcript:
         session = self.session(uuid)
         viewed = HistoryFilter(owner=session.owner, session_uuid=session.uuid)
         return transcript.Transcript(self.select(viewed), session)
 
-    def turns(self, wanted: HistoryFilter, after: TurnPosition | None) -> turn_list.TurnList:
-        return turn_list.list_turns(self.select(wanted), after)
+    def turns(self, filters: HistoryFilter, after: TurnPosition | None) -> turn_list.TurnList:
+        return turn_list.list_turns(self.select(filters), after)
 
-    def select_period(self, wanted: HistoryFilter) -> Selection:
+    def select_period(self, filters: HistoryFilter) -> Selection:
         """As `select`, within the period that usage covers. Raises FilterError."""
-        return self.select(within_period(wanted, self.actor.zone))
+        return self.select(within_period(filters, self.actor.zone))
 
-    def usage(self, wanted: HistoryFilter) -> Usage:
-        return count_usage(self.select_period(wanted))
+    def usage(self, filters: HistoryFilter) -> Usage:
+        return count_usage(self.select_period(filters))
 
-    def people(self, wanted: HistoryFilter, page: int) -> People:
-        return list_people(self.select_period(wanted), page)
+    def people(self, filters: HistoryFilter, page: int) -> People:
+        return list_people(self.select_period(filters), page)

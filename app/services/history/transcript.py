@@ -131,8 +131,8 @@ class Transcript:
 
     def _locate(self, message_uuid: str) -> tuple[int, int]:
         uuid = parse_uuid(message_uuid)
-        if found := locate_message(self._store, self.session.id, uuid) if uuid else None:
-            return found
+        if location := locate_message(self._store, self.session.id, uuid) if uuid else None:
+            return location
         raise NotFound(_NO_SUCH_MESSAGE)
 
     def _audit(self, rows: int) -> None:

@@ -89,7 +89,7 @@ class _Scan:
         rows = [[key.id for key in turn.keys if key.flags & MATCHES] for turn in turns]
         order = {row_id: n for n, row_id in enumerate(chain.from_iterable(rows))}
         steps = check_messages(selection.store, order, selection.filter.words)
-        found, checked = set[int](), -1
+        matched, checked = set[int](), -1
         for number, turn in enumerate(turns):
             if number and checked < order[rows[number][-1]] and self._is_late():
                 last = turns[number - 1]
@@ -97,10 +97,10 @@ class _Scan:
                 return
             while checked < order[rows[number][-1]]:
                 matching, last_id = next(steps)
-                found |= matching
+                matched |= matching
                 checked = order[last_id]
-            if not found.isdisjoint(rows[number]):
-                yield turn.with_matches(found)
+            if not matched.isdisjoint(rows[number]):
+                yield turn.with_matches(matched)
 
     def _is_below(self, stored_at: tuple[int, int]) -> bool:
         return self.below == _NO_END or stored_at < self.below
@@ -161,13 +161,13 @@ def _stored_at(turn: Turn) -> tuple[int, int]:
 
 def _describe(selection: Selection, turns: list[Turn]) -> Iterator[ListedTurn]:
     store, words = selection.store, selection.filter.words
-    wanted = [_rows_to_show(turn, bool(words)) for turn in turns]
-    ids = [row_id for rows in wanted for row_id in rows]
+    shown_rows = [_rows_to_show(turn, bool(words)) for turn in turns]
+    ids = [row_id for rows in shown_rows for row_id in rows]
     matches = {key.id for turn in turns for key in turn.keys if key.flags & MATCHES}
     excerpts = read_excerpts(store, ids, matches, words)
     names = user_names(store, {turn.session.owner for turn in turns})
     errors = selection.run_errors(turns)
-    for turn, rows in zip(turns, wanted, strict=True):
+    for turn, rows in zip(turns, shown_rows, strict=True):
         question, reply, match = map(excerpts.get, rows)
         if question:
             name, error = names.get(turn.session.owner), errors.get(turn.question.id)

@@ -40,22 +40,22 @@ def read_rated_keys(
     """Yield batches of the keys of whole sessions, with every flag that makes up a turn."""
     for keys in read_turn_keys(store, session_ids, criteria):
         places = {key.id: n for n, key in enumerate(keys) if key.flags & MAY_HAVE_FEEDBACK}
-        for row_id, found in read_feedback(places).items():
+        for row_id, stored in read_feedback(places).items():
             key = keys[places[row_id]]
-            flags = key.flags | _RATING_FLAGS.get(found.rating, 0)
+            flags = key.flags | _RATING_FLAGS.get(stored.rating, 0)
             keys[places[row_id]] = key._replace(flags=flags)
         yield keys
 
 
 def to_turns(
-    keys: Iterable[Sequence[MessageKey]], sessions: Sequence[StoredSession], wanted: HistoryFilter
+    keys: Iterable[Sequence[MessageKey]], sessions: Sequence[StoredSession], filters: HistoryFilter
 ) -> Iterator[list[Turn]]:
     """Yield batches of the turns that meet the filter's conditions on turns, in order.
 
     Without such conditions, the rows before a session's first question come too.
     """
     by_id = {session.id: session for session in sessions}
-    tests = wanted.tests("turn")
+    tests = filters.tests("turn")
     for batch in batched(split_turns(_in_order(keys)), _TURNS_AT_ONCE):
         with heavy_work():
             turns = [make_turn(by_id[rows[0].session_id], rows, is_last) for rows, is_last in batch]

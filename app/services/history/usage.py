@@ -31,7 +31,7 @@ _Kind = tuple[str | None, str | None, int | None]
 
 
 @dataclass
-class Figures:
+class Totals:
     # How many conversations each owner has.
     owners: Counter[int | None] = field(default_factory=Counter)
     turns: Counter[_Kind] = field(default_factory=Counter)
@@ -53,10 +53,10 @@ class Figures:
 
 
 class Usage(NamedTuple):
-    total: Figures
-    by_day: dict[date, Figures]
+    total: Totals
+    by_day: dict[date, Totals]
     # The busiest first.
-    by_workflow: dict[str, Figures]
+    by_workflow: dict[str, Totals]
     # The row ids of each owner's counted sessions.
     sessions: dict[int | None, list[int]]
 
@@ -64,7 +64,7 @@ class Usage(NamedTuple):
         """Return the table by "day" or by "workflow"."""
         table = self.by_day.items() if by == "day" else self.by_workflow.items()
         csv, columns = FORMATS["csv"], [by, *self.total.summary()]
-        rows = ({by: str(key), **figures.summary()} for key, figures in table)
+        rows = ({by: str(key), **totals.summary()} for key, totals in table)
         return csv.header(columns) + b"".join(csv.encode(row, columns, Counter()) for row in rows)
 
 
@@ -85,13 +85,13 @@ class People(NamedTuple):
     has_conversations: bool
 
 
-def within_period(wanted: HistoryFilter, zone: tzinfo) -> HistoryFilter:
+def within_period(filters: HistoryFilter, zone: tzinfo) -> HistoryFilter:
     """Return the filter with both ends of its period set. Raises FilterError."""
-    if wanted.words:  # No time limit could bound it, as one bounds a list's search.
+    if filters.words:  # No time limit could bound it, as one bounds a list's search.
         raise FilterError(
             "search", "does not apply to usage or people. Search the conversations instead."
         )
-    start, end = wanted.first_second, wanted.last_second
+    start, end = filters.first_second, filters.last_second
     if end is None:
         latest = max(datetime.now(zone).date(), _day(start or 0, zone))
         end = start_of_day(latest + timedelta(1), zone) - 1
@@ -99,17 +99,19 @@ def within_period(wanted: HistoryFilter, zone: tzinfo) -> HistoryFilter:
         start = start_of_day(_day(end, zone) - timedelta(DEFAULT_DAYS - 1), zone)
     if (_day(end, zone) - _day(start, zone)).days >= MAX_DAYS:
         raise FilterError("from", f"is too early: the period can be at most {MAX_DAYS} days.")
-    return replace(wanted, first_second=start, last_second=end)
+    return replace(filters, first_second=start, last_second=end)
 
 
 def count_usage(selection: Selection) -> Usage:
     """Count what the lists would show for the same filter, which comes from `within_period`."""
-    wanted, zone = selection.filter, selection.actor.zone
-    first, last = (_day(second or 0, zone) for second in (wanted.first_second, wanted.last_second))
+    filters, zone = selection.filter, selection.actor.zone
+    first, last = (
+        _day(second or 0, zone) for second in (filters.first_second, filters.last_second)
+    )
     days = [first + timedelta(n) for n in range((last - first).days + 1)]
     day_ends = [start_of_day(day, zone) for day in days[1:]]
-    total, daily = Figures(), [Figures() for _ in days]
-    by_workflow: dict[bytes | None, Figures] = defaultdict(Figures)
+    total, daily = Totals(), [Totals() for _ in days]
+    by_workflow: dict[bytes | None, Totals] = defaultdict(Totals)
     sessions, day_of = defaultdict[int | None, list[int]](list), partial(bisect_right, day_ends)
     for group in selection.brief_sessions(filter(selection.may_count(), selection.session_ids())):
         kinds, active = Counter[tuple[bytes | None, int, _Kind]](), set[tuple[int, int]]()
@@ -124,8 +126,8 @@ def count_usage(selection: Selection) -> Usage:
                 active.update((key.session_id, day_of(key.time)) for key in keys)
         with heavy_work():
             for (workflow, day, kind), count in kinds.items():
-                for figures in (total, by_workflow[workflow], daily[day]):
-                    figures.turns[kind] += count
+                for totals in (total, by_workflow[workflow], daily[day]):
+                    totals.turns[kind] += count
             by_id = {session.id: session for session in group}
             for session_id, day in active:
                 daily[day].owners[by_id[session_id].owner] += 1
@@ -133,7 +135,7 @@ def count_usage(selection: Selection) -> Usage:
                 sessions[session.owner].append(session.id)
                 total.owners[session.owner] += 1
                 by_workflow[session.workflow].owners[session.owner] += 1
-    named = ((text(name) or "", figures) for name, figures in by_workflow.items())
+    named = ((text(name) or "", totals) for name, totals in by_workflow.items())
     busiest = sorted(named, key=lambda item: (-item[1].owners.total(), item[0]))
     return Usage(total, dict(zip(days, daily, strict=True)), dict(busiest), sessions)
 

@@ -38,9 +38,9 @@ def find_user(store: Store, actor: Actor, text: str) -> int:
         meanings.setdefault(uid, f"uid {uid}")
     hint = "is no user's name. For a deleted user, give the uid."
     if actor.is_operator and "@" in value and kind in ("", "mail"):
-        found = users_with_mail(store, value)
-        hint = _NO_SUCH_MAIL if found is not None else _MAIL_UNREADABLE
-        for n, mail in (found or {}).items():
+        addresses = users_with_mail(store, value)
+        hint = _NO_SUCH_MAIL if addresses is not None else _MAIL_UNREADABLE
+        for n, mail in (addresses or {}).items():
             if _same(mail, value):
                 meanings.setdefault(n, f"the email address of user {n}")
     if len(meanings) > 1:
@@ -60,10 +60,10 @@ def _is_known(store: Store, actor: Actor, uid: int) -> bool:
     return bool(user_names(store, [uid]) or count_sessions(store, owned))
 
 
-def _best_matches(found: dict[int, str], typed: str) -> list[int]:
+def _best_matches(names: dict[int, str], raw: str) -> list[int]:
     """Narrow the database's matches. It also ignores accents, and so could name another person."""
-    exact = [uid for uid, text in found.items() if text == typed]
-    return exact or [uid for uid, text in found.items() if _same(text, typed)]
+    exact = [uid for uid, text in names.items() if text == raw]
+    return exact or [uid for uid, text in names.items() if _same(text, raw)]
 
 
 def _same(one: str, other: str) -> bool:

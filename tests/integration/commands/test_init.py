@@ -249,7 +249,7 @@ def test_saved_output_is_read_however_it_was_saved(init, run, out, tmp_path, enc
 
 
 @pytest.mark.parametrize(
-    ("typed", "cause"),
+    ("raw", "cause"),
     [
         ("", "not the script's output: (nothing)"),
         ("ssh: no route to host", "not the script's output: ssh: no route"),
@@ -263,8 +263,8 @@ def test_saved_output_is_read_however_it_was_saved(init, run, out, tmp_path, enc
     ],
     ids=lambda value: value[:20],
 )
-def test_other_input_gets_its_true_cause(run, typed, cause):
-    status, said = run("init", "--from=-", "--report", typed=typed)
+def test_other_input_gets_its_true_cause(run, raw, cause):
+    status, said = run("init", "--from=-", "--report", typed=raw)
     assert (status, cause in said, "did not boot" in said) == (1, True, False)
 
 
@@ -283,8 +283,8 @@ def test_the_unit_shows_what_its_sandbox_would_hide(folder, lines):
         Units("/opt/x", "/etc/x.env", code_folders=["/usr", folder]),
     ):
         for name, text in units.render().items():
-            found = set(re.findall(r"^(?:Bind.*|ProtectHome=tmpfs)", text, re.M))
-            assert found == lines or name.endswith(".timer")
+            sandbox_lines = set(re.findall(r"^(?:Bind.*|ProtectHome=tmpfs)", text, re.M))
+            assert sandbox_lines == lines or name.endswith(".timer")
 
 
 def test_output_from_before_0_3_must_be_saved_again(init, out):
@@ -325,9 +325,11 @@ def test_deploy_holds_the_files_for_a_plain_site_without_a_secret(proxy):
 def test_proxy_config_makes_a_secret_and_spares_drupals_routes(site, run, out, proxy):
     def secrets():
         assert run("proxy-config", proxy, "--out", out)[0] == 0
-        found = {path: set(re.findall("[0-9a-f]{32}", path.read_text())) for path in out.iterdir()}
-        assert {path.stat().st_mode & 0o777 for path in found if found[path]} == {0o600}
-        return set().union(*found.values())
+        by_path = {
+            path: set(re.findall("[0-9a-f]{32}", path.read_text())) for path in out.iterdir()
+        }
+        assert {path.stat().st_mode & 0o777 for path in by_path if by_path[path]} == {0o600}
+        return set().union(*by_path.values())
 
     site.sql("CREATE TABLE router (path VARCHAR(255))")
     site.insert("router", {"path": "/api/v1/stats/visits"}, {"path": "/node/{node}"})

@@ -107,8 +107,8 @@ def test_options_are_remembered_until_they_are_given_again(init, refresh, out):
     assert contents(out) == before
     refresh(described(), "--sidecar=10.0.0.6:9000", "--no-history-pages")
     text = (out / "nginx/flowdrop-http.conf").read_text()
-    found = [part in text for part in ("10.0.0.5", "10.0.0.6", "10.1.0.0/16", "flowdrop-history")]
-    assert found == [False, True, True, False]
+    present = [part in text for part in ("10.0.0.5", "10.0.0.6", "10.1.0.0/16", "flowdrop-history")]
+    assert present == [False, True, True, False]
     assert settings_in(out)["columns"] == "message.node_id=none"
 
 
@@ -250,9 +250,9 @@ def names_in(folder):
         r"\$flowdrop\w+|(?:upstream |zone=|balancer://|log_format )flowdrop\w+",
         r"127.0.0.1:8\d+",
     )
-    found = [set(re.findall(pattern, text)) for pattern in patterns]
-    assert all(found)
-    return set().union(*found)
+    names = [set(re.findall(pattern, text)) for pattern in patterns]
+    assert all(names)
+    return set().union(*names)
 
 
 @pytest.mark.parametrize("second", ["https://shop.example.com", "https://www.example.com:8443"])
@@ -350,11 +350,11 @@ def test_an_edited_address_outlasts_a_new_password(init, refresh, out, tmp_path)
     assert settings_in(out)["write_database_url"] == url.replace(old, new)
 
 
-@pytest.mark.parametrize("typed", ["Xy@7-long-secret", "${PW}"])
-def test_a_password_that_cannot_be_read_is_left_alone(init, refresh, out, typed):
+@pytest.mark.parametrize("raw", ["Xy@7-long-secret", "${PW}"])
+def test_a_password_that_cannot_be_read_is_left_alone(init, refresh, out, raw):
     init(described())
     path = out / "flowdrop-sidecar.env"
-    path.write_text(edited := path.read_text().replace(password(out), typed))
+    path.write_text(edited := path.read_text().replace(password(out), raw))
     said = refresh(described())[1]
     assert (path.read_text(), "left as it is" in said, "long-secret" in said) == (
         edited,
