@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import phpserialize
@@ -61,15 +62,11 @@ class SiteConfig:
 class ConfigReader:
     def __init__(self, database: Database, overrides: ConfigOverrides) -> None:
         self._database = database
-        self._overrides = overrides
-        self._last: tuple[Sequence[Row], SiteConfig] | None = None
+        # phpserialize is slow and config rarely changes, so keep the last result.
+        self._parse = lru_cache(maxsize=1)(partial(_parse, overrides=overrides))
 
     def read(self, layout: Layout) -> SiteConfig:
-        rows = self._read_rows(layout)
-        # phpserialize is slow, and config rarely changes.
-        if self._last is None or self._last[0] != rows:
-            self._last = rows, _parse(rows, self._overrides)
-        return self._last[1]
+        return self._parse(tuple(self._read_rows(layout)))
 
     def _read_rows(self, layout: Layout) -> list[Row]:
         config = core_table(layout.prefix, "config")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
+from cachetools import cachedmethod
 from sqlalchemy import ClauseElement, Executable
 
 from db.connection.database import Database, Row
@@ -36,16 +37,16 @@ class Store:
         self, build: Callable[..., ClauseElement], *shape: Hashable, **values: object
     ) -> Sequence[Row]:
         """Run one of the poll's statements, `build(layout, *shape)`. It is compiled only once."""
-        query = self._queries.get((build, shape))
-        if query is None:
-            query = self._queries[build, shape] = self.database.prepare(build(self.layout, *shape))
-        return self.rows(query, **values)
+        return self.rows(self._compiled(build, *shape), **values)
 
+    @cachedmethod(lambda self: self._queries)
+    def _compiled(self, build: Callable[..., ClauseElement], *shape: Hashable) -> CompiledQuery:
+        return self.database.prepare(build(self.layout, *shape))
+
+    @cachedmethod(lambda self: self._statements)
     def statement(self, build: Callable[[Layout], Executable]) -> Executable:
         """Return `build(layout)`, built only once so that SQLAlchemy compiles it only once."""
-        if build not in self._statements:
-            self._statements[build] = build(self.layout)
-        return self._statements[build]
+        return build(self.layout)
 
     def rows(self, statement: CompiledQuery | Executable, **values: object) -> Sequence[Row]:
         try:

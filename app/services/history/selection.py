@@ -9,6 +9,8 @@ from functools import cache, lru_cache, partial
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
+from cachetools import LRUCache
+
 from app.fairness import paced_map
 from app.services.history import session_check
 from app.services.history.actor import Actor
@@ -308,12 +310,13 @@ class Selection:
         self, batches: KeyBatches, describe: Callable[[StoredSession], S]
     ) -> Iterator[tuple[S, Message]]:
         roles = {role.encode() for role in self.filter.roles}
-        described: dict[int, S] = {}
+        recent: LRUCache[int, S] = LRUCache(_CACHED_SESSIONS)
         for batch in batches:
-            if len(described) > _CACHED_SESSIONS:
-                described.clear()
-            if missing := {key.session_id for key in batch} - described.keys():
+            session_ids = {key.session_id for key in batch}
+            described = {n: recent[n] for n in session_ids if n in recent}
+            if missing := session_ids - described.keys():
                 described |= {session.id: describe(session) for session in self.sessions(missing)}
+                recent.update(described)
             for message in load_messages(self.store, [key.id for key in batch]):
                 # The row may have changed since it was selected.
                 if message.session_id in described and (not roles or message.role in roles):
