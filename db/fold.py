@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 # Markdown's emphasis, code, links and escapes start with one of these.
 MARKS = "*_~`[]\\"
-# What joins the character before it into a Hangul syllable or a voiced kana.
+# The characters that combine with the previous one into a Hangul syllable or a voiced kana.
 JOINERS = "".join(map(chr, (*range(0x1160, 0x1200), 0x3099, 0x309A, 0xFF9E, 0xFF9F)))
 
 # Accents, Hebrew's and Arabic's vowel signs, and invisible characters. The vowel signs of Indic
@@ -24,15 +24,15 @@ _IGNORED = re.compile(
     "\u0610-\u061a\u061c\u0640\u064b-\u065f\u0670\u1ab0-\u1aff\u1dc0-\u1dff\u200b-\u200f"
     "\u202a-\u202e\u2060-\u2069\u20d0-\u20ff\ufe00-\ufe0f\ufe20-\ufe2f\ufeff]"
 )
-# What Unicode's own decompositions leave apart.
+# Look-alike characters that Unicode's decomposition does not fold together.
 _ALIKE: dict[int, str | int] = {
     **dict.fromkeys(map(ord, "\u00b4\u02b9\u02bb\u02bc\u2018\u2019\u201b\u2032"), "'"),
     **dict.fromkeys((*range(0x2010, 0x2016), 0x2212), "-"),
     **str.maketrans("\u0131øłđðħŧ\t\n\v\f\r\x85\u2028\u2029", "iolddht" + " " * 8),
     **str.maketrans({"æ": "ae", "œ": "oe", "\u2044": "/"}),
 }
-# Hangul syllables, and squared units such as ㎏: folding those would slow each search of Japanese.
-# And two Arabic ligatures that stand for whole phrases.
+# Not folded: Hangul syllables, squared units such as ㎏, whose folds would slow every search of
+# Japanese, and two Arabic ligatures that stand for whole phrases.
 _KEPT = re.compile("[가-힣\u3200-\u33ff\ufdfa\ufdfb]")
 _LAST_CHANGED = 0x30000
 
@@ -49,7 +49,7 @@ def _compose(match: re.Match[str]) -> str:
 
 
 def _drop_marks(match: re.Match[str]) -> str:
-    """Keep marks inside a word or a number: `2*3` is not 23, nor `a_b` ab."""
+    """Remove Markdown marks, except inside a word or a number: `2*3` is not 23, nor `a_b` ab."""
     start, end = match.span()
     around = match.string[start - 1 : start] + match.string[end : end + 1]
     is_inside = len(around) == 2 and around.isalnum() and (around.isascii() or match[0] == "_")
@@ -84,7 +84,8 @@ def character_folds() -> dict[int, str]:
     changed = (b for b in blocks if _decompose(b) != b)
     folds = {ord(c): _decompose(c) for block in changed for c in block if not _KEPT.match(c)}
     folds = {n: _SYLLABLES.pattern.sub(_compose, text) for n, text in folds.items()}
-    # A lookup that fails is slow, so the commonest letters are there even if they stay.
+    # `str.translate` is slow on a missing key, so the commonest letters are listed even if
+    # unchanged.
     return {n: text for n, text in folds.items() if n < 0x700 or text != chr(n)}
 
 

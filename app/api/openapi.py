@@ -29,7 +29,7 @@ To try a route here, make a key with `flowdrop-sidecar key UID`, add the entry t
 `FLOWDROP_API_KEYS`, and restart. Then paste the key under **Authorize**. A session's id is in the
 address of its transcript, and in each row of Flowise's list.
 """
-# Keys of the app's config: other directions, and a value for each parameter, by name.
+# Config keys that the demo sets: its own instructions, and an example value for each parameter.
 HOW_TO_TRY, EXAMPLES = "OPENAPI_HOW_TO_TRY", "OPENAPI_EXAMPLES"
 
 
@@ -37,7 +37,7 @@ def blueprint(app: Flask) -> Blueprint:
     routes = Blueprint("openapi", __name__)
     # Without the validator badge, the page loads nothing from another host.
     page: Object = {"app_name": "flowdrop-sidecar", "layout": "BaseLayout", "validatorUrl": None}
-    # Colouring a workflow's whole history freezes the tab for many seconds.
+    # Syntax highlighting would freeze the tab for many seconds on a workflow's whole history.
     page["syntaxHighlight"] = False
     routes.register_blueprint(get_swaggerui_blueprint("/docs", "/openapi.json", page))
     encoded = cache(lambda: dumps(document(app)))

@@ -56,7 +56,10 @@ def connected_site(settings: Settings) -> Iterator[Site]:
 
 
 def absolute_path(*parts: str) -> str:
-    """Join a path and remove any `..`, which systemd refuses. Links stay where they can."""
+    """Return an absolute path without `..`, which systemd refuses.
+
+    Symbolic links are resolved only if removing `..` would otherwise lead to another file.
+    """
     path = Path(*parts).absolute()
     short = Path(os.path.normpath(path))
     return str(short if os.path.realpath(short) == os.path.realpath(path) else path.resolve())
@@ -70,7 +73,7 @@ def write_files(
     Only the owner can read those in `secret`.
     """
     paths = {name: folder / name for name in files}
-    # A secret may be a link into a store of them, which must stay in use.
+    # A secret file may be a symbolic link into a secret store. Keep the link: write its target.
     paths |= {name: paths[name].resolve() for name in files if name in secret}
     try:
         with ExitStack() as leftovers, ExitStack() as undo:

@@ -54,7 +54,7 @@ def open_history(command: str, to_delete: bool = False) -> Iterator[History]:
     with (
         connected_site(settings) as site,
         closing(writer) if writer else nullcontext(),
-        # A delete stops only where no commit can go unrecorded.
+        # Defer signals during a delete, so that none falls between a commit and its record.
         interruptible(deferred=to_delete) as check_cancelled,
     ):
         yield operators_history(site, settings, command, _operator(), writer, check_cancelled)

@@ -1,4 +1,4 @@
-"""Writes a command's results. A write that falls short is an error."""
+"""Writes a command's results, and reports a partial write as an error."""
 
 import sys
 from collections.abc import Iterator
@@ -9,14 +9,14 @@ import click
 
 
 def standard_output() -> IO[bytes]:
-    """Return standard output without a buffer, which could fail only after we report success."""
+    """Return unbuffered standard output. A buffered write could fail after we report success."""
     if sys.stdout is None:
         raise click.ClickException("Cannot write the output: standard output is closed.")
     return getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
 
 
 def write_all(file: IO[bytes], data: bytes) -> None:
-    """Write to an unbuffered file, which takes only a part when the disk fills."""
+    """Write all the data. One unbuffered write may take only a part, as when the disk fills."""
     rest = memoryview(data)
     while rest:
         rest = rest[file.write(rest) :]

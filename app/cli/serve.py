@@ -27,7 +27,8 @@ def serve(bind: str, workers: int) -> None:
     try:
         site.current()
     except DatabaseError as error:
-        # A server that is not up yet will come. Wrong settings will not fix themselves.
+        # Exit on a wrong login or layout, which only the operator can fix. Start despite any other
+        # error, since the database may still be starting.
         if error.login_refused:
             lines = [f"Check FLOWDROP_DATABASE_URL: {error}", *connection_hints(site.database.url)]
             raise click.ClickException("\n".join(lines)) from None

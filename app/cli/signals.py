@@ -12,7 +12,8 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 def interruptible(deferred: bool = False) -> Iterator[Callable[[], None]]:
     """Turn the first signal into KeyboardInterrupt, so that clean-up runs and is logged.
 
-    With `deferred`, only the function that this yields raises it. A second Ctrl-C never waits.
+    With `deferred`, the interrupt is raised only when the caller calls the yielded function. A
+    second Ctrl-C always raises it at once.
     """
     received: list[int] = []
 
@@ -27,7 +28,7 @@ def interruptible(deferred: bool = False) -> Iterator[Callable[[], None]]:
         if at_once:
             check()
 
-    # nohup ignores SIGHUP, and that must hold.
+    # Leave ignored signals ignored, such as SIGHUP under nohup.
     heeded = (number for number in _SIGNALS if signal.getsignal(number) is not signal.SIG_IGN)
     previous = {number: signal.signal(number, handle) for number in heeded}
     try:

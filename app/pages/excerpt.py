@@ -22,7 +22,8 @@ def show_excerpt(excerpt: Excerpt, words: Sequence[str]) -> Markup:
         if excerpt.role == b"assistant":
             with suppress(NotRendered):
                 texts.insert(0, without_marks(texts[0], ParseBudget(_STEPS)))
-        # The word may be one of the marks, or in a link's address.
+        # Prefer the text without Markdown. Use the source if a search word is only there, such as
+        # in a link's address.
         text = next((each for each in texts if found_words(each, words)), texts[0])
         spans = find_spans(text, words, 1)
         start = 0

@@ -1,4 +1,4 @@
-"""The views that have the form of filters: conversations, turns, usage and people."""
+"""The pages that have a filter form: conversations, turns, usage and people."""
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -62,7 +62,8 @@ _PAGED_BY = {"/": ["after"], "/turns": ["after"], "/people": ["page"]}
 
 
 def show(path: str, history: History) -> Response:
-    if request.args.get("days"):  # A shortcut in the form. Dates make an address to share.
+    # Redirect the form's "last N days" to a date, so that a shared link keeps its start.
+    if request.args.get("days"):
         start = datetime.now(history.actor.zone).date() - timedelta(query.number("days", 4) - 1)
         replaced = ("days", "from", "to", "after", "page", "by")
         kept = {
@@ -106,8 +107,8 @@ def _render(path: str, history: History, error: FilterError | None, **values: An
         today=datetime.now(actor.zone).date(),
         **values,
     )
-    # Chromium's Back restores even a no-store page, with whatever was typed into it since, unless
-    # a cookie has changed. Nothing reads this one.
+    # Set a cookie that nothing reads. Unless a cookie has changed, Chromium's Back button restores
+    # even a no-store page, with whatever was typed into its form since.
     path = link(request.environ, "")
     response.set_cookie("flowdrop_history", "1", 1, path=path, httponly=True, samesite="Strict")
     return response

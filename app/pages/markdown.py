@@ -24,7 +24,7 @@ def render_markdown(text: str, words: Sequence[str], budget: ParseBudget) -> Mar
 
 
 def without_marks(text: str, budget: ParseBudget) -> str:
-    """Return the words that a reader sees. Raises NotRendered."""
+    """Return the text without its Markdown syntax. Raises NotRendered."""
     parts = _parts(parse(text, budget), ())
     return "".join(part for part in parts if not isinstance(part, Markup))
 
@@ -70,21 +70,24 @@ def _parts(tokens: Iterable[Token], words: Sequence[str]) -> Iterator[str]:
 
 
 def _reads_right_to_left(line: str) -> bool:
-    """Go by most words. A browser goes by the first, which may be a name in Latin letters."""
+    """Return whether most of the words are in a right-to-left script.
+
+    A browser judges by the first word, which may be a name in Latin letters.
+    """
     words = re.findall(r"[^\W\d_]+", line)
     return 2 * len(list(filter(_RIGHT_TO_LEFT.match, words))) > len(words)
 
 
 def _tag(token: Token) -> Iterator[str]:
-    # A reply's headings are not the page's.
+    # Render a reply's headings as paragraphs, to keep them out of the page's outline.
     is_heading = token.type.startswith("heading")
     name = "p" if is_heading else token.tag
     if token.nesting < 0:
         yield Markup("</table></div>" if name == "table" else f"</{name}>")
         return
-    # A list's numbers are shown as they were written, and so is "+", which may mean "for".
+    # Keep list numbers as they were written. Keep "+" too, which may mark an argument in favour.
     marker = token.info + token.markup if name == "li" and token.markup not in "*-" else ""
-    # The page's policy would block an inline style.
+    # Align table cells by class, since the Content-Security-Policy blocks inline styles.
     style = str(token.attrs.get("style", "")).removeprefix("text-align:")
     kind = "heading" if is_heading else "marked" if marker else style
     wrapper = '<div class="table" tabindex="0" dir="auto">' if name == "table" else ""
@@ -107,7 +110,7 @@ def _open_link(token: Token) -> Markup:
 
 
 def _close_link(token: Token, words: Sequence[str]) -> Markup:
-    """Show where the link leads, which its text may hide and paper would lose."""
+    """Close a link and append its address, which its text may hide and a printout would lose."""
     if token.markup == "autolink":
         return Markup("</a>")
     target = f"{_target(token)} {token.attrs.get('title', '')}".strip()

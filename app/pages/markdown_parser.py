@@ -1,4 +1,4 @@
-"""Parses a reply's Markdown in bounded steps. What may not be meant as a mark stays text."""
+"""Parses a reply's Markdown within a budget of steps. Ambiguous syntax stays plain text."""
 
 import re
 import unicodedata
@@ -11,7 +11,8 @@ from markdown_it.rules_core import StateCore
 from markdown_it.rules_inline import StateInline, emphasis
 from markdown_it.token import Token
 
-# A step is a token of a block, or a try to read a line or a mark. A table's cell takes four.
+# The most steps for one reply. A step is one block token, or one attempt to parse a line or an
+# inline mark. A table cell takes four.
 MAX_STEPS = 5000
 
 HIDES_TEXT = "formatting it would hide some of its text"
@@ -24,12 +25,12 @@ _INDENT = re.compile(r"\n[ \t]+")
 
 
 class NotRendered(Exception):
-    """Its text says why."""
+    """A reply cannot be rendered as Markdown. The message gives the reason."""
 
 
 @dataclass
 class ParseBudget:
-    """The steps that are left for a page's replies."""
+    """The parser steps that are left for a page's replies."""
 
     steps: int
 
@@ -46,7 +47,10 @@ def parse(text: str, budget: ParseBudget) -> list[Token]:
 
 
 class _CountedTokens(list[Token]):
-    """Stops the parser, which fills up a table's short rows: 1,000 characters give 65,536 cells."""
+    """A list of tokens that charges a step for each.
+
+    The parser pads a table's short rows, so 1,000 characters can give 65,536 cells.
+    """
 
     def __init__(self, budget: ParseBudget) -> None:
         self._budget = budget
@@ -63,7 +67,10 @@ def _take_step(budget: ParseBudget) -> None:
 
 
 def _count(state: StateInline | StateBlock, *_: object) -> bool:
-    """Count a try to read a mark or a line. Each level of a quotation tries its lines again."""
+    """Charge a step for an attempt to parse a mark or a line. This rule never matches.
+
+    Each level of a nested quotation parses its lines again, and so is charged again.
+    """
     _take_step(state.env["budget"])
     return False
 
@@ -99,7 +106,7 @@ def _literal(state: StateInline, silent: bool) -> bool:
 
 
 def _math_block(state: StateBlock, line: int, end_line: int, silent: bool) -> bool:
-    """Keep a formula of several lines as typed, since they may start as a list's do."""
+    """Keep a formula of several lines verbatim, since its lines may look like list items."""
     text, start = _line(state, line), state.bMarks[line] + state.tShift[line]
     closer = "\\end{" if text.startswith("\\begin{") else _MATH.get(text[:2])
     end = state.src.find(closer, start + 2, state.eMarks[end_line - 1]) if closer else -1
@@ -135,7 +142,7 @@ def _line(state: StateBlock, line: int) -> str:
 
 
 def _emphasis(state: StateInline, silent: bool) -> bool:
-    """Change which marks count, since CommonMark's rules suit neither formulas nor Chinese."""
+    """Parse emphasis by our own rules, since CommonMark's suit neither formulas nor Chinese."""
     start = state.pos
     if not emphasis.tokenize(state, silent):
         return False
@@ -177,7 +184,7 @@ class _Parser(MarkdownIt):
 # Definitions of links, entities and underlined headings stay text, since they would vanish.
 _parser = _Parser("commonmark", {"html": False})
 _parser.enable(["table", "strikethrough"]).disable(["reference", "entity", "lheading"])
-# The blocks that a rule may end, as the parser has them.
+# The blocks that a rule may interrupt. The list is markdown-it's own.
 _ENDS_ANY: RuleOptionsType = {"alt": ["paragraph", "blockquote", "list"]}
 _parser.block.ruler.before("table", "count", _count, _ENDS_ANY)
 _parser.block.ruler.at("table", _table, {"alt": ["paragraph"]})

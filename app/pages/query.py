@@ -17,7 +17,7 @@ def raw_filters() -> dict[str, str]:
 
 
 def requested_filter(history: History) -> HistoryFilter:
-    """Raises FilterError."""
+    """Parse the filters in the request's query. Raises FilterError."""
     raw: dict[str, str] = {}
     for declared in FILTERS:
         for value in _values(declared):
@@ -48,7 +48,7 @@ def choice(name: str, choices: Collection[str]) -> str:
 
 
 def position(length: int) -> list[int]:
-    """Return the numbers that say where a list goes on, or none on its first page."""
+    """Return the numbers of the `after` cursor, or an empty list on the first page."""
     raw = request.args.get("after", "")
     if raw and not re.fullmatch(rf"-?[0-9]{{1,18}}(\.[0-9]{{1,18}}){{{length - 1}}}", raw):
         raise BadRequest("This link to a later page is damaged. Start from the first page.")

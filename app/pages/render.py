@@ -114,6 +114,9 @@ def _site_root(environ: WSGIEnvironment) -> str:
 
 
 def _without_suffix(query: str) -> str:
-    """Keep typed text off the end, where Varnish would take `invoice.pdf` for a public file."""
+    """Append an empty parameter if the query ends in the user's text.
+
+    Varnish would take a URL that ends in `invoice.pdf` for a public file, and cache the page.
+    """
     ends_in_free_text = re.search(r"(^|&)(q|search|user|workflow)=[^&]*$", query)
     return f"{query}&to=" if ends_in_free_text else query

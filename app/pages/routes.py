@@ -1,4 +1,4 @@
-"""The routes of the history pages. Callers and access are the poll's."""
+"""The routes of the history pages. They authenticate and authorize as the poll does."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -64,10 +64,11 @@ class HistoryViews:
                 raise BadRequest(
                     "Whole conversations come only as JSON Lines. For CSV, take turns."
                 )
-            # The form sends its empty fields, `q` too. From a script, an empty id is a mistake.
+            # Ignore an empty `session` from the form, which always sends `q` too. From a script,
+            # refuse it: an unset variable must not export every session.
             uuid = request.args.get("session")
             if uuid or (uuid is not None and "q" not in request.args):
-                history.session(uuid)  # Refused as its transcript would be.
+                history.session(uuid)  # Raises if the caller may not view its transcript.
             try:
                 selection = history.select(query.requested_filter(history))
             except FilterError as error:

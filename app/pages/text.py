@@ -1,4 +1,4 @@
-"""Turns text that strangers typed into HTML."""
+"""Escapes untrusted text as HTML, and highlights search words in it."""
 
 import colorsys
 import re
@@ -9,7 +9,8 @@ from markupsafe import Markup
 
 from db.fold import find_spans
 
-# In one text. A search for one letter would otherwise make a page several times as large.
+# The most highlights in one text. A search for one letter would otherwise make a page several times
+# as large.
 MAX_MARKS = 200
 
 # The stylesheet's label colours, by hue in steps of 60 degrees.

@@ -19,9 +19,10 @@ from db.flowdrop.records import END_OF_REASONING, REASONING_TAGS, Excerpt
 from db.layout.fields import Message
 from schemas.common.feedback import Feedback, read_feedback
 
-# Of a message's text, and of each thing beside it: reasoning, tool results, metadata and labels.
+# The most characters shown of a message's text, and of each extra: reasoning, tool results,
+# metadata and labels.
 MAX_CHARACTERS = 8000
-# Those things share a budget on each page. Once it is used up, each gets only a little.
+# The extras on a page share PAGE_CHARACTERS. Once that is used up, each gets MIN_CHARACTERS.
 PAGE_CHARACTERS, MIN_CHARACTERS = 400_000, 500
 PAGE_STEPS = 100_000
 
@@ -35,7 +36,7 @@ class Text(NamedTuple):
     html: Markup
     omitted_characters: int
     is_rendered: bool = False
-    # Why a reply is not.
+    # Why a reply is shown as plain text, if it could not be rendered.
     why_unformatted: str = ""
 
     @property
@@ -58,7 +59,7 @@ class Entry(NamedTuple):
     hierarchy: list[dict[str, str]]
     tags: list[dict[str, str]]
     feedback: Feedback | None
-    # Outlines, by title.
+    # Tool results and metadata as indented text, by title.
     details: dict[str, str]
     # Whether labels or details were cut.
     has_more_details: bool
@@ -80,7 +81,7 @@ def read_entries(
 
 
 def in_runs(entries: Iterable[Entry]) -> list[list[Entry]]:
-    """Return the messages in runs: of log rows, and of the chat itself."""
+    """Group consecutive messages by whether they are log rows."""
     return [list(run) for _, run in groupby(entries, lambda entry: entry.is_log)]
 
 
@@ -149,7 +150,7 @@ class _Page:
 
 
 def _after(text: str, limit: int) -> str:
-    """Return what is cut, and enough before it for a phrase that runs across the cut."""
+    """Return the text beyond the limit, with some overlap for a phrase that spans the cut."""
     return text[max(0, limit - 100) :] if len(text) > limit else ""
 
 

@@ -76,14 +76,14 @@ def verifying_key(
     content: bytes, algorithm: str, options: KeyOptions | None = None
 ) -> RSAPublicKey | bytes:
     """Return the jwt module's key. Where its options are unknown, a final line break is dropped."""
-    # A file that is not base64 was decoded by hand.
+    # If Drupal expects base64 and the file is not, the operator has already decoded it.
     if options and options.base64_encoded and re.fullmatch(rb"[A-Za-z0-9+/\s]+=*\s*", content):
         content = b64decode(content + b"==")
     elif options is None or options.strip_line_breaks or options.base64_encoded:
         content = content.rstrip(b"\r\n")
     if algorithm == "RS256":
         return public_key(content)
-    # Anyone could sign with a public key that was taken for a shared secret.
+    # Refuse a public key as an HMAC secret, since anyone could then sign tokens.
     if b"-----BEGIN" in content or content.startswith(b"ssh-"):
         raise ValueError(f"holds a key pair's half, but FLOWDROP_JWT_ALGORITHM is {algorithm}")
     least = int(algorithm[2:]) // 8

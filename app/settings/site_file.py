@@ -55,7 +55,7 @@ class Cors(NamedTuple):
 
 @dataclass(frozen=True)
 class SiteFile:
-    """Without a file, every value is its default and `format` is None."""
+    """The parsed site file. Without a file, every value is its default and `format` is None."""
 
     format: int | None = None
     urls: tuple[BaseUrl, ...] = ()
@@ -165,7 +165,7 @@ class _CorsSchema(Schema):
 
     @pre_load
     def _drop_unread_patterns(self, data: Any, **_: Any) -> Any:
-        """Drupal reads no pattern once every origin is allowed, so they need not be valid."""
+        """Drop the origin patterns if `*` is allowed. Drupal then ignores even invalid ones."""
         match data:
             case {"origins": [*origins]} if "*" in origins:
                 return {**data, "origin_patterns": []}
@@ -186,7 +186,7 @@ class _KeyOptionsSchema(Schema):
 
 
 def _config_schema(unused: str, **used: fields.Field[Any]) -> Schema:
-    """`unused` lists the config's other top-level keys, which may be given but change nothing."""
+    """Return the schema of an overridden config. The keys in `unused` are accepted and ignored."""
     others = {name: fields.Raw(allow_none=True) for name in unused.split()}
     return Schema.from_dict({**others, **used})()
 

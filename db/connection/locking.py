@@ -32,7 +32,7 @@ class YieldingTransaction:
         self.is_sqlite = dialect.name == "sqlite"
         self._has_nowait = self.is_sqlite or dialect.server_version_info >= (8,)
         self._waited_seconds = 0.0
-        if not self.is_sqlite and dialect.is_mariadb:  # MySQL's least is a second.
+        if not self.is_sqlite and dialect.is_mariadb:  # MySQL refuses a time-out below 1 s.
             connection.exec_driver_sql("SET SESSION innodb_lock_wait_timeout = 0")
         connection.exec_driver_sql("SAVEPOINT alive")
 
@@ -66,7 +66,10 @@ class YieldingTransaction:
             self._waited_seconds += _ASK_AGAIN_SECONDS
 
     def _is_alive(self) -> bool:
-        """A refused lock may have rolled back the whole transaction, and its savepoint with it."""
+        """Return whether the transaction is still open.
+
+        A refused lock may have rolled back the whole transaction, and its savepoint with it.
+        """
         try:
             self._connection.exec_driver_sql("RELEASE SAVEPOINT alive")
         except DBAPIError:
@@ -76,7 +79,7 @@ class YieldingTransaction:
 
 
 def retry_on_lock(database: Database, work: Callable[[YieldingTransaction], T]) -> T:
-    """Run `work` in one transaction, again and again until it has met no other's lock."""
+    """Run `work` in one transaction, and retry on a lock conflict for up to GIVE_UP_SECONDS."""
     deadline = time.monotonic() + GIVE_UP_SECONDS
     pause = 0.05
     while True:

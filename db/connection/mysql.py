@@ -78,7 +78,7 @@ class Connector:
         socket_timeout = self._timeout + 0.5  # Lets the server's own time-out come first.
         arguments = connect_arguments(self._url)
         arguments["unix_socket"] = socket or arguments["unix_socket"]
-        # Without autocommit, a connection would go on seeing a logged-out session.
+        # Without autocommit, a connection would keep an old snapshot, and miss a user's logout.
         return _Connection(socket_timeout, autocommit=True, **arguments)
 
 
@@ -93,7 +93,7 @@ def connection_hints(url: URL) -> list[str]:
 
 
 def _usual_socket(url: URL) -> str | None:
-    """To Drupal and the mysql client, `localhost` is the socket."""
+    """Return the socket to try for `localhost`, as Drupal and the mysql client would use it."""
     if url.host != "localhost" or url.query.keys() & {"unix_socket", "ssl_mode"}:
         return None
     if named := os.environ.get("MYSQL_UNIX_PORT"):

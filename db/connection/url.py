@@ -118,7 +118,10 @@ class Login(NamedTuple):
 
 
 def read_login(text: str) -> Login:
-    """Read a URL whose files need not exist. One with a stray @, or a shell's $, gives nothing."""
+    """Return a URL's login and database, without checking the files that it names.
+
+    All are empty if the URL has a stray @, or a $ in its password that a shell might expand.
+    """
     login = re.fullmatch(r"[\w+]+://([^:@/]*):([^@$]*)@[^/@]*/([^?#@]*)[^@]*", text)
     return Login(*map(unquote, login.groups())) if login else Login()
 
@@ -199,7 +202,10 @@ def _options(parameters: dict[str, tuple[str, str]]) -> dict[str, str]:
 
 
 def _readable(option: str, path: str) -> str:
-    """Return systemd's copy of the file if there is one, since the service has no user of ours."""
+    """Return a readable path for a TLS file. Raises ValueError.
+
+    systemd's copy comes first, since the service's dynamic user may not read the original.
+    """
     folder = os.environ.get("CREDENTIALS_DIRECTORY")
     copies = [str(Path(folder, credential_name(path)))] if folder else []
     for candidate in (*copies, path):

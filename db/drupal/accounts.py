@@ -64,12 +64,12 @@ def select_accounts(layout: Layout, kind: LookupKind) -> AnySelect:
     statement = statement.where(in_list(key, "keys"), *conditions)
     if kind == "name":
         return statement
-    # Weighing the table's other indexes takes the server a fifth of this statement's time.
+    # Force the index, since choosing one takes the optimiser a fifth of this statement's time.
     return statement.with_hint(user, "FORCE INDEX (PRIMARY)", "mysql")
 
 
 def _token_source(prefix: str, token: TableClause, user: TableClause) -> FromClause:
-    """A token needs its consumer, whose user acts for it if the token has none."""
+    """Join a token to its consumer and user. A token with no user acts as the consumer's user."""
     client = core_table(prefix, "consumer_field_data")
     return token.join(
         client, and_(client.c.id == token.c.client, client.c.default_langcode == ONE)

@@ -82,7 +82,7 @@ class ConfigReader:
         rows = list(self._database.rows(union_all(configs.where(is_needed), maintenance)))
         key = unserialize(dict[str, Any](rows).get("jwt.config")).get("key_id")
         if isinstance(key, str) and key.isascii():
-            # Only this key: the others may hold secrets that are no business of ours.
+            # Read only the jwt module's key entity, since the others may hold unrelated secrets.
             key_rows = self._database.rows(configs.where(name == f"key.key.{key}"))
             rows += (("jwt key", data) for _, data in key_rows)
         if layout.has_bans:
@@ -154,7 +154,7 @@ def _parse(rows: Sequence[Row], overrides: ConfigOverrides) -> SiteConfig:
 
 
 def _is_truthy(blob: bytes | None) -> bool:
-    """Count a serialized value as PHP does. What cannot be read counts as true."""
+    """Return whether PHP takes a serialized value as true. An unreadable one counts as true."""
     try:
         value = phpserialize.loads(blob or b"N;")
     except ValueError:
@@ -169,7 +169,7 @@ def _role(data: dict[Any, Any]) -> Role:
 
 
 def _narrow(role: Role, override: Mapping[str, Any]) -> Role:
-    """An override never adds a right, since the site file can go stale."""
+    """Apply a role's override. It only removes permissions, since the site file may be stale."""
     permissions = role.permissions.intersection(override.get("permissions", role.permissions))
     return Role(role.is_admin and bool(override.get("is_admin", True)), permissions)
 

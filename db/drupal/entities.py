@@ -72,7 +72,7 @@ class EntityStorage:
         self._invalidate_tags(transaction, [f"{self._type}:{row_id}" for row_id in ids])
 
     def invalidate_list_tag(self, transaction: YieldingTransaction) -> None:
-        """Call this last, since every save in Drupal waits for this tag's lock."""
+        """Invalidate the list cache tag. Call this last: every save in Drupal needs its lock."""
         self._invalidate_tags(transaction, [f"{self._type}_list"])
 
     def purge_entity_cache(self, transaction: YieldingTransaction, ids: Sequence[int]) -> None:
@@ -95,7 +95,10 @@ class EntityStorage:
 
 
 def field_tables(store: Store, table: TableLayout) -> list[str]:
-    """Only Drupal's own record counts: long names are hashed, and a similar name proves nothing."""
+    """Return the entity's field tables, as Drupal's storage schema records them.
+
+    Their names cannot be guessed: Drupal hashes long ones, and an unrelated table may look alike.
+    """
     prefix = store.layout.prefix
     schema = core_table(prefix, "key_value")
     statement = select(schema.c.value).where(

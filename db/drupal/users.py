@@ -19,7 +19,7 @@ def user_names(store: Store, uids: Collection[int | None]) -> dict[int | None, s
 
 
 def users_named(store: Store, name: str) -> dict[int, str]:
-    """Return the users whose name the database takes for this one."""
+    """Return the users whose name equals this one under the database's collation."""
     user = core_table(store.layout.prefix, "users_field_data")
     column = user.c.name.collate("NOCASE") if store.database.is_sqlite else user.c.name
     conditions = column == name, user.c.default_langcode == ONE, user.c.uid > ZERO

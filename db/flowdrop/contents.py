@@ -46,7 +46,8 @@ def read_contents(
     """
     message = TableFields(store.layout.message, "m")
     content, raw = message["content"], message.raw("content")
-    # The cast gives NULL above max_allowed_packet. Without it, the driver refuses damaged text.
+    # Read bytes, since the driver refuses invalid UTF-8. Above max_allowed_packet the cast gives
+    # NULL, so read such a value as text.
     statement = select(message["id"], raw, case((raw.is_(None), content)))
     statement = statement.where(in_list(message["id"], "ids"), has_pieces(content, words))
     for ids in _batches(store, iter(message_ids)):

@@ -18,12 +18,12 @@ _MAX_WORKFLOWS = 500
 
 
 class Candidates(NamedTuple):
-    """What one statement has searched."""
+    """The result of one step of a search."""
 
     places: list[Position]
     # The row ids of the messages that may match, by session and newest first.
     messages: dict[int, list[int]]
-    # Where to go on, which may be within the last session.
+    # The cursor for the next step, which may be inside the last session.
     reached: Position
 
 
@@ -75,8 +75,8 @@ def find_candidates(
 
     def step(group: list[Position], reached: Position, *more: ColumnElement[bool]) -> Candidates:
         to_search = {p.session_id for p in group if p.session_id not in skipped} & extents.keys()
-        # Sessions of the same days lie together. Scanning their range of ids takes a third less
-        # time than looking each row up.
+        # Messages from the same days have nearby ids. Scanning their range of ids takes a third
+        # less time than looking each row up.
         last = max((extents[n].last_id for n in to_search), default=0)
         first = last - 2 * sum(extents[n].rows for n in to_search)
         near = set() if more else {n for n in to_search if extents[n].first_id >= first}

@@ -55,10 +55,10 @@ class SelectedSession(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """What one transaction deletes.
+    """The sessions and messages that one transaction deletes.
 
-    Every save in Drupal writes to its cache tables, so a large batch leaves its messages' entries
-    there to short transactions of their own.
+    A large batch clears its messages from Drupal's cache tables in separate short transactions,
+    since every save in Drupal writes to those tables.
     """
 
     sessions: Sequence[SelectedSession]
@@ -73,7 +73,7 @@ class Batch(NamedTuple):
 
 
 class MessageDeleter:
-    """`check_cancelled` may raise, and so roll a transaction back."""
+    """Deletes messages. If `check_cancelled` raises, the transaction is rolled back."""
 
     def __init__(self, store: Store, check_cancelled: Callable[[], None]) -> None:
         self._store = store
@@ -95,7 +95,7 @@ class MessageDeleter:
         )
 
     def purge_entity_cache(self, ids: Sequence[int]) -> None:
-        """Call this after the commit: Drupal may have cached a row again before it."""
+        """Drop cached messages after the commit, since Drupal may have just cached them again."""
         self._in_short_transactions(self._messages.purge_entity_cache, ids)
 
     def _delete_if(
@@ -109,8 +109,8 @@ class MessageDeleter:
             self._check_cancelled()
             deleted = self._messages.delete(transaction, ids, *only_if)
             self._check_cancelled()
-            # Only now, so that a writer waits for the commit alone. A shared lock keeps a turn from
-            # starting, and needs no grant beyond SELECT.
+            # Lock the sessions last, so that Drupal waits only for the commit. A shared lock keeps
+            # a turn from starting, and needs no grant beyond SELECT.
             for chunk in chunks(sorted(session_ids)):
                 require(transaction.lock(self._select_states(chunk), shared=True))
             self._messages.invalidate_list_tag(transaction)
@@ -170,12 +170,13 @@ class SessionDeleter(MessageDeleter):
             self._check_cancelled()
             checked_id = above_id
             if batch.is_large:
-                # Its rollback takes long, and must not begin while we hold the session's lock.
+                # A large batch is slow to roll back. Check for changes before locking the session,
+                # so that Drupal does not wait for that rollback.
                 grown = self._with_messages(transaction, selected, above_id)
                 require_unchanged(transaction.read(states), grown)
                 checked_id = batch.sessions[0].activity.highest_id
                 transaction.stop_waiting()
-            # Locked only now, so that a writer on one of these sessions seldom meets us.
+            # Lock the sessions last, so that Drupal seldom has to wait for them.
             locked = transaction.lock(states)
             require_unchanged(locked, self._with_messages(transaction, selected, checked_id))
             session_ids = sorted(row[0] for row in locked) if batch.is_whole else []
@@ -184,7 +185,8 @@ class SessionDeleter(MessageDeleter):
                 self._invalidate_list_tags(batch, transaction)
             return deleted, session_ids
 
-        if batch.is_large:  # Beforehand, since no later run could make up for a kill.
+        if batch.is_large:
+            # Invalidate first. If we are killed after the commit, no later run knows these ids.
             self._in_short_transactions(self._messages.invalidate, batch.message_ids)
         return retry_on_lock(self._store.database, work)
 

@@ -30,7 +30,7 @@ def read_metadata(store: Store, message_ids: Collection[int]) -> Iterator[tuple[
             if stored:
                 yield message_id, stored
                 continue
-            # As text only where the cast fails, since the driver refuses damaged text.
+            # Read bytes, since the driver refuses invalid UTF-8. Read text only if the cast fails.
             alone = select(raw, case((raw.is_(None), metadata))).where(row_id == message_id)
             for large, as_text in store.rows(alone):
                 yield message_id, large or (as_text or "").encode()

@@ -98,7 +98,8 @@ def read_session_ids(store: Store, criteria: Criteria) -> list[int]:
     message = TableFields(store.layout.message, "m")
     ids = _distinct(store, session, "id", criteria.on_session(session))
     period = criteria.filter.conditions("period", message)
-    # Drupal has no index by time, so this reads every message. Few sessions are not worth that.
+    # Narrowing by period scans every message, since Drupal has no index by time. It pays only for
+    # many sessions.
     if period and len(ids) > SESSIONS_AT_ONCE:
         ids &= _distinct(store, message, "session_id", period)
     return sorted(ids, reverse=True)
@@ -126,7 +127,7 @@ def read_page_of_keys(
     page: range,
     descending: bool,
 ) -> list[MessageKey]:
-    """Let the server sort, so that only one page of keys leaves it.
+    """Return one page of message keys, sorted by the server.
 
     `matching_metadata` holds the ids of the sessions that have metadata and match the filter's.
     """

@@ -29,7 +29,7 @@ class StoredSession(NamedTuple):
 
 
 class MessageKey(NamedTuple):
-    """Sorts as history does."""
+    """A message's ids, time and flags, without its text. Keys sort in order of time."""
 
     time: int
     session_id: int
@@ -58,7 +58,7 @@ class Turn(NamedTuple):
     replies: list[MessageKey]
     # None for the rows before a session's first question, which are no turn.
     outcome: str | None
-    # Until the first reply.
+    # The time from the question to the first reply.
     seconds: int | None
     rating: str | None
     # Whether it was asked in the filter's period, and holds a matching message.
@@ -88,7 +88,7 @@ class Excerpt(NamedTuple):
 
 
 class TurnPosition(NamedTuple):
-    """A place in the list of turns: after this question, within a range of turns. 0 is none."""
+    """A cursor in the list of turns: after this question, within a range of turns. 0 is none."""
 
     time: int
     message_id: int
@@ -100,7 +100,7 @@ class TurnPosition(NamedTuple):
 
 
 class Position(NamedTuple):
-    """A place in the list of conversations: after this session or, with `below_id`, within it."""
+    """A cursor in the list of conversations: after this session or, with `below_id`, within it."""
 
     changed: int
     session_id: int

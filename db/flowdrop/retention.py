@@ -15,7 +15,7 @@ _SESSION_IDS_AT_ONCE = 900
 
 
 class Activity(NamedTuple):
-    """What a session's messages add up to."""
+    """The count, newest time and highest row id of a session's messages."""
 
     messages: int = 0
     newest_time: int | None = None

@@ -61,7 +61,7 @@ def join_run(
 ) -> tuple[FromClause, ColumnElement[Any]]:
     """Return the tables to select from, and a field of each message's run, as bytes.
 
-    The run is the root of the message's pipeline, which may have got over a failed child.
+    The run is the root of the message's pipeline, since a root may recover from a failed child.
     """
     if not layout.pipeline or field not in layout.pipeline.columns or "execution_id" not in message:
         return message.table, cast(null(), LargeBinary)

@@ -18,8 +18,8 @@ from sqlalchemy.sql.functions import FunctionElement
 
 from db.fold import JOINERS, MARKS, character_folds
 
-# A scan of many rows passes over longer texts, which bounds its bytes. And MySQL would fail on
-# them, with its default regexp_time_limit.
+# A scan does not test longer texts, and returns them as candidates. That bounds the bytes it reads,
+# and MySQL would exceed its default regexp_time_limit on them.
 SHORT_BYTES = 16 * 1024
 
 _MAX_PIECES, _PIECE_LENGTH = 3, 10
@@ -40,7 +40,7 @@ def has_pieces(text: ColumnElement[Any], words: Sequence[str]) -> ColumnElement[
 
 
 class _HasPiece(FunctionElement[bool]):
-    """Takes a text, a piece of a word, and its regular expression."""
+    """Tests whether a text may hold a piece of a word. Takes both, and the piece's pattern."""
 
     inherit_cache = True
 

@@ -36,7 +36,7 @@ def split_turns(keys: Iterable[MessageKey]) -> Iterator[tuple[list[MessageKey], 
 
 
 def make_turn(session: StoredSession, keys: list[MessageKey], is_last: bool) -> Turn:
-    """Work out how a turn went."""
+    """Return the turn with its outcome, reply time and rating."""
     question, replies = keys[0], []
     if not question.flags & QUESTION:
         return Turn(session, keys, [], None, None, None, False)

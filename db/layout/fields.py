@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple, get_type_hints
 
 
 class Column(NamedTuple):
-    """A field lives in the column of its own name, or else in one of `aliases`."""
+    """Declares a field. Its column has the field's own name, or else one of `aliases`."""
 
     required: bool = False
     integer: bool = False

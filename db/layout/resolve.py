@@ -36,7 +36,7 @@ class Layout:
     message: TableLayout
     pipeline: TableLayout | None
     has_logins: bool
-    # The account's grants may leave these two out.
+    # These two are False if the account may not read `sessions.timestamp` or `ban_ip`.
     has_login_times: bool
     has_bans: bool
     has_oauth: bool

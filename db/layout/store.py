@@ -28,7 +28,7 @@ class Store:
         self._queries: dict[Hashable, CompiledQuery] = {}
 
     def on(self, database: Database, guard: Guard = nullcontext) -> "Store":
-        """Return a store on other connections. A schema change that it meets outdates this one."""
+        """Return a store for another database. A schema error there marks this store outdated."""
         other = Store(database, self.layout)
         other._origin, other._guard = self._origin, guard
         return other

@@ -71,7 +71,10 @@ def entity_delete_grants(
 
 
 def check(database: Database, grant: RequiredGrant) -> GrantStatus:
-    """Try a statement that touches no row. Grants come by too many paths to work them out."""
+    """Test a grant by running a statement that touches no row.
+
+    Reading the account's grants would not do, since privileges can come in too many ways.
+    """
     trial = _TRIALS[grant.privilege].format(
         table=grant.table, columns=", ".join(grant.columns) or "*"
     )

@@ -24,7 +24,7 @@ def delete_grants(store: Store, table: TableLayout) -> list[RequiredGrant]:
 
 
 def require_delete_grants(store: Store) -> None:
-    """Raise DatabaseError now, rather than after a part of a large session has gone."""
+    """Raise DatabaseError if a grant is missing, before a large session is partly deleted."""
     for table in (store.layout.message, store.layout.session):
         for grant in delete_grants(store, table):
             if check(store.database, grant) is GrantStatus.DENIED:

@@ -8,7 +8,7 @@ HELPFUL, UNHELPFUL = RATINGS = ("THUMBS_UP", "THUMBS_DOWN")
 
 
 class Feedback(NamedTuple):
-    """Each field is None unless the metadata holds text for it."""
+    """A message's feedback. Each field is None unless the metadata holds text for it."""
 
     id: str | None
     rating: str | None

@@ -69,7 +69,7 @@ class ListQuerySchema(StatsQuerySchema):
 
 
 class DeleteQuerySchema(_FilterSchema):
-    """Refuses whatever it does not understand: a dropped filter would delete too much."""
+    """The parameters of DELETE. Unknown ones are refused: ignoring one would delete too much."""
 
     class Meta:
         unknown = RAISE
@@ -79,7 +79,7 @@ class DeleteQuerySchema(_FilterSchema):
 
 
 def load_query(schema: Schema, pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
-    """Raises ValidationError, with its messages by parameter."""
+    """Parse query parameters. Raises ValidationError, with its messages by parameter."""
     is_strict = schema.unknown == RAISE
     values: dict[str, Any] = {}
     for key, raw in pairs:

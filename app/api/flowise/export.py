@@ -39,14 +39,14 @@ def _keys(selection: Selection, query: Mapping[str, Any]) -> KeyBatches:
         page = range((query.get("page", 1) - 1) * limit, query.get("page", 1) * limit)
     if not (page and query.get("feedback")):
         return selection.key_batches(descending, page)
-    # Flowise's own dialog lists conversations this way.
+    # With `feedback=true`, Flowise pages by session, and returns a named session or message whole.
     if "sessionId" in query or "messageId" in query:
         return selection.key_batches(descending)
     return selection.page_of_sessions(descending, page)
 
 
 def _json_array(rows: Iterator[bytes]) -> Iterator[bytes]:
-    """A failure leaves the array unclosed, so that no reader takes a part for the whole."""
+    """Yield the rows as a JSON array. A failure leaves it unclosed, so that parsing it fails."""
     yield b"[" + next(rows, b"")
     for row in rows:
         yield b"," + row

@@ -27,7 +27,7 @@ def create_demo_app(connections: int) -> Flask:
     app = app_from_environment(connections)
     _fill_in_api_page(app, os.environ[KEY_VARIABLE])
 
-    # Whether the value is a login is for the demo's database to say, as with any cookie.
+    # This route only sets the cookie. Later requests check it against the database, as usual.
     @app.get(f"{LOGIN_PATH}/<cookie>")
     def demo_login(cookie: str) -> Response:
         response = redirect(f"{request.script_root}{PREFIX}/")

@@ -34,7 +34,7 @@ def demo(bind: str) -> None:
         write_past_weeks(site)
         for _ in live_turn(site, 0):
             pass
-        # The operator's own settings describe another site.
+        # Drop the operator's FLOWDROP_ variables, which describe their real site.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("FLOWDROP_")} | {
             "FLOWDROP_DATABASE_URL": f"sqlite:///{folder}/site.db",
             "FLOWDROP_DRUPAL_URL": "none",

@@ -19,7 +19,7 @@ from db.tools.grants import (
 )
 
 _PRUNER_SUFFIX = "_prune"
-# Any other account is the operator's, whose password we must not change.
+# Matches the accounts that `init` creates. Any other is the operator's, and is never altered.
 _OUR_USER = re.compile(f"sidecar_[0-9a-f]{{8}}({_PRUNER_SUFFIX})?")
 
 
@@ -81,7 +81,7 @@ class Accounts(NamedTuple):
         identity = f"{self.name}.{database['name']}.{database['prefix']}"
         user = user or f"sidecar_{digest(identity)[:8]}{suffix}"
         if self.new_passwords or not password:
-            # The ending satisfies a server's password policy.
+            # The suffix has every class of character that a server's password policy may require.
             password = secrets.token_urlsafe(24) + "-aA1"
 
         socket, client = database["socket"], database["client_host"]

@@ -47,7 +47,8 @@ def describe_site(root: str, urls: Sequence[str], php: str, user: str | None) ->
         raise click.ClickException(
             f"These URLs lead to different sites. Run init once for each.{''.join(lines)}"
         )
-    # Not PHP's resolved path, which would tie key files to one release behind a `current` link.
+    # Keep the path as it was given. PHP resolves a `current` symbolic link, which would tie the
+    # paths of key files to one deployment.
     return described[0] | {"docroot": str(docroot)}
 
 
@@ -69,7 +70,10 @@ def _find_user(name: str) -> int:
 
 
 def _site_owner(docroot: Path, command: list[str]) -> int:
-    """Return who should boot the site. Its code must not get root from us."""
+    """Return the uid under which to boot the site.
+
+    If we are root, that is the owner of its files, so that its code does not get our privileges.
+    """
     if os.geteuid() != 0:
         return os.geteuid()
     owners = {

@@ -43,13 +43,14 @@ class Changes:
 
     def in_files(self) -> list[str]:
         lines = [f"systemd still has an earlier {unit}." for unit in self.uninstalled]
-        # The record and the steps follow from the rest, and no program reads them.
+        # Do not report the record or README.txt: they change only along with something else.
         if outdated := [n for n in self.files if n not in (names.RECORD, names.README)]:
             lines.append(f"Out of date: {', '.join(outdated)}")
         return lines
 
     def needs_restart(self) -> bool:
-        if names.PROXY_SECRET in self.files:  # The running release may predate such proxy files.
+        # A folder that lacked a secret is from a release that cannot work with the new proxy files.
+        if names.PROXY_SECRET in self.files:
             return True
         facts = self._plan.installation.facts.items() ^ self._before.facts.items()
         read_at_start = (names.ENVIRONMENT, names.SITE_FILE, names.SERVICE, ".pem")
@@ -76,7 +77,8 @@ class Changes:
             and self._old[names.ENVIRONMENT]
             and names.ENVIRONMENT in self.files
         ):
-            # Without a record, an edit of a derived line cannot be told from a change to the site.
+            # Keep a copy of the environment file. Without a record, we cannot tell whether a value
+            # that we replace was the operator's edit.
             copies[f"{names.ENVIRONMENT}.old"] = self._old[names.ENVIRONMENT]
         files = copies | {name: self._plan.files[name] for name in self.files}
         private = (*names.SECRET_FILES, *(f"{proxy}/{each[0]}" for proxy, each in PROXIES.items()))
@@ -93,7 +95,7 @@ def differences(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator
 
 
 def _site_file_differences(recorded: dict[str, Any], current: dict[str, Any]) -> Iterator[str]:
-    """Compare by meaning, since a file that was written by hand may leave defaults out."""
+    """Yield the differences between two site files. A key that is left out equals its default."""
     before, after = (vars(site.parse(data)) for data in (recorded, current))
     keys = [key for key in after if before[key] != after[key]]
     return differences(

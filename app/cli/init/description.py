@@ -42,7 +42,7 @@ def parse_description(output: bytes) -> Description:
     if len(output) > MAX_BYTES:
         raise click.ClickException("This is not the script's output: it is larger than 4 MiB.")
     text = output.decode(json.detect_encoding(output), errors="replace")
-    # With sorted keys, a cut can take the marker.
+    # Also look for `access_hooks`: output with sorted keys may be cut off before the marker.
     if not re.search(f'"({_MARKER}|access_hooks)"', text):
         said = text.strip()[:500] or "(nothing)"
         raise click.ClickException(f"This is not the script's output: {said}")

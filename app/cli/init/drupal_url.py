@@ -16,9 +16,9 @@ def find_drupal_url(urls: Sequence[str], has_balancer: bool, earlier: str | None
     if public is None or public.host == _LOOPBACK:
         return str(public or "")
     candidates = [public._replace(host=_LOOPBACK)]
-    if has_balancer:  # It ends TLS, so the proxy's own port is usually plain.
+    if has_balancer:  # The balancer terminates TLS, so the proxy usually speaks plain HTTP.
         candidates.insert(0, BaseUrl("http", _LOOPBACK, public.path))
-    # A proxy that is stopped for a moment is no reason to change the address.
+    # Keep the earlier address without testing it, since the proxy may be down for a moment.
     if earlier in [str(each) for each in candidates]:
         return str(earlier)
     return str(next((each for each in candidates if serves_site(each, public)), public))

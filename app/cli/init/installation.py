@@ -1,4 +1,4 @@
-"""What an installation remembers, in `installation.json`. It is the folder that `init` wrote."""
+"""Reads and writes `installation.json`, the record in an installation's folder."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ ENVIRONMENT, PRUNE_ENVIRONMENT = "flowdrop-sidecar.env", "prune.env"
 ACCOUNT, UNINSTALL = "account.sql", "uninstall.sql"
 SITE_FILE, SERVICE, README = "site.json", "flowdrop-sidecar.service", "README.txt"
 PROXY_SECRET = "proxy-secret"
-# The record holds digests of secret keys.
+# Only their owner may read these. The record is among them, since it has digests of secret keys.
 SECRET_FILES = (RECORD, ENVIRONMENT, PRUNE_ENVIRONMENT, ACCOUNT, PROXY_SECRET)
 
 
@@ -57,7 +57,7 @@ def digest(content: str | bytes) -> str:
 
 
 def read_text(path: Path) -> str:
-    """Return the file's text, or none if it is missing. Any bytes survive being written back."""
+    """Return the file's text, or "" if it is missing. Invalid UTF-8 survives being written back."""
     try:
         return path.read_text("utf-8-sig", "surrogateescape")
     except (FileNotFoundError, NotADirectoryError):
@@ -67,7 +67,7 @@ def read_text(path: Path) -> str:
 
 
 def new_installation(folder: Path, options: Options) -> Installation:
-    """Give a site a name and the default port, or the next that no other installation has."""
+    """Return a new installation, with a name and a port that no other on this machine has."""
     others = neighbours.addresses_by_name(folder)
     site_id = digest(options.urls[0].partition("://")[2])[:6]
     while f"flowdrop_{site_id}" in others:  # Such as a site that once had this URL.
@@ -97,12 +97,13 @@ def read_record(folder: Path) -> Installation | None:
 
 
 def _migrate_from_0_3(folder: Path, record: dict[str, Any]) -> None:
-    """Forget how that release's proxy files reached PHP."""
+    """Drop release 0.3's options for reaching PHP, which the proxy files no longer use."""
     record.pop("found_php", None)
     loopback = record["options"].get("loopback")
     for name in ("php", "docroot", "loopback", "log_dir"):
         record["options"].pop(name, None)
-    # Apache no longer listens there, so an address that names it must be found again.
+    # If FLOWDROP_DRUPAL_URL names 0.3's loopback listener, which is gone, mark it as derived.
+    # `refresh` then finds a new address.
     url = read_variables(read_text(folder / ENVIRONMENT)).get(DRUPAL_URL, "")
     if loopback and urlsplit(url).netloc == loopback:
         record["derived"][DRUPAL_URL] = url

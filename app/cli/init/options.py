@@ -18,7 +18,7 @@ _MAX_RETENTION_DAYS = 36500
 
 
 class Options(NamedTuple):
-    """What the operator chose. An empty value is found out, or takes its default."""
+    """The operator's options. An empty one is detected from the site, or takes its default."""
 
     drupal_root: str | None = None
     urls: tuple[str, ...] = ()
@@ -39,7 +39,7 @@ class Options(NamedTuple):
 
 
 class Request(NamedTuple):
-    """What one run of `init` or `refresh` is asked to do."""
+    """The command line of one run of `init` or `refresh`."""
 
     # Those of `Options` that are on the command line.
     options: dict[str, Any]
@@ -134,7 +134,7 @@ def read_request(new_passwords: bool) -> Request:
 
 
 def load_options(stored: Mapping[str, Any]) -> Options:
-    """Check stored options as if they had been typed. Raises ValueError."""
+    """Validate stored options as click validates the command line. Raises ValueError."""
     context = click.get_current_context()
     parameters = {parameter.name: parameter for parameter in context.command.params}
     values = {}

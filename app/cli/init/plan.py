@@ -102,7 +102,8 @@ class Planner:
             facts=site.facts(self._description) | dict(self._key_digests(settings)),
             digests={name: digest(text) for name, text in generated.items()},
         )
-        # Right after the environment file, whose lines it tells apart.
+        # Write the environment file first and the record second. The record says which variables
+        # are derived, so an interrupted run must not leave the two far apart.
         first = {names.ENVIRONMENT: text, names.RECORD: installation.to_json()}
         return Plan(
             self._folder, self._description, installation, first | files, steps, self._warnings
@@ -123,12 +124,13 @@ class Planner:
         return pruner, {names.PRUNE_ENVIRONMENT: text, **rendered}
 
     def _account_files(self, accounts: list[DatabaseAccount]) -> dict[str, str]:
-        # Accounts of earlier runs stay listed, such as one for a host that has since changed.
+        # uninstall.sql keeps the accounts of earlier runs, such as one for a host that has changed.
         dropped = read_text(self._folder / names.UNINSTALL).splitlines()
         dropped = list(dict.fromkeys(dropped + [account.drop for account in accounts]))
         created = [line for account in accounts for line in account.create]
         if accounts:
-            # Those no longer in use go at once, as after a move or when retention is turned off.
+            # account.sql drops the accounts that are no longer used, as after the database has
+            # moved or retention was turned off.
             in_use = [account.drop.partition("@")[0] for account in accounts]
             created += (x for x in dropped if "@" in x and x.partition("@")[0] not in in_use)
         nothing = ["-- The sidecar uses an account of your own."]

@@ -16,7 +16,10 @@ from db.connection.url import read_login
 def check_database(
     folder: Path, before: Installation, options: Options, site: Description, is_confirmed: bool
 ) -> None:
-    """A site may change its URL or its database. With both changed, it is another site."""
+    """Refuse a changed database, unless the site keeps a URL and the operator confirms the move.
+
+    A new server with the same database name needs confirming only if retention is on.
+    """
     settings = read_variables(read_text(folder / ENVIRONMENT))
     in_url = read_login(settings.get("FLOWDROP_DATABASE_URL", "")).database
     name, server = database_name(site["database"]), database_server(site["database"])

@@ -44,11 +44,11 @@ def site_variables(
         "FLOWDROP_SITE_FILE": str(folder / SITE_FILE),
         **site.key_settings(description),
     }
-    # Any other value is the operator's: an address of their own, or `none`.
+    # Derive Drupal's address unless the operator has set their own, or `none`.
     if current.get(DRUPAL_URL, "") in ("", earlier := before.derived.get(DRUPAL_URL)):
         has_balancer = bool(before.options.balancers or description["balancers"])
         derived[DRUPAL_URL] = find_drupal_url(before.options.urls, has_balancer, earlier)
-    # What is no longer derived goes, unless the operator has since set it.
+    # Remove the variables that are no longer derived, unless the operator has changed their values.
     removed = {name: "" for name, old in before.derived.items() if current.get(name) == old}
     all_columns = {_COLUMNS: format_columns(dict(sorted(columns.items())))}
     return SiteVariables(derived, removed | derived | all_columns)

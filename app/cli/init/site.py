@@ -41,7 +41,7 @@ def site_file_data(description: Description, urls: Sequence[str]) -> dict[str, A
         data["message_hooks"] = modules
     if paths := _other_routes(description):
         data["other_routes"] = paths
-    # The same site gives the same file, however its description was saved.
+    # Sort the nested keys, so that their order in the saved output does not change the file.
     return {key: json.loads(json.dumps(value, sort_keys=True)) for key, value in data.items()}
 
 
@@ -84,7 +84,7 @@ def balancers(description: Description, warnings: list[str]) -> tuple[str, ...]:
 
 
 def facts(description: Description) -> dict[str, str]:
-    """Return what `refresh` watches beside the site file, by the words that name each fact."""
+    """Return the facts outside the site file whose changes `refresh` reports, by their labels."""
     watched = {
         "database": database_name(description["database"]),
         "database server": database_server(description["database"]),
@@ -172,7 +172,10 @@ def _rule(route: Any) -> str:
 
 
 def _has_our_rule(route: Any) -> bool:
-    """FlowDrop's own access callback is what our rule imitates. Another module's is not."""
+    """Return whether the route requires only what the sidecar checks too.
+
+    That is the view permissions, and an access callback from one of FlowDrop's own modules.
+    """
     checks = {key: value for key, value in route["requirements"].items() if key not in _NEUTRAL}
     permissions = {part.strip() for part in checks.get("_permission", "").split("+")}
     known = {

@@ -48,7 +48,7 @@ def recover(folder: Path) -> Installation | None:
 def without_findings(
     options: Options, explicit: dict[str, Any], description: Description, was_booted: bool
 ) -> Options:
-    """Forget the recovered options that the site gives anyway, so that they follow the site."""
+    """Reset the recovered options that only repeat what the site says, so that they follow it."""
     is_finding = {
         "drupal_root": not was_booted,
         "balancers": options.balancers == site.balancers(description, []),

@@ -1,4 +1,4 @@
-"""Turns Drupal's TLS options for the database into the same demands on our connection."""
+"""Converts Drupal's TLS options for the database into options of our database URL."""
 
 import re
 from pathlib import Path

@@ -13,7 +13,7 @@ from db.connection.url import credential_name, named_files
 # The settings that name a file, and those that are database URLs, which may name several.
 _FILE_SETTINGS = ("FLOWDROP_SITE_FILE", "FLOWDROP_OAUTH_PUBLIC_KEY", "FLOWDROP_JWT_KEY")
 _URL_SETTINGS = ("FLOWDROP_DATABASE_URL", "FLOWDROP_WRITE_DATABASE_URL")
-# What the units' sandbox hides.
+# The folders that the units' sandbox hides.
 _HOMES, _TEMPORARY = ("/home/", "/root/", "/run/user/"), ("/tmp/", "/var/tmp/")
 
 
@@ -24,7 +24,8 @@ def key_files(settings: Mapping[str, str]) -> dict[str, str]:
         for option, path in named_files(settings.get(name, "")).items():
             if option != "unix_socket":
                 paths[credential_name(path)] = path
-    # The operator passes a file under /run/credentials on with a line of their own.
+    # Skip files under /run/credentials: the operator loads those with a LoadCredential line of
+    # their own.
     return {
         name: absolute_path(path)
         for name, path in paths.items()
@@ -59,7 +60,7 @@ class Units(NamedTuple):
 
     def _service(self, arguments: str, days: str | None = None, **values: object) -> str:
         sockets = (named_files(self.settings.get(n, "")).get("unix_socket") for n in _URL_SETTINGS)
-        # A socket's folder and not the socket, which the server replaces when it restarts.
+        # Mount the socket's folder, since the server replaces the socket itself when it restarts.
         needed = {*self.code_folders, *map(os.path.dirname, filter(None, sockets))}
         needed = {form(path) for path in needed for form in (absolute_path, os.path.realpath)}
         hidden = sorted(path for path in needed if f"{path}/".startswith(_HOMES + _TEMPORARY))

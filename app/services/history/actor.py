@@ -19,26 +19,30 @@ class Actor(NamedTuple):
     uid: int | None
     # Whether they may delete part of a conversation.
     administers: bool
-    # A log whose lines say who asks.
+    # The audit log, bound to the actor's identity.
     audit: Audit
     # Takes a session's UUID, and raises the error with which the poll would refuse it.
     authorize_session: Callable[[str], object]
-    # Raises once they no longer want the result. A delete calls it wherever it can still stop.
+    # Raises if the client has disconnected or the command was interrupted. A delete calls it
+    # wherever it can still roll back.
     check_cancelled: Callable[[], None]
-    # For a delete over HTTP: the newest message's row id when they asked for it.
+    # For a delete over HTTP: the newest message's row id when the request arrived.
     last_message_id: int | None = None
-    # None where permissions alone decide.
+    # Asks Drupal about sessions. None where permissions alone decide.
     drupal: SessionCheck | None = None
-    # Whether Drupal must confirm each session. If not, one that it confirms stands for the others.
+    # Whether Drupal must confirm each session. If not, one confirmed session is enough for all.
     confirms_each_session: bool = False
 
     def require_any_session(self) -> None:
-        """Refuse a caller whom Drupal refuses every session. Totals go by permissions otherwise."""
+        """Raise RefusedByDrupal unless Drupal lets the caller view at least one session.
+
+        Beyond this check, permissions alone decide what totals cover.
+        """
         if self.drupal and not self.drupal.allows_any:
             raise RefusedByDrupal
 
     def may_see_totals(self) -> bool:
-        """Return whether a list may come with totals. It can do without them if Drupal fails."""
+        """Return whether a list may show totals. If Drupal is unavailable, it is shown without."""
         try:
             return self.drupal is None or self.drupal.allows_any
         except DrupalUnavailable:
@@ -49,5 +53,5 @@ class Actor(NamedTuple):
         return self.uid is None
 
     def owns(self, owner: int | None) -> bool:
-        """Anonymous visitors own nothing, since they cannot be told apart."""
+        """Return whether the actor is this owner. Anonymous visitors own nothing."""
         return bool(self.uid) and owner == self.uid

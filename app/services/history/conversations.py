@@ -22,15 +22,16 @@ from db.flowdrop.records import QUESTION, REPLY, Excerpt, MessageKey, Position, 
 from schemas.common.stored import text
 
 LIST_SIZE = 25
-# After this long, a search shows what it has and offers to go on.
+# After this long, a search shows its matches so far and a link to continue.
 SEARCH_SECONDS = 2.0
 
-# Sessions between two looks at the clock. Fewer where each is read turn by turn, and fewer
-# still where Drupal is asked about each match.
+# How many sessions a search reads before it checks its deadline: normally, with a filter on turns,
+# and where Drupal confirms each match.
 _SEARCHED_PER_STEP, _BY_TURN, _CONFIRMED_PER_STEP = 900, 200, 50
-# The time for finding a question or reply in place of a listed match, such as a log row.
+# The time limit for replacing a match in a log row with one in a question or a reply.
 _BETTER_MATCH_SECONDS = 0.5
-# Counting failed turns reads every message, so one long session would slow every list.
+# Failed turns are not counted in a longer session. Counting reads every message, and would slow
+# every list that shows it.
 MAX_COUNTED_MESSAGES = 5000
 
 
@@ -53,9 +54,9 @@ class Conversation(NamedTuple):
 
 class ConversationList(NamedTuple):
     conversations: list[Conversation]
-    # Where the list goes on, or None at its end.
+    # The cursor of the next page, or None on the last.
     next: Position | None
-    # If its time ran out: when the oldest session that it read last changed.
+    # If the search timed out: the `changed` time of the oldest session that it read.
     looked_back_to: int | None
 
 
@@ -131,7 +132,7 @@ def _search(
 def _check(
     selection: Selection, candidates: Candidates, matches: dict[int, int | None]
 ) -> Iterator[tuple[list[Position], Position]]:
-    """Add each session's newest match to `matches`. Yield the sessions so far, and the place."""
+    """Add each session's newest match to `matches`. Yield the sessions checked, and a cursor."""
     places, messages, reached = candidates
     if words := selection.filter.words:
         numbers = {n: i for i, p in enumerate(places) for n in messages.get(p.session_id, ())}

@@ -33,7 +33,7 @@ def delete_messages(selection: Selection) -> int:
     except SessionRunning as running:
         raise Conflict(f"Session {running.uuid} is running. Wait for its turn to end.") from None
     except DatabaseError:
-        # If only the commit's reply was lost, the rows are gone, and this is their one record.
+        # Log the attempt: the commit may have succeeded although its reply was lost.
         audit.warning("delete_failed", selected=len(ids))
         raise
     audit.info("deleted", rows=deleted)

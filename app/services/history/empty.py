@@ -9,7 +9,8 @@ from db.flowdrop.history import count_sessions
 def why_empty(selection: Selection, by: str) -> str:
     """Return a sentence that names the cause. `by` is what was asked for, such as "turn"."""
     is_reviewer = selection.actor.scope.owners is None
-    # Even that a person has no conversation is a count that only Drupal could confirm.
+    # Where Drupal confirms each session, stay vague. Even saying that a person has no conversations
+    # would reveal something that Drupal has not confirmed.
     is_narrow = is_reviewer and selection.filter.owner is not None
     if selection.confirms_each_session and (is_narrow or selection.count_sessions()):
         return "Nothing that you may view matches."

@@ -9,7 +9,7 @@ from db.drupal.config import SiteConfig
 REBUILD_CACHE = "drush cache:rebuild"
 CACHE_MODULES = frozenset({"redis", "memcache", "memcache_storage"})
 
-# A rebuild only marks their entries stale, which leaves the text in them.
+# These remove the cached text. `drush cache:rebuild` only marks the entries as stale.
 _PURGE_REDIS = "redis-cli --scan --pattern '*:entity:values:flowdrop_*' | xargs -r redis-cli unlink"
 _PURGE_MEMCACHED = "systemctl restart memcached"
 

@@ -1,6 +1,7 @@
-"""The filters that people type. Each one's option, parameter and form field follow from its row.
+"""Declares and parses the filters of the history pages and commands.
 
-A filter's SQL and audit entry are on its field of `HistoryFilter`.
+Each entry of FILTERS gives a command's option, a query parameter and a form field. A filter's SQL
+and audit entry are on its field of `HistoryFilter`.
 """
 
 import re
@@ -30,7 +31,7 @@ _DURATION = re.compile(
 
 
 class FilterError(ValueError):
-    """`name` is the filter, and the text says what is wrong with it."""
+    """A filter's value is invalid. `name` is the filter, and the message says what is wrong."""
 
     def __init__(self, name: str, text: str) -> None:
         super().__init__(text)
@@ -46,7 +47,7 @@ class Filter(NamedTuple):
     parse: Callable[[Store, Actor, str], Any]
     metavar: str
     help: str
-    # In a form.
+    # The remaining fields describe the form field.
     label: str
     input_type: Literal["text", "search", "date"] = "text"
     placeholder: str = ""
@@ -62,7 +63,8 @@ class Filter(NamedTuple):
 
 
 def _workflow(store: Store, actor: Actor, name: str) -> str:
-    # A caller must not learn which names the sessions that they may not view have.
+    # Report an unknown name only to those who see every session. Others must not learn which
+    # workflows exist.
     if actor.scope.owners is None and not workflow_exists(store, name):
         raise ValueError("is no workflow's machine name.")
     return name

@@ -12,7 +12,7 @@ import orjson
 from schemas.common.lines import json_line
 
 EXCEL_CELL_LENGTH = 32_767
-# Besides the header.
+# Excel's most rows, not counting the header.
 EXCEL_ROWS = 1_048_575
 # These end an export that broke off. Each is left unclosed, so that a parser fails on it.
 _BROKEN_JSON = b'{"error": "This export broke off here, and is incomplete."\n'

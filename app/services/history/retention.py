@@ -1,8 +1,8 @@
 """Removes whole sessions: old ones, or one person's.
 
-A session goes in one transaction, or stays whole if it has changed since it was selected. Only one
-above MAX_ROWS takes several. Its messages then go oldest first, and its own row with the last of
-them, so that the next run selects whatever an interrupted one has left.
+A session is deleted in one transaction, and is skipped if it has changed since it was selected. One
+with more than MAX_ROWS messages takes several transactions, oldest messages first. The session's
+own row is deleted in the last, so that the next run finds whatever an interrupted one has left.
 """
 
 import time
@@ -44,7 +44,7 @@ class SessionIds(TypedDict):
 @dataclass
 class Receipt:
     removed: list[SessionIds] = field(default_factory=list)
-    # Those of them whose paused run stays in Drupal.
+    # The removed sessions that were awaiting input. Their paused runs stay in Drupal.
     awaiting_input: list[SessionIds] = field(default_factory=list)
     messages: int = 0
     # Messages whose session was gone already. They are not among `messages`.
@@ -55,7 +55,7 @@ class Receipt:
 
 
 class SessionRemoval:
-    """With `before`, only sessions whose last activity is earlier than that second go."""
+    """Removes the selected sessions or, with `before`, those last active before that second."""
 
     def __init__(self, selection: Selection, before: int | None, include_running: bool) -> None:
         self._selection = selection
@@ -74,7 +74,7 @@ class SessionRemoval:
         self.receipt.complete = True
 
     def remove(self, on_sessions: Callable[[int], object]) -> None:
-        """Remove the sessions. However it ends, the receipt and the log say what went."""
+        """Remove the sessions. The receipt and the log record them even after an error."""
         receipt = self.receipt
         try:
             for sessions in chain.from_iterable(map(_batches, self._groups(on_sessions))):
@@ -123,7 +123,10 @@ class SessionRemoval:
         return self._before is None or _is_before(last_activity, self._before)
 
     def _orphans(self) -> Iterator[dict[int, int | None]]:
-        """A message without a session has no workflow or owner, so no filter can match it."""
+        """Yield batches of old messages whose session is gone, if no filter is set.
+
+        Such a message has no workflow or owner, so no filter could match it.
+        """
         is_unfiltered = self._selection.criteria == Criteria(EVERY_SESSION, HistoryFilter())
         if is_unfiltered and self._before is not None:
             yield from read_orphans(self._store, self._before)
@@ -196,12 +199,15 @@ class SessionRemoval:
         try:
             yield
         except DatabaseError:
-            # If only the commit's reply was lost, the rows are gone, and this is their one record.
+            # Log the attempt: the commit may have succeeded although its reply was lost.
             self.audit.warning("delete_failed", **selected)
             raise
 
     def _after_commit(self, clear_cache: Callable[[], None], **removed: object) -> None:
-        """Log first, so that a kill loses least. Clear the cache even if the log is closed."""
+        """Log a committed delete, and then clear Drupal's cache, even if logging fails.
+
+        The log comes first, so that a killed process is unlikely to leave a delete unrecorded.
+        """
         try:
             self.audit.info("removed", **removed)
         finally:
@@ -227,7 +233,7 @@ def _batches(sessions: Sequence[SelectedSession]) -> Iterator[list[SelectedSessi
 
 
 def _is_before(second: int | None, limit: int | None) -> bool:
-    """An unknown time is before nothing, so that no session goes on a guess."""
+    """Return whether `second` is before `limit`. If either is unknown, the session is kept."""
     return second is not None and limit is not None and second < limit
 
 

@@ -1,4 +1,4 @@
-"""Decides which texts hold a search's words, and finds the place. It never holds up a worker."""
+"""Matches search words against texts, in short chunks that let other requests run between."""
 
 import re
 import time
@@ -98,6 +98,6 @@ def around_match(excerpt: Excerpt, text: str, words: Sequence[str]) -> Excerpt |
 
 
 def _slices(text: str, words: Sequence[str]) -> Iterator[tuple[int, str]]:
-    # They overlap by the longest word, even if each of its characters is written as two escapes.
+    # Slices overlap by the longest word, even if each of its characters is written as two escapes.
     overlap = 18 * max(map(len, words)) + 500
     return ((n, text[n : n + _SLICE + overlap]) for n in range(0, len(text), _SLICE))

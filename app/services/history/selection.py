@@ -94,16 +94,17 @@ class Selection:
         return any(drupal.allows(session.uuid) for session in self.sessions([session_id]))
 
     def may_count(self) -> Callable[[int], bool]:
-        """Return the test for the sessions that a count covers, by row id.
+        """Return a function that says whether a count may include a session, by its row id.
 
-        Totals go by permissions. A count of one session's or one person's rows does not.
+        Permissions alone decide for broad totals. A count for one session or one person includes
+        only the sessions that Drupal confirms.
         """
         self.actor.require_any_session()
         is_narrow = self.filter.owner is not None or self.filter.session_uuid is not None
         return cache(self.may_show) if is_narrow else lambda _: True
 
     def is_late(self, ends_at: float) -> bool:
-        """Return whether a page's time is up. Waiting for Drupal has a limit of its own."""
+        """Return whether the deadline has passed. Time spent on Drupal has a separate limit."""
         waited = self.actor.drupal.seconds if self.actor.drupal else 0
         return time.monotonic() - waited > ends_at or waited > session_check.MAX_SECONDS
 
@@ -123,13 +124,13 @@ class Selection:
         return history.read_session_ids(self.store, self.criteria)
 
     def session_groups(self) -> Iterator[list[StoredSession]]:
-        """Yield the same sessions a few hundred at a time, without their metadata."""
+        """Yield `sessions()` in groups of a few hundred, without their metadata."""
         sessions = (session._replace(metadata=None) for session in self.sessions())
         return batched(sessions, history.SESSIONS_AT_ONCE)
 
     def brief_sessions(self, ids: Iterable[int]) -> Iterator[list[StoredSession]]:
         """Yield these sessions in groups, without names. A filter on metadata is not applied."""
-        # A search looks at the clock after each group.
+        # A search gets smaller groups, since it checks its deadline only between them.
         size = history.SESSIONS_AT_ONCE * (1 if self.filter.words else _BRIEF_FACTOR)
         if self.filter.words and self.confirms_each_session:
             size = min(size, _SEARCHED_IF_CONFIRMED)
@@ -145,7 +146,7 @@ class Selection:
         return [session for session in group if self.may_show(session.id)]
 
     def matching_titles(self, session_ids: Collection[int]) -> set[int]:
-        """Return the sessions that match by their name. It has no role, and is in no turn."""
+        """Return the sessions whose name has the words. A filter on roles or turns gives none."""
         words = self.filter.words
         if not words or self.filter.roles or self.filter.tests("turn"):
             return set()
@@ -160,13 +161,13 @@ class Selection:
         return chain.from_iterable(to_turns(self._turn_keys(group), group, self.filter))
 
     def candidate_turns(self, group: Sequence[StoredSession]) -> Iterator[Turn]:
-        """Yield the turns that the filter selects, as far as SQL can tell of its words."""
+        """Yield the turns that may match. The caller must still check the search words."""
         keys = read_rated_keys(self.store, self.criteria, [s.id for s in group], self.feedback)
         turns = chain.from_iterable(to_turns(keys, group, self.filter))
         return (turn for turn in turns if turn.matches)
 
     def turns_to_count(self, group: Sequence[StoredSession]) -> Iterator[list[Turn]]:
-        """Yield the same turns in batches, and faster. Run no statement between two batches."""
+        """Yield `turns()` in batches, reading ahead. Run no statement between two batches."""
         return to_turns(read_ahead(self._turn_keys(group)), group, self.filter)
 
     def matching_turns(self, group: Sequence[StoredSession]) -> Iterator[Turn]:
@@ -318,7 +319,7 @@ class Selection:
                 described |= {session.id: describe(session) for session in self.sessions(missing)}
                 recent.update(described)
             for message in load_messages(self.store, [key.id for key in batch]):
-                # The row may have changed since it was selected.
+                # Check the session and role again: the row may have changed since it was selected.
                 if message.session_id in described and (not roles or message.role in roles):
                     yield described[message.session_id], message
 
@@ -337,7 +338,10 @@ class Selection:
 
 
 def _metadata_matches(stored: bytes | None, matches: Sequence[MetadataMatch]) -> bool:
-    """Compare stored values, hidden keys included. Unreadable metadata matches nothing."""
+    """Return whether stored metadata meets every match, hidden keys included.
+
+    Unreadable metadata matches nothing.
+    """
     if not matches:
         return True
     values = {} if stored is None or stored in history.EMPTY_METADATA else json_value(stored)

@@ -1,4 +1,4 @@
-"""The one way in to history. Each method keeps to its actor's scope, and writes the audit log."""
+"""The entry point to history. Each method keeps to its actor's scope, and writes the audit log."""
 
 from collections.abc import Mapping
 
@@ -19,7 +19,7 @@ from db.site import Snapshot
 from db.tools.diagnostics import is_galera, tables_that_may_hold_text
 from schemas.flowdrop.query import parse_uuid
 
-# The danger, and its remedy.
+# A warning and its remedy.
 GALERA_WARNING = (
     "This is a Galera cluster, where a delete on another node can make Drupal's commit fail.",
     "FLOWDROP_WRITE_DATABASE_URL must name the node that Drupal writes to.",
@@ -39,7 +39,7 @@ class History:
 
     def parse(self, raw: Mapping[str, str | None]) -> HistoryFilter:
         """Read filters as people type them, by name. Raises FilterError."""
-        # An error would tell whether a workflow or a user exists.
+        # Ask Drupal first, since a parse error would reveal whether a workflow or a user exists.
         if self.actor.scope.owners is None and (raw.get("workflow") or raw.get("user")):
             self.actor.require_any_session()
         filters = parse_filters(self._reader, self.actor, raw)
@@ -54,7 +54,7 @@ class History:
         return list(declared.choices(self._reader, self.actor))
 
     def has_workflow(self, name: str) -> bool:
-        """Return whether it exists. An owner knows only the workflows of their own sessions."""
+        """Return whether the workflow exists. An owner learns only of those of their sessions."""
         viewable = self.actor.viewable
         if viewable.owners is None:
             self.actor.require_any_session()

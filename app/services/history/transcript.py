@@ -1,4 +1,4 @@
-"""Reads one session for a person, a part at a time."""
+"""Reads one session's transcript, a page at a time."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -29,7 +29,7 @@ _NO_SUCH_MESSAGE = "This conversation has no such message. It may have been dele
 
 
 class Part(NamedTuple):
-    """A place in a transcript. Parts are numbered from 1."""
+    """One page of a transcript. Parts are numbered from 1."""
 
     number: int
     last_number: int
@@ -45,7 +45,7 @@ class Failure(NamedTuple):
 
     turn_number: int
     message_uuid: str
-    # False if the turn got over it.
+    # False if the turn recovered from the failure.
     fails_turn: bool
 
 
@@ -53,7 +53,7 @@ class Turns(NamedTuple):
     # The turns on one part and their runs' errors, each by its question's row id.
     shown: dict[int, Turn]
     errors: dict[int, bytes | None]
-    # The first few of the whole session.
+    # The first MAX_FAILURES failures of the whole session.
     failures: list[Failure]
     total_failures: int
 

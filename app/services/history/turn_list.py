@@ -15,7 +15,7 @@ from app.services.history.selection import Selection
 from db.drupal.users import user_names
 from db.flowdrop.records import MATCHES, QUESTION, REPLY, Excerpt, StoredSession, Turn, TurnPosition
 
-# Drupal may refuse some, so more turns than a page's are kept.
+# How many of the newest turns a scan keeps. It is more than a page, since Drupal may refuse some.
 _KEPT = 200
 _NO_END = (0, 0)
 
@@ -36,7 +36,7 @@ class TurnList(NamedTuple):
     total: int | None
     # Whether a search has read only some of the sessions.
     is_partial: bool
-    # Where the list goes on, or None at its end.
+    # The cursor of the next page, or None on the last.
     next: TurnPosition | None
     # When the oldest session that was read last changed, if there are older ones to read.
     looked_back_to: int | None
@@ -145,7 +145,11 @@ def list_turns(selection: Selection, after: TurnPosition | None) -> TurnList:
 
 
 def _may_tell_total(selection: Selection) -> bool:
-    """Return whether the total says nothing of one session, one person or a session's words."""
+    """Return whether the list may show its total.
+
+    Where Drupal confirms each session, the total for one person or for search words would reveal
+    something about sessions that it has not confirmed.
+    """
     narrowed = selection.filter
     is_narrow = narrowed.words or narrowed.owner is not None
     return not (is_narrow and selection.confirms_each_session) and selection.actor.may_see_totals()

@@ -65,9 +65,10 @@ def to_turns(
 
 
 def read_ahead(batches: Iterator[list[T]]) -> Iterator[list[T]]:
-    """Read each batch while the caller works on the one before. Counting turns gains a fifth.
+    """Prefetch the next batch while the caller works on this one.
 
-    The caller should run no statement meanwhile, or it would hold two connections.
+    That makes counting turns a fifth faster. The caller should run no statement meanwhile, or it
+    would hold two connections.
     """
     reader = ThreadPoolExecutor(1)
     try:

@@ -37,7 +37,7 @@ class Totals:
     turns: Counter[_Kind] = field(default_factory=Counter)
 
     def summary(self) -> dict[str, float | None]:
-        """Return the figures by name. Anonymous visitors cannot be told apart, so are no people."""
+        """Return the totals by name. Anonymous visitors share a uid, so do not count as people."""
         counts, times = Counter[str | None](), Counter[int]()
         for (outcome, rating, seconds), count in self.turns.items():
             counts.update({outcome: count, rating: count})
@@ -71,7 +71,7 @@ class Usage(NamedTuple):
 class Person(NamedTuple):
     uid: int
     name: str | None
-    # None where Drupal would have to confirm every one of them.
+    # None where Drupal confirms each session, since counting would ask about them all.
     conversations: int | None
 
 
@@ -87,7 +87,8 @@ class People(NamedTuple):
 
 def within_period(filters: HistoryFilter, zone: tzinfo) -> HistoryFilter:
     """Return the filter with both ends of its period set. Raises FilterError."""
-    if filters.words:  # No time limit could bound it, as one bounds a list's search.
+    # A list's search can stop at a time limit, but a count would have to search every message.
+    if filters.words:
         raise FilterError(
             "search", "does not apply to usage or people. Search the conversations instead."
         )
@@ -143,7 +144,8 @@ def count_usage(selection: Selection) -> Usage:
 def list_people(selection: Selection, page: int) -> People:
     """Return a page of the people that usage counts. Those with most conversations come first.
 
-    Where Drupal confirms each session, a person needs one such, and has no count or rank.
+    Where Drupal confirms each session, people are listed by uid, without counts, and only if Drupal
+    confirms one of their sessions.
     """
     usage = count_usage(selection)
     counts = usage.total.owners

@@ -1,4 +1,4 @@
-"""Finds the Drupal user that someone means."""
+"""Finds a Drupal user by uid, name or email address."""
 
 import re
 
@@ -8,7 +8,7 @@ from db.flowdrop.filters import Criteria, HistoryFilter
 from db.flowdrop.history import count_sessions
 from db.layout.store import Store
 
-# Owns no session.
+# A uid that owns no session, so that a filter on it matches nothing.
 NOBODY = -1
 
 _NO_SUCH_MAIL = "is no user's name or email address. For a deleted user, give the uid."
@@ -61,7 +61,10 @@ def _is_known(store: Store, actor: Actor, uid: int) -> bool:
 
 
 def _best_matches(names: dict[int, str], raw: str) -> list[int]:
-    """Narrow the database's matches. It also ignores accents, and so could name another person."""
+    """Return the users with exactly this name or, failing that, with it in another letter case.
+
+    The database's collation also ignores accents, so its matches could include another person.
+    """
     exact = [uid for uid, text in names.items() if text == raw]
     return exact or [uid for uid, text in names.items() if _same(text, raw)]
 
