@@ -84,7 +84,7 @@ def test_an_event_source_survives_restarts(
 
 @pytest.mark.parametrize("kind", ["nginx"])
 def test_the_manuals_snippet_follows_a_switch_of_sessions(site, serve, start_proxy, browser_page):
-    snippet = (ROOT / "docs/live.md").read_text().split("```js")[1].split("```")[0]
+    snippet = (ROOT / "examples/follow-session.js").read_text()
     editor = """window.playground = {
       shown: [],
       open(id, number) { this.currentSession = {id}; this.latestSequenceNumber = number; },
@@ -110,7 +110,7 @@ def test_the_manuals_snippet_follows_a_switch_of_sessions(site, serve, start_pro
 def test_the_manuals_example_follows_edits_and_survives_a_restart(
     site, serve, start_proxy, browser_page
 ):
-    example = (ROOT / "docs/live.md").read_text().split("```html")[1].split("```")[0]
+    example = (ROOT / "examples/chat.html").read_text()
     sidecar = serve()
     proxy = start_proxy(sidecar)
     page, origin = browser_page, f"http://127.0.0.1:{proxy.port}"
