@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import tempfile
@@ -52,6 +53,12 @@ def pytest_collection_modifyitems(items):
         uses_server = item.get_closest_marker("server") or "own_site" in item.fixturenames
         if uses_server or "integration" in item.path.parts:
             item.add_marker("sql")
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector the modules and the collected tests, as a worker does."""
+    gc.freeze()
+    gc.set_threshold(10_000, 20, 100)
 
 
 def pytest_xdist_auto_num_workers():

@@ -6,7 +6,7 @@ import re
 import secrets
 import time
 import uuid
-from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import phpserialize
@@ -24,9 +24,14 @@ OAUTH_KEY = SITE / "oauth-public.pem"
 ADMIN, ALICE, BOB, BLOCKED, BOSS, RITA = range(1, 7)
 
 _STATEMENTS = (SITE / "site.sql").read_text().split(";\n")
-_TABLES = [s for s in _STATEMENTS if s.startswith("CREATE")]
-_INSERTS = [s for s in _STATEMENTS if s.startswith("INSERT")]
-_NAMES = [s.split("`")[1] for s in _TABLES]
+_TABLES = {s.split("`")[1]: s for s in _STATEMENTS if s.startswith("CREATE")}
+# One statement for all of a table's rows.
+_INSERTS = {
+    name: f"INSERT INTO {name} VALUES " + ", ".join(s.split(" VALUES ", 1)[1] for s in inserts)
+    for name, inserts in groupby(
+        (s for s in _STATEMENTS if s.startswith("INSERT")), lambda s: s.split("`")[1]
+    )
+}
 
 
 def session_uuid(number):
@@ -71,6 +76,7 @@ class Drupal:
         self.name = name or f"flowdroptest{secrets.token_hex(6)}"
         self._users = []
         self._altered = True
+        self._definitions, self._checksums = {}, {}
         if not self.is_sqlite:
             with _engine(url).connect() as connection:
                 connection.exec_driver_sql(f"CREATE DATABASE {self.name} CHARACTER SET utf8mb4")
@@ -87,26 +93,52 @@ class Drupal:
         self._connection = self.engine.connect()
 
     def reset(self):
-        run = partial(self._connection.exec_driver_sql, execution_options={"no_parameters": True})
-        adapt = _for_sqlite if self.is_sqlite else str
-        run(
-            "PRAGMA synchronous = OFF"
-            if self.is_sqlite
-            else "SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO'"
-        )
+        """Restores the recorded site, and touches only the tables that differ from it."""
+        if self.is_sqlite:
+            self._run("PRAGMA synchronous = OFF")
+        else:
+            self._run("SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO'")
         if self._altered:
-            for table in inspect(self._connection).get_table_names():
-                run(f"DROP TABLE {table}")
-            for statement in _TABLES:
-                run(adapt(statement))
-        run("BEGIN")
-        for name in _NAMES:
-            run(f"DELETE FROM {name}")
-        for statement in _INSERTS:
-            run(adapt(statement))
-        run(f"UPDATE sessions SET timestamp = {int(time.time())}")
-        run("COMMIT")
-        self._altered = False
+            self._restore_definitions()
+            self._altered = False
+        self._restore_rows()
+
+    def _restore_definitions(self):
+        intact = set()
+        for name in inspect(self._connection).get_table_names():
+            if not self.is_sqlite and self._definition(name) == self._definitions.get(name):
+                intact.add(name)
+            else:
+                self._run(f"DROP TABLE {name}")
+        for name, statement in _TABLES.items():
+            if name not in intact:
+                self._run(_for_sqlite(statement) if self.is_sqlite else statement)
+                if not self.is_sqlite:
+                    self._definitions[name] = self._definition(name)
+
+    def _definition(self, name):
+        return re.sub(r" AUTO_INCREMENT=\d+", "", self._run(f"SHOW CREATE TABLE {name}").one()[1])
+
+    def _restore_rows(self):
+        intact = {name for name, _ in self._read_checksums().items() & self._checksums.items()}
+        self._run("BEGIN")
+        for name in _TABLES:
+            if name not in intact:
+                self._run(f"DELETE FROM {name}")
+                self._run(_for_sqlite(_INSERTS[name]) if self.is_sqlite else _INSERTS[name])
+        self._run(f"UPDATE sessions SET timestamp = {int(time.time())}")
+        self._run("COMMIT")
+        self._checksums = self._read_checksums()
+
+    def _read_checksums(self):
+        """SQLite has none, so all of its tables count as changed."""
+        if self.is_sqlite:
+            return {}
+        rows = self._run(f"CHECKSUM TABLE {', '.join(_TABLES)}")
+        return {name.rpartition(".")[2]: checksum for name, checksum in rows}
+
+    def _run(self, statement):
+        return self._connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
 
     def close(self):
         self.reconnect()
