@@ -17,7 +17,7 @@ from tests.support import proxies
 from tests.support.client import Client
 from tests.support.drupal import OAUTH_KEY, Drupal
 from tests.support.mysqld import find_server, private_server
-from tests.support.processes import Sidecar, environment, find_program
+from tests.support.processes import ForkedSidecar, Sidecar, environment, find_program
 
 settings.register_profile(
     "seeded",
@@ -156,8 +156,13 @@ def client(make_client):
 
 @pytest.fixture
 def serve(site_settings, cleanup, tmp_path):
-    """Starts `flowdrop-sidecar serve`, or another command, on the site."""
-    return lambda **changes: cleanup.enter_context(Sidecar(tmp_path, **site_settings | changes))
+    """Starts the server, or a `command` that serves, on the site."""
+
+    def serve(**changes):
+        make = Sidecar if "command" in changes else ForkedSidecar
+        return cleanup.enter_context(make(tmp_path, **site_settings | changes))
+
+    return serve
 
 
 @pytest.fixture
@@ -174,16 +179,23 @@ def clock(monkeypatch):
     return advance
 
 
-@pytest.fixture
-def browser_page(program):
+@pytest.fixture(scope="session")
+def browser(program):
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
     path = program("chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=path, args=quiet, ignore_default_args=["--disable-back-forward-cache"]
         )
-        yield browser.new_page()
+        yield browser
         browser.close()
+
+
+@pytest.fixture
+def browser_page(browser):
+    """A page with cookies and a cache of its own."""
+    with browser.new_context() as context:
+        yield context.new_page()
 
 
 @pytest.fixture(params=["nginx", "apache2"])
@@ -208,7 +220,7 @@ def start_proxy(kind, program, cleanup):
             proxies.install(kind, folder, php.port, **second_site)
         proxy = make(program(kind), folder, php.port, **server or {}).start()
         proxy.php = php
-        cleanup.callback(proxy.stop)
+        cleanup.callback(proxy.close)
         return proxy
 
     return start_proxy
@@ -219,7 +231,7 @@ def start_confirming(start_proxy, site_settings, cleanup, tmp_path):
     """Starts a proxy, and behind it a sidecar that asks it for confirmations."""
 
     def start_confirming(**options):
-        sidecar = Sidecar(tmp_path, **site_settings)
+        sidecar = ForkedSidecar(tmp_path, **site_settings)
         proxy = start_proxy(sidecar, **options)
         sidecar.options["env"]["FLOWDROP_DRUPAL_URL"] = f"http://127.0.0.1:{proxy.port}"
         proxy.sidecar = cleanup.enter_context(sidecar)

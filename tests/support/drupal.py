@@ -138,7 +138,9 @@ class Drupal:
         return {name.rpartition(".")[2]: checksum for name, checksum in rows}
 
     def _run(self, statement):
-        return self._connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
+        return self._connection.exec_driver_sql(
+            statement, execution_options={"no_parameters": True}
+        )
 
     def close(self):
         self.reconnect()

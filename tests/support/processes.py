@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from app.server import launcher
+from tests.support.forking import ForkedServer
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
@@ -46,13 +47,14 @@ def free_port():
 
 def eventually(condition, seconds=30):
     """Returns the condition's first true result."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.005
     while True:
         with suppress(OSError):
             if result := condition():
                 return result
         assert time.monotonic() < deadline, f"not within {seconds} s"
-        time.sleep(0.05)
+        time.sleep(pause)
+        pause = min(2 * pause, 0.05)
 
 
 def is_listening(port):
@@ -108,10 +110,7 @@ class Process:
         self.popen = None
 
     def start(self):
-        with self.log_path.open("ab") as log:
-            self.popen = subprocess.Popen(
-                self.command, stdout=log, stderr=log, start_new_session=True, **self.options
-            )
+        self.popen = self.launch()
         try:
             eventually(lambda: self.popen.poll() is not None or self.is_up(), 90)
             assert self.popen.poll() is None, self.log
@@ -119,6 +118,12 @@ class Process:
             self.kill()
             raise
         return self
+
+    def launch(self):
+        with self.log_path.open("ab") as log:
+            return subprocess.Popen(
+                self.command, stdout=log, stderr=log, start_new_session=True, **self.options
+            )
 
     def is_up(self):
         return is_listening(self.port)
@@ -168,6 +173,17 @@ class Sidecar(Process):
     @property
     def events(self):
         return [json.loads(line) for line in self.log.splitlines()]
+
+
+class ForkedSidecar(Sidecar):
+    """The same server, started far more quickly. `factory` may name a module in the folder."""
+
+    def __init__(self, folder, factory="app.factory:app_from_environment", **settings):
+        super().__init__(folder, **settings)
+        self._factory = factory
+
+    def launch(self):
+        return ForkedServer(f"127.0.0.1:{self.port}", self._factory, self.log_path, **self.options)
 
 
 def memory_mb(pid, measure="VmRSS"):

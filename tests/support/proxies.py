@@ -1,6 +1,9 @@
 """The shipped proxy files under real nginx and Apache, with PHP standing in for Drupal."""
 
 import getpass
+import os
+import signal
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -150,6 +153,16 @@ class Proxy(Process):
     @property
     def folder(self):
         return self.log_path.parent
+
+    def close(self):
+        """Ends it without waiting for its requests. Apache's parent must free its shared memory."""
+        if self.popen.poll() is None:
+            workers = self.workers
+            self.popen.terminate()
+            for worker in workers:
+                with suppress(ProcessLookupError):
+                    os.kill(worker, signal.SIGKILL)
+        self.popen.wait(60)
 
     def restart(self):
         self.stop()

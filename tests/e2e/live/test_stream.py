@@ -8,7 +8,7 @@ from app.live import watcher
 from tests.support.client import bearer, numbers
 from tests.support.drupal import ALICE, headers, message, messages_path
 from tests.support.events import listeners
-from tests.support.processes import Sidecar, eventually
+from tests.support.processes import BIN, ForkedSidecar, eventually
 
 
 @pytest.mark.parametrize("group", ["", "/playground"])
@@ -151,8 +151,9 @@ def test_a_reader_that_falls_behind_is_dropped(site, serve_with_constants, liste
         stream.response.read()
 
 
-def test_shutdown_ends_streams(sidecar, serve_with_constants, listen):
-    for server in (sidecar, serve_with_constants()):
+def test_shutdown_ends_streams(sidecar, serve, listen):
+    plain_gunicorn = (BIN / "gunicorn", "--no-control-socket", "-kgevent", "wsgi:app")
+    for server in (sidecar, serve(command=plain_gunicorn)):
         stream = listen(server, 2)
         stream.event()
         server.popen.terminate()
@@ -171,7 +172,7 @@ def test_without_the_index_the_watcher_reads_only_the_newest_rows(own_site, tmp_
         return int(own_site.sql("SHOW GLOBAL STATUS LIKE 'Handler_read_next'")[0][1])
 
     own_site.add_messages([message(2, number) for number in range(1, 5001)])
-    with Sidecar(tmp_path, database_url=own_site.url) as sidecar:
+    with ForkedSidecar(tmp_path, database_url=own_site.url) as sidecar:
         stream = listen(sidecar, 2, "since=5000")
         stream.event()
         before = rows_read()
@@ -201,7 +202,7 @@ def test_the_watchers_work_does_not_grow_with_listeners(own_site, tmp_path, list
         ticks = (time.monotonic() - started) * 10
         return spent.pop("Questions") / ticks, sum(spent.values()) / ticks
 
-    with Sidecar(tmp_path, database_url=site.url, pool_size=1) as sidecar:
+    with ForkedSidecar(tmp_path, database_url=site.url, pool_size=1) as sidecar:
         streams = [listen(sidecar, session, "since=200") for session in range(10, 70)]
         assert all(stream.event() for stream in streams)
         statements, rows = work()

@@ -7,7 +7,7 @@ from db.connection.url import parse_url
 from tests.support.drupal import ALICE, Drupal, headers, messages_path
 from tests.support.flowise import KEYS, Api
 from tests.support.mysqld import find_server, private_server
-from tests.support.processes import Sidecar, eventually
+from tests.support.processes import ForkedSidecar, eventually
 from tests.support.relay import Relay, replace_query
 
 
@@ -61,7 +61,7 @@ def test_a_row_that_cannot_be_sent(own_server, own_site, cleanup, tmp_path):
     refusal = b"SIGNAL SQLSTATE '08S01' SET MYSQL_ERRNO = 1153"
     relay = cleanup.enter_context(Relay(own_server.port, replace_query(b"AS f_content", refusal)))
     url = through(relay, own_site.url)
-    sidecar = cleanup.enter_context(Sidecar(tmp_path, database_url=url, api_keys=KEYS))
+    sidecar = cleanup.enter_context(ForkedSidecar(tmp_path, database_url=url, api_keys=KEYS))
     for suffix in ("", "/stream"):
         reply = sidecar.fetch(messages_path(2) + suffix, headers("alice"))
         assert (reply.status, reply.json["code"]) == (500, "PAGE_TOO_LARGE")
@@ -84,7 +84,7 @@ def test_a_burst_queues_on_the_connections_that_an_account_may_have(own_site, tm
         return sidecar.fetch(messages_path(3), headers(("alice", "rita", "boss")[turn % 3]))
 
     with (
-        Sidecar(tmp_path, database_url=url, api_keys=KEYS) as sidecar,
+        ForkedSidecar(tmp_path, database_url=url, api_keys=KEYS) as sidecar,
         ThreadPoolExecutor(30) as pool,
     ):
         assert {reply.status for reply in pool.map(request, range(200))} == {200}

@@ -8,14 +8,14 @@ import pytest
 
 from app.services.decorators import POLL_DEADLINE_SECONDS
 from tests.support.drupal import headers, messages_path
-from tests.support.processes import COMMAND, Sidecar, eventually
+from tests.support.processes import COMMAND, ForkedSidecar, Sidecar, eventually
 
 PROXY_TIMEOUT_SECONDS = 6
 
 
 @pytest.fixture
 def sidecar(own_site, tmp_path):
-    with Sidecar(tmp_path, database_url=own_site.url, pool_size=4) as sidecar:
+    with ForkedSidecar(tmp_path, database_url=own_site.url, pool_size=4) as sidecar:
         yield sidecar
 
 
@@ -105,7 +105,7 @@ def test_requests_in_line_for_a_locked_table_share_one_deadline(own_site, sideca
 def test_no_connections_left_on_the_server(own_site, tmp_path, cleanup):
     url = own_site.account("SELECT ON *")
     before = own_site.value("SELECT @@max_connections")
-    with Sidecar(tmp_path, database_url=url) as sidecar:
+    with ForkedSidecar(tmp_path, database_url=url) as sidecar:
         for _ in range(10):
             cleanup.enter_context(own_site.engine.connect())
         own_site.sql("SET GLOBAL max_connections = 10")

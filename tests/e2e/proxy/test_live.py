@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.drupal import CALLERS, headers, messages_path, session_uuid
 from tests.support.events import Stream
-from tests.support.processes import ROOT, Sidecar, eventually
+from tests.support.processes import ROOT, ForkedSidecar, eventually
 
 LISTEN = """path => {
   window.rows = [];
@@ -52,7 +52,7 @@ def test_an_event_source_survives_restarts(
         goal = page.evaluate("breaks") + count
         eventually(lambda: page.evaluate("breaks") >= goal)
 
-    with Sidecar(tmp_path, database_url=site.url) as sidecar:
+    with ForkedSidecar(tmp_path, database_url=site.url) as sidecar:
         origin = f"http://127.0.0.1:{start_proxy(sidecar).port}"
         name, value = CALLERS["alice"]["Cookie"].split("=")
         page.context.add_cookies([{"name": name, "value": value, "url": origin}])
