@@ -49,9 +49,10 @@ def pytest_runtest_setup(item):
 
 
 def pytest_collection_modifyitems(items):
+    """A test that needs a server depends on its dialect. End-to-end tests need the mark itself."""
     for item in items:
-        uses_server = item.get_closest_marker("server") or "own_site" in item.fixturenames
-        if uses_server or "integration" in item.path.parts:
+        needs_server = item.get_closest_marker("server") or "own_site" in item.fixturenames
+        if needs_server and item.path.parent.parent.name != "e2e":
             item.add_marker("sql")
 
 
@@ -263,3 +264,15 @@ def invoke(site_settings):
         )
 
     return invoke
+
+
+@pytest.fixture
+def remove(invoke):
+    """Runs `prune` or `erase`, and returns its receipt."""
+
+    def remove(*arguments, status=0, **changes):
+        done = invoke(*arguments, "--json", **changes)
+        assert done.exit_code == status, done.output
+        return json.loads(done.stdout)
+
+    return remove

@@ -3,7 +3,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from schemas.flowdrop.query import PageQuerySchema
 from tests.support.client import numbers
 from tests.support.drupal import ALICE, headers, messages_path
 from tests.support.events import listeners
@@ -70,10 +69,3 @@ def test_a_full_worker_says_when_to_come_back(serve, listen):
     listen(sidecar, 2)
     reply = poll(sidecar, "since=120&wait=30", "rita")
     assert (reply.status, reply.json["code"], reply.headers["Retry-After"]) == (503, "BUSY", "3")
-
-
-@pytest.mark.parametrize(
-    ("typed", "seconds"), [("2.5", 2.5), ("9" * 400, 30), ("-1", 0), ("nan", 0), ("", 0)]
-)
-def test_wait_is_clamped_and_never_refused(typed, seconds):
-    assert PageQuerySchema().load({"wait": typed})["wait"] == seconds

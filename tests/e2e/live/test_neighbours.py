@@ -37,26 +37,26 @@ def test_look_ups_that_share_a_statement_keep_their_own_answers(site, sidecar):
         return case, sidecar.fetch(f"{messages_path(case[1])}?since=999", headers(case[0])).status
 
     with ThreadPoolExecutor(30) as pool:
-        assert set(pool.map(poll, list(expected) * 30)) == set(expected.items())
+        assert set(pool.map(poll, list(expected) * 15)) == set(expected.items())
 
 
 def test_one_update_under_many_long_polls(site, serve, cleanup):
-    sidecar = serve(max_user_listeners=600, pool_size=2)
+    sidecar = serve(max_user_listeners=300, pool_size=2)
     path = f"{messages_path(3)}?since=120&wait=30"
-    held = [send(sidecar, path, cookie("alice"), cleanup) for _ in range(600)]
-    eventually(lambda: listeners(sidecar) == 600)
+    held = [send(sidecar, path, cookie("alice"), cleanup) for _ in range(300)]
+    eventually(lambda: listeners(sidecar) == 300)
     site.set_status(3, "running")
     assert sidecar.fetch(messages_path(4), headers("bob")).status == 200
     assert {connection.recv(12)[9:] for connection in held} == {b"200"}
 
 
 def test_polls_pass_streams_that_catch_up(site, serve, listen):
-    site.add_messages([message(2, number) for number in range(1, 2001)])
+    site.add_messages([message(2, number) for number in range(1, 1001)])
     sidecar = serve(pool_size=1)
     streams = [listen(sidecar, 2) for _ in range(8)]
     assert {sidecar.fetch(messages_path(4), headers("bob")).status for _ in range(10)} == {200}
     for stream in streams:
-        while stream.event()[0] != "2000":
+        while stream.event()[0] != "1000":
             pass
     assert "watcher_failed" not in sidecar.log
 

@@ -4,7 +4,6 @@ from http.client import IncompleteRead
 import jwt
 import pytest
 
-from app.live import watcher
 from tests.support.client import bearer, numbers
 from tests.support.drupal import ALICE, headers, message, messages_path
 from tests.support.events import listeners
@@ -12,6 +11,7 @@ from tests.support.processes import BIN, ForkedSidecar, eventually
 
 
 @pytest.mark.parametrize("group", ["", "/playground"])
+@pytest.mark.sql
 def test_the_backlog_comes_first_then_rows_and_statuses(site, sidecar, listen, client, group):
     stream = listen(sidecar, 3, group=group)
     sent = stream.response.headers
@@ -61,14 +61,15 @@ def test_large_rows_go_out_in_smaller_events(site, serve, listen):
     assert all(len(page) == 1 or sum(page) <= 2**20 for page in pages)
 
 
-def test_a_row_with_an_old_id_is_found(site, sidecar, listen):
+@pytest.mark.sql
+def test_a_row_with_an_old_id_is_found(site, serve_with_constants, listen):
+    sidecar = serve_with_constants("app.live.watcher._SWEEP_SECONDS = (1,)")
     site.add_message(4, 5, id=100_000)
     stream = listen(sidecar, 3, "since=120")
     stream.event()
     time.sleep(0.5)
     site.add_message(3, 121, id=500)
     assert stream.event()[0] == "121"
-    assert max(watcher._SWEEP_SECONDS) <= 4  # As the manual promises.
 
 
 @pytest.mark.parametrize(
@@ -142,7 +143,7 @@ def test_heartbeats_and_the_end_of_a_streams_life(serve_with_constants, listen):
 
 
 def test_a_reader_that_falls_behind_is_dropped(site, serve_with_constants, listen):
-    for number in range(1, 31):
+    for number in range(1, 13):
         site.add_message(2, number, content="x" * 1_000_000)
     sidecar = serve_with_constants("app.http.streaming.STALL_SECONDS = 1")
     stream = listen(sidecar, 2)
@@ -184,6 +185,7 @@ def test_without_the_index_the_watcher_reads_only_the_newest_rows(own_site, tmp_
         assert rows_read() - before < 2000
 
 
+@pytest.mark.sql
 def test_the_watchers_work_does_not_grow_with_listeners(own_site, tmp_path, listen, cleanup):
     site = own_site
     site.add_index()

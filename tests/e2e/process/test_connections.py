@@ -2,11 +2,15 @@
 
 from contextlib import closing
 
+import pytest
+
 from db.connection.url import parse_url
 from tests.support.certificates import certificate
 from tests.support.drupal import Drupal, messages_path
 from tests.support.mysqld import find_server, private_server
 from tests.support.processes import free_port
+
+pytestmark = pytest.mark.sql
 
 
 def test_a_socket(own_server, own_site, make_client):

@@ -3,6 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import pytest
+
 from db.connection.url import parse_url
 from tests.support.drupal import ALICE, Drupal, headers, messages_path
 from tests.support.flowise import KEYS, Api
@@ -38,6 +40,7 @@ def test_a_failover_that_leaves_the_old_primary_up(
         assert set(pool.map(client.status, [1] * 40)) == {403}
 
 
+@pytest.mark.sql
 def test_a_replica_is_not_reconnected_to(own_server, own_site, make_client, cleanup, monkeypatch):
     monkeypatch.setattr("db.connection.pool.READ_ONLY_CHECK_SECONDS", 0)
     own_site.sql("SET GLOBAL read_only = 1")
@@ -48,6 +51,7 @@ def test_a_replica_is_not_reconnected_to(own_server, own_site, make_client, clea
     assert relay.connections == 1
 
 
+@pytest.mark.sql
 def test_a_proxy_that_answers_select_version_itself(own_server, own_site, make_client, cleanup):
     other = b"SELECT '8.0.36'" if "MariaDB" in own_server.version else b"SELECT '10.11.6-MariaDB'"
     relay = cleanup.enter_context(Relay(own_server.port, replace_query(b"VERSION()", other)))
@@ -56,6 +60,7 @@ def test_a_proxy_that_answers_select_version_itself(own_server, own_site, make_c
     assert (client.status(1), Api(client).delete("", "bob")) == (200, 4)
 
 
+@pytest.mark.sql
 def test_a_row_that_cannot_be_sent(own_server, own_site, cleanup, tmp_path):
     own_site.add_message(2, 1, content="x" * 2_000_000, timestamp=1)
     refusal = b"SIGNAL SQLSTATE '08S01' SET MYSQL_ERRNO = 1153"
@@ -70,6 +75,7 @@ def test_a_row_that_cannot_be_sent(own_server, own_site, cleanup, tmp_path):
     assert sidecar.events[-1]["status"] == 500
 
 
+@pytest.mark.sql
 def test_a_burst_queues_on_the_connections_that_an_account_may_have(own_site, tmp_path, run):
     url = own_site.account("SELECT ON *")
     user = parse_url(url).username

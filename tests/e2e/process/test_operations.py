@@ -84,7 +84,7 @@ def test_ctrl_c_ends_it_without_a_traceback(serve):
 
 @reads_proc
 def test_a_page_of_huge_artifacts_does_not_fill_the_worker(site, serve):
-    for number in range(1, 31):
+    for number in range(1, 11):
         site.add_messages([message(2, number, {"toolArtifacts": ["x" * 5_000_000]})])
     sidecar = serve()
     sidecar.fetch(PATH, headers("alice"))

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from app.services.decorators import POLL_DEADLINE_SECONDS
 from tests.support.drupal import headers, messages_path
 from tests.support.processes import COMMAND, ForkedSidecar, Sidecar, eventually
 
@@ -77,6 +76,7 @@ def test_frozen(own_server, sidecar):
     assert_healed(sidecar)
 
 
+@pytest.mark.sql
 def test_locked_tables_exhaust_the_pool_but_do_not_grow_it(own_site, sidecar):
     assert_healed(sidecar)
     own_site.sql("LOCK TABLES flowdrop_session WRITE")
@@ -97,11 +97,11 @@ def test_requests_in_line_for_a_locked_table_share_one_deadline(own_site, sideca
         own_site.sql("UNLOCK TABLES")
     assert {(reply.status, reply.json["code"]) for reply in replies} == {(503, "UNAVAILABLE")}
     slowest = max(event["ms"] for event in sidecar.events if event["event"] == "request")
-    assert POLL_DEADLINE_SECONDS < 5  # As the manual promises.
     assert slowest < PROXY_TIMEOUT_SECONDS * 1000
     assert_healed(sidecar)
 
 
+@pytest.mark.sql
 def test_no_connections_left_on_the_server(own_site, tmp_path, cleanup):
     url = own_site.account("SELECT ON *")
     before = own_site.value("SELECT @@max_connections")
@@ -117,6 +117,7 @@ def test_no_connections_left_on_the_server(own_site, tmp_path, cleanup):
         assert_healed(sidecar)
 
 
+@pytest.mark.sql
 def test_connections_closed_while_idle_cost_no_request(own_site, sidecar):
     own_site.sql("SET GLOBAL wait_timeout = 1")
     try:

@@ -36,6 +36,7 @@ def test_a_wrong_layout_stops_the_start(site):
 
 
 @pytest.mark.server
+@pytest.mark.sql
 def test_a_wrong_password_stops_the_start_and_is_not_shown(site):
     url = site.account("SELECT ON *", password="right").replace(":right@", ":hunter2@")
     said = refused_start((COMMAND, "serve"), database_url=url)

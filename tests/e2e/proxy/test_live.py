@@ -1,5 +1,3 @@
-import time
-
 import pytest
 
 from tests.support.drupal import CALLERS, headers, messages_path, session_uuid
@@ -136,7 +134,7 @@ def test_the_manuals_example_follows_edits_and_survives_a_restart(
     sidecar.kill()
     set_status(2, "failed")
     site.add_message(2, 3)
-    time.sleep(5)  # The browser tries to reconnect meanwhile.
+    page.wait_for_event("response", lambda response: "/stream" in response.url)  # The proxy's own.
     sidecar.start()
     shows(
         "user: <b>Hi</b> (completed)", "assistant: Row 2 (failed)", "assistant: Row 3 (completed)"

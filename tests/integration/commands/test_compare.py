@@ -27,6 +27,7 @@ def each_row(change):
     return alter
 
 
+@pytest.mark.sql
 def test_the_recorded_answers_match(compare):
     status, said = compare()
     assert (status, "ifferences" in said) == (0, False)
@@ -99,11 +100,6 @@ def test_comparing_nothing_fails(run):
     with Replay(lambda *_: 403) as drupal:
         status, said = run("compare", drupal.url, check_cookie="expired")
     assert (status, "Nothing was compared" in said) == (1, True)
-
-
-def test_an_answer_from_a_sidecar_fails(run, serve):
-    status, said = run("compare", f"http://127.0.0.1:{serve().port}/", check_cookie=COOKIE)
-    assert (status, "A sidecar answered" in said) == (1, True)
 
 
 def test_a_prompted_cookie_and_a_host_override_reach_the_origin(run):

@@ -3,7 +3,6 @@ import re
 import pytest
 
 from app.cli.common import connected_site
-from app.cli.doctor import public_url
 from app.cli.doctor.login import check_login
 from app.cli.site_client import Login, SiteClient
 from app.settings.environment import load_settings
@@ -18,6 +17,7 @@ def advised(said, verb):
     return [line.replace(":", r"\:") for line in re.findall(rf"^ +({verb} .*);$", said, re.M)]
 
 
+@pytest.mark.sql
 def test_a_sound_site_passes_with_warnings(run):
     status, said = run(
         "doctor", oauth_public_key="", superuser="0", api_keys=f"{BLOCKED}:{'0' * 64}"
@@ -36,6 +36,7 @@ def test_a_sound_site_passes_with_warnings(run):
         assert re.search(line, said), line
 
 
+@pytest.mark.sql
 def test_tied_and_missing_numbers_are_counted(site, run):
     for number in (5, 5, None):
         site.add_message(2, number)
@@ -43,6 +44,7 @@ def test_tied_and_missing_numbers_are_counted(site, run):
 
 
 @pytest.mark.parametrize("column", ["tags", "display"])
+@pytest.mark.sql
 def test_a_column_in_another_format_fails(site, run, column):
     site.sql(f"ALTER TABLE flowdrop_session_message ADD {column} TEXT")
     site.add_message(2, 1, **{column: "a:0:{}"})
@@ -51,12 +53,14 @@ def test_a_column_in_another_format_fails(site, run, column):
     assert run("doctor", columns=f"message.{column}=none")[0] == 0
 
 
+@pytest.mark.sql
 def test_php_serialized_metadata_fails(site, run):
     site.sql("UPDATE flowdrop_session_message SET metadata = :stored", stored="a:0:{}")
     status, said = run("doctor")
     assert (status, "PHP-serialized" in said) == (1, True)
 
 
+@pytest.mark.sql
 def test_an_unreachable_server_fails_without_the_password(run):
     status, said = run("doctor", database_url=f"mysql://u:hunter2@127.0.0.1:{free_port()}/d")
     assert (status, "does not answer" in said, "hunter2" in said) == (1, True, False)
@@ -122,14 +126,6 @@ def test_cors_that_the_site_file_lacks_is_a_fault(run, headers):
     assert (status, "CORS headers differ" in said) == (1, True)
 
 
-def test_the_scheme_that_drupal_sees():
-    settings = load_settings(environment(database_url="mysql://u@h/d"))
-    with Replay(headers={"Location": "http://example.test/user/login"}) as drupal:
-        client = SiteClient(settings, drupal.url, "https://example.test", Login())
-        (finding,) = public_url._check_scheme(client)
-    assert (finding.level.name, "HTTPS for HTTP" in finding.text) == ("FAIL", True)
-
-
 def test_modules_that_the_site_file_would_have_to_name(site, run, site_file, tmp_path):
     site.enable_modules("redis", "group", "jwt")
     (tmp_path / "key").write_text("s" * 32)
@@ -145,28 +141,10 @@ def test_modules_that_the_site_file_would_have_to_name(site, run, site_file, tmp
     )
 
 
+@pytest.mark.sql
 def test_a_visible_table_prefix_is_suggested(site, run):
     site.add_prefix("pre_")
     assert "FLOWDROP_TABLE_PREFIX=pre_" in run("doctor")[1]
-
-
-@pytest.mark.parametrize("kind", ["nginx"])
-def test_every_language_must_be_routed(site, run, serve, site_file, start_proxy):
-    site.set_languages("de")
-    sidecar, keys = serve(), {"urls": ["http://127.0.0.1"]}
-    for languages, verdict in (((), "under /de was not served"), (("de",), "Ready to serve")):
-        url = f"http://127.0.0.1:{start_proxy(sidecar, languages=languages).port}/de"
-        assert verdict in run("doctor", "--url", url, site_file=site_file(**keys))[1]
-
-
-def test_a_poll_must_be_answered_by_the_sidecar(run, serve):
-    status, said = run("doctor", "--url", f"http://127.0.0.1:{serve().port}", check_cookie=COOKIE)
-    assert (status, "The sidecar gets the polls" in said, "A sidecar answered" in said) == (
-        *(1, True, True),
-    )
-    with Replay() as drupal:
-        status, said = run("doctor", "--url", drupal.url, check_cookie=COOKIE.split("=")[1])
-    assert (status, "not served by the sidecar (status 404)" in said) == (1, True)
 
 
 def test_a_language_with_a_host_of_its_own_must_be_listed(site, run, site_file):
@@ -176,48 +154,6 @@ def test_a_language_with_a_host_of_its_own_must_be_listed(site, run, site_file):
     assert (status, "`urls`: example.de." in said) == (1, True)
     both = site_file(urls=["https://example.com", "https://example.de"])
     assert run("doctor", site_file=both)[0] == 0
-
-
-@pytest.mark.parametrize("kind", ["nginx"])
-def test_the_cause_of_a_502_or_503_is_named(site, run, serve, start_proxy):
-    def said(proxy):
-        status, said = run("doctor", "--url", f"http://127.0.0.1:{proxy.port}", check_cookie=COOKIE)
-        assert (status, "balancer" in said) == (1, False), said
-        causes = ("PHP is running", "cannot reach the sidecar", "does not route")
-        return [cause for cause in causes if cause in said]
-
-    sidecar = serve()
-    sound, no_php = start_proxy(sidecar), start_proxy(sidecar)
-    no_php.php.kill()
-    assert said(no_php) == ["PHP is running"]
-    bypassed = start_proxy(sidecar, server={"above": "rewrite ^/api /index.php last;"})
-    assert said(bypassed) == ["does not route"]
-    sidecar.kill()
-    assert said(sound) == ["cannot reach the sidecar"]
-    assert said(no_php) == ["PHP is running", "cannot reach the sidecar"]
-
-
-@pytest.mark.parametrize(
-    ("options", "cause"),
-    [
-        ({"server": {"above": "set $client $remote_addr;"}}, "above any `if` or `set`"),
-        ({"secret": ""}, "lack a secret"),
-    ],
-)
-@pytest.mark.parametrize("kind", ["nginx"])
-def test_a_proxy_that_cannot_carry_the_address_gets_no_login(run, start_confirming, options, cause):
-    proxy = start_confirming(**options)
-    status, said = run("doctor", "--url", f"http://127.0.0.1:{proxy.port}", check_cookie=COOKIE)
-    assert (status, cause in said) == (1, True), said
-    assert not [path for path in proxy.drupal_requests() if "5e551000" in path]
-
-
-@pytest.mark.parametrize("kind", ["nginx"])
-def test_an_address_that_passes_the_proxy_by_is_a_fault(run, serve, start_proxy):
-    with Replay() as drupal:
-        proxy = start_proxy(serve(drupal_url=drupal.url))
-        status, said = run("doctor", "--url", f"http://127.0.0.1:{proxy.port}")
-    assert (status, "does not meet the include line" in said) == (1, True)
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,6 @@ import csv
 import io
 import json
 import os
-import resource
-import signal
-import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -16,7 +12,6 @@ from schemas.common.metadata import MAX_KEYS
 from schemas.common.stored import MAX_VALUES
 from schemas.flowdrop.labels import MAX_LABELS
 from tests.support.drupal import BOB, RITA, message, session_uuid
-from tests.support.processes import COMMAND, environment, eventually, start_command
 
 
 @pytest.fixture
@@ -123,6 +118,7 @@ def test_sessions_come_whole_and_in_order(export):
 @pytest.mark.parametrize(
     "typed", ["3", " BOB ", "uid:3", "name:bob", "003", "Bob@Example.invalid", "Deleted user 3"]
 )
+@pytest.mark.sql
 def test_a_user_as_people_type_it(export, typed):
     assert len(export("--user", typed)) == 4
 
@@ -189,6 +185,7 @@ def test_a_time_as_people_type_it(invoke, typed, hour):
     assert logged["filters"] == {"first_second": midnight_utc + hour * 3600}
 
 
+@pytest.mark.sql
 def test_an_address_that_is_another_users_name(site, export, run):
     site.sql(f"UPDATE users_field_data SET name = 'bob@example.invalid' WHERE uid = {RITA}")
     status, said = run("export", "--user=bob@example.invalid")
@@ -223,6 +220,7 @@ TEXTS = ["Köln 東京に AI", "100% a_b C:\\tmp!", "📦 box", "🚚 van", "red
         ("' OR 1=1 --", []),
     ],
 )
+@pytest.mark.sql
 def test_search(site, export, query, found):
     site.sql("DELETE FROM flowdrop_session_message")
     site.add_messages([message(2, n, content=text) for n, text in enumerate(TEXTS)])
@@ -301,62 +299,6 @@ def test_search_finds_a_row_above_max_allowed_packet(own_site, export, cleanup, 
     own_site.sql(f"SET GLOBAL max_allowed_packet = {2**20}")
     for word in ("needle", "NEEDLE köln"):
         assert len(export("--search", word, database_url=own_site.url)[0]["content"]) > 2**21
-
-
-@pytest.fixture
-def shell(site_settings, tmp_path):
-    """Runs a line in which `sidecar` is the command."""
-
-    def shell(line, **options):
-        script = f'sidecar() {{ {COMMAND} "$@"; }}; {line}'
-        options |= {"cwd": tmp_path, "capture_output": True, "env": environment(**site_settings)}
-        return subprocess.run(["bash", "-c", script], check=False, **options)
-
-    return shell
-
-
-@pytest.mark.parametrize("output", ["/dev/stdout >>", "/dev/fd/3 3>>", "archive >>"])
-def test_a_redirection_appends(shell, tmp_path, output):
-    (tmp_path / "archive").write_text('{"content": "Earlier"}\n')
-    assert shell(f"sidecar export --user bob --output {output} archive").returncode == 0
-    rows = map(json.loads, (tmp_path / "archive").read_text().splitlines())
-    assert contents(rows) == ["Earlier", *(f"Private to bob {n}" for n in range(1, 5))]
-
-
-@pytest.mark.parametrize("output", [">", "--output", "--output /dev/stdout >"])
-def test_a_disk_that_fills_during_the_last_row_is_a_failure(shell, invoke, tmp_path, output):
-    room = len(invoke("export").stdout_bytes) - 5
-    done = shell(
-        f"PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1 sidecar export {output} out",
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
-    )
-    assert (done.returncode, b'"complete":false' in done.stderr) == (1, True)
-    assert done.stderr.endswith(b"File too large.\n")
-    assert len(list(tmp_path.iterdir())) == (output != "--output")
-
-
-def test_a_name_that_the_terminal_cannot_show(site, shell):
-    site.sql(f"UPDATE users_field_data SET name = '李雷' WHERE uid = {BOB}")
-    done = shell("PYTHONIOENCODING=latin-1 sidecar erase --user 李雷")
-    assert (done.returncode, rb'user 3 ("\u674e\u96f7")' in done.stdout) == (0, True)
-    done = shell("LC_ALL=C PYTHONCOERCECLOCALE=0 PYTHONUTF8=0 sidecar export --user 李雷")
-    assert json.loads(done.stdout.splitlines()[0])["owner"]["name"] == "李雷"
-
-
-@pytest.mark.parametrize("stop", [signal.SIGHUP, signal.SIGTERM, signal.SIGKILL])
-def test_a_signal_leaves_no_text_behind(site, site_settings, tmp_path, stop):
-    site.add_messages([message(6, number, content="x" * 500) for number in range(8000)])
-    with start_command(["export", f"--output={tmp_path}/out"], site_settings) as process:
-        descriptors = Path(f"/proc/{process.pid}/fd")
-        eventually(
-            lambda: any(
-                tmp_path in each.readlink().parents and each.stat().st_size
-                for each in descriptors.iterdir()
-            )
-        )
-        process.send_signal(stop)
-        assert ('"complete":false' in process.stderr.read()) == (stop != signal.SIGKILL)
-    assert (process.returncode != 0, list(tmp_path.iterdir())) == (True, [])
 
 
 def test_a_file_system_without_unnamed_files(invoke, tmp_path, monkeypatch):

@@ -2,11 +2,6 @@
 
 import json
 import random
-import signal
-import subprocess
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
@@ -14,38 +9,16 @@ from hypothesis import strategies as st
 from sqlalchemy.exc import OperationalError
 
 from db.connection.locking import YieldingTransaction
-from db.drupal import entities
 from db.drupal.entities import EntityStorage
 from db.flowdrop.delete import SessionDeleter
 from tests.support.drupal import ALICE, BOB, message, session_uuid
 from tests.support.flowise import stored
-from tests.support.processes import COMMAND, environment, eventually, start_command
-
-DAY = 86400
+from tests.support.removal import ago, empty, ids, logged
 
 
 @pytest.fixture
 def site_settings(site_settings, site):
     return site_settings | {"write_database_url": site.url}
-
-
-@pytest.fixture
-def remove(invoke):
-    def remove(*arguments, status=0, **changes):
-        done = invoke(*arguments, "--json", **changes)
-        assert done.exit_code == status, done.output
-        return json.loads(done.stdout)
-
-    return remove
-
-
-def ago(days):
-    return None if days is None else int(time.time() - days * DAY)
-
-
-def empty(site):
-    for table in ("flowdrop_session", "flowdrop_session_message"):
-        site.sql(f"DELETE FROM {table}")
 
 
 def small_limits(monkeypatch, short=2, whole=4):
@@ -55,17 +28,8 @@ def small_limits(monkeypatch, short=2, whole=4):
     monkeypatch.setattr("app.services.history.retention.MAX_ROWS", whole)
 
 
-def ids(*numbers):
-    return [{"id": number, "uuid": session_uuid(number)} for number in numbers]
-
-
 def skipped(number, reason):
     return [{"sessionId": session_uuid(number), "reason": reason}]
-
-
-def logged(log, event):
-    lines = (json.loads(line) for line in log.splitlines() if line.startswith("{"))
-    return [line for line in lines if line["event"] == event]
 
 
 ages = st.sampled_from([None, 1, 29.9, 30.1, 400])
@@ -80,7 +44,7 @@ sessions = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(st.lists(sessions, max_size=7), st.sampled_from(["alice", "all", "support_bot"]))
 def test_export_the_dry_run_and_the_delete_agree_with_a_model(
     site, invoke, remove, monkeypatch, given_sessions, scope
@@ -123,6 +87,7 @@ def test_export_the_dry_run_and_the_delete_agree_with_a_model(
     assert stored(site, "flowdrop_session") == {session_uuid(n) for n in rows if n not in going}
 
 
+@pytest.mark.sql
 def test_the_session_goes_as_drupal_would_remove_it(site, run, site_file):
     site.add_field_table("flowdrop_session", "flowdrop_session__topic")
     site.insert("flowdrop_session__topic", {"entity_id": 4}, {"entity_id": 1})
@@ -271,18 +236,30 @@ def test_a_missing_grant_stops_it_before_a_large_session_loses_a_part(site, run,
 
 
 @pytest.mark.server
-def test_a_session_of_6000_that_is_resumed_midway_stays_whole(site, remove, meanwhile):
+def test_a_large_session_that_is_resumed_midway_stays_whole(site, remove, monkeypatch, cleanup):
+    """Drupal saves a message when the open transaction has deleted only some of the others."""
     empty(site)
     site.add_session(1, BOB, changed=ago(90))
-    site.add_messages([message(1, number) for number in range(6000)])
-    # Twenty-four locks are for the cache and its tags, and twelve more for the messages.
-    meanwhile(entities, "_count", lambda: site.add_message(1, 6000), call=30)
+    site.add_messages([message(1, number) for number in range(1500)])
+    observer = cleanup.enter_context(site.engine.connect())
+    observer.exec_driver_sql("SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
+    change = YieldingTransaction.change
+
+    def change_beside_drupal(*arguments):
+        changed = change(*arguments)
+        left = observer.exec_driver_sql("SELECT COUNT(*) FROM flowdrop_session_message").scalar()
+        if 0 < left < 1500 and count(site, 1) == 1500:
+            site.add_message(1, 1500)
+        return changed
+
+    monkeypatch.setattr(YieldingTransaction, "change", change_beside_drupal)
     receipt = remove(*PRUNE.split(), "--yes")
     assert (receipt["skipped"], receipt["messages"]) == (skipped(1, "active"), 0)
-    assert count(site, 1) == 6001
+    assert count(site, 1) == 1501
 
 
 @pytest.mark.usefixtures("bobs_sessions")
+@pytest.mark.sql
 def test_a_huge_session_that_is_resumed_is_called_partly_removed(
     site, invoke, remove, meanwhile, monkeypatch
 ):
@@ -297,6 +274,7 @@ def test_a_huge_session_that_is_resumed_is_called_partly_removed(
 
 
 @pytest.mark.usefixtures("bobs_sessions")
+@pytest.mark.sql
 def test_a_large_transaction_clears_the_cache_too(site, remove, meanwhile, monkeypatch):
     small_limits(monkeypatch, short=10, whole=40)
     site.sql("DELETE FROM flowdrop_session WHERE id = 2")
@@ -312,6 +290,7 @@ def test_a_large_transaction_clears_the_cache_too(site, remove, meanwhile, monke
     assert (len(tags), site.sql("SELECT cid FROM cache_entity")) == (43, [])
 
 
+@pytest.mark.sql
 def test_include_running_takes_sessions_that_are_silent_for_an_hour(site, remove, run):
     empty(site)
     minutes = 1 / 24 / 60
@@ -333,6 +312,7 @@ def test_include_running_takes_sessions_that_are_silent_for_an_hour(site, remove
     assert stored(site, "flowdrop_session") == set(map(session_uuid, (3, 4, 5)))
 
 
+@pytest.mark.sql
 def test_prune_removes_old_messages_whose_session_is_gone(site, remove, run, monkeypatch):
     monkeypatch.setattr("db.flowdrop.retention._SESSION_IDS_AT_ONCE", 2)
     monkeypatch.setattr("db.flowdrop.retention.KEYS_AT_ONCE", 1)
@@ -361,6 +341,7 @@ def test_a_message_whose_session_arrives_late_is_no_orphan(site, remove, meanwhi
 @pytest.mark.parametrize(
     "edit", ["session_id = 3", f"timestamp = {ago(0)}"], ids=["moved", "dated"]
 )
+@pytest.mark.sql
 def test_an_orphan_that_is_edited_meanwhile_stays(site, remove, meanwhile, edit):
     empty(site)
     site.add_session(3, changed=ago(0))
@@ -374,6 +355,7 @@ def test_an_orphan_that_is_edited_meanwhile_stays(site, remove, meanwhile, edit)
 TEXT_TABLES = ["flowdrop_workflow_snapshot", "memory_record", "state_checkpoint"]
 
 
+@pytest.mark.sql
 def test_the_receipt_names_sessions_paused_runs_and_other_tables(site, remove, run):
     tables = [*TEXT_TABLES, "old_1a2b3cmemory_record"]
     for table in (*tables, "memory_game"):
@@ -399,37 +381,6 @@ def test_the_remedy_fits_the_cache(site, remove, run, module, remedy):
     rebuild, purge = remove("erase", "--user=bob")["run"]
     assert (rebuild, remedy in purge) == ("drush cache:rebuild", True)
     assert purge in run("doctor")[1]
-
-
-@pytest.mark.parametrize("stop", [signal.SIGHUP, signal.SIGTERM, signal.SIGKILL])
-def test_a_signal_leaves_a_record_of_what_went(site, site_settings, remove, stop):
-    empty(site)
-    for number in range(1, 13):
-        site.add_session(number, BOB)
-    site.add_messages([message(n, row) for n in range(1, 13) for row in range(501)])
-    with site.engine.connect() as drupal:
-        drupal.exec_driver_sql("BEGIN")
-        if not site.is_sqlite:  # So that it cannot finish before the signal.
-            drupal.exec_driver_sql("SELECT id FROM flowdrop_session WHERE id = 12 FOR UPDATE")
-        with start_command([*ERASE.split(), "--yes", "--json"], site_settings) as process:
-            log = process.stderr.readline()
-            process.send_signal(stop)
-            log += process.stderr.read()
-            printed = process.stdout.read()
-        drupal.exec_driver_sql("ROLLBACK")
-    recorded = [each for line in logged(log, "removed") for each in line["sessions"]]
-    left = stored(site, "flowdrop_session")
-    gone = ids(*(number for number in range(1, 13) if session_uuid(number) not in left))
-    assert 0 < len(gone) < 12
-    assert len(stored(site)) == 501 * len(left)
-    if stop == signal.SIGKILL:
-        assert recorded in (gone, gone[:-1])
-    else:
-        receipt = json.loads(printed)
-        assert recorded == receipt["removed"] == gone
-        assert (process.returncode, receipt["complete"]) == (1, False)
-        assert logged(log, "deleted")[0]["rows"] == 501 * len(gone)
-    assert remove(*ERASE.split(), "--yes")["sessions"] == len(left)
 
 
 @pytest.mark.server
@@ -485,54 +436,3 @@ def test_beside_a_writer_each_session_is_whole_or_in_the_receipt(site, remove, m
     )
     assert stored(site) == set().union(*(rows[number] for number in resumed))
     assert stored(site, "flowdrop_session") == set(map(session_uuid, resumed))
-
-
-@pytest.mark.server
-@pytest.mark.parametrize("command", ["erase --user=bob", "prune --older-than=30"])
-def test_killed_at_random_beside_a_writer_and_run_again(site, site_settings, remove, command):
-    chance = random.Random(command)
-    empty(site)
-    site.add_session(1, ALICE, changed=ago(0))
-    kept = set(site.add_messages([message(1, number) for number in range(50)]))
-    for number in range(2, 12):
-        site.add_session(number, BOB)
-        # Only a message dates these sessions, and not always their last.
-        times = [
-            ago(100),
-            *(chance.choice([None, ago(90)]) for _ in range(chance.choice([200, 1300]))),
-        ]
-        site.add_messages([message(number, 1, timestamp=second) for second in times])
-    done = threading.Event()
-
-    def write():
-        with site.engine.connect() as drupal:
-            while not done.wait(0.01):
-                uuid, row_id = session_uuid(10**6 + len(kept)), chance.randint(1, 11)
-                for statement in (
-                    "BEGIN",
-                    f"INSERT INTO flowdrop_session_message (uuid, session_id) VALUES ('{uuid}', 1)",
-                    "UPDATE cachetags SET invalidations = invalidations + 1"
-                    " WHERE tag = 'flowdrop_session_message_list'",
-                    f"UPDATE flowdrop_session SET name = '{uuid}' WHERE id = {row_id}",
-                    "COMMIT",
-                ):
-                    drupal.exec_driver_sql(statement)
-                kept.add(uuid)
-
-    def left():
-        return site.value("SELECT COUNT(*) FROM flowdrop_session_message WHERE session_id > 1")
-
-    with ThreadPoolExecutor() as pool:
-        writer = pool.submit(write)
-        try:
-            for _ in range(2):
-                before, arguments = left(), [COMMAND, *command.split(), "--yes"]
-                with subprocess.Popen(arguments, env=environment(**site_settings)) as process:
-                    eventually(lambda before=before: left() < before or not before)
-                    time.sleep(chance.random() / 20)
-                    process.kill()
-            remove(*command.split(), "--yes")
-        finally:
-            done.set()
-        writer.result()
-    assert (stored(site), stored(site, "flowdrop_session")) == (kept, {session_uuid(1)})

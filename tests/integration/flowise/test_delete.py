@@ -103,6 +103,7 @@ def expected_deletes(rows, query, caller):
     return selected
 
 
+@pytest.mark.sql
 def test_delete_and_get_agree_with_a_model(site, api):
     for number in range(7, 13):
         facts = [{}, {"chatType": "EXTERNAL"}, {"memoryType": "Buffer"}][number % 3]
@@ -218,6 +219,7 @@ def test_a_hard_delete_takes_the_unlisted_roles_too(site, api):
     assert api.contents(FIRST) == ["Refund the postage?"]
 
 
+@pytest.mark.sql
 def test_a_running_session_with_selected_rows_stops_all(site, api):
     site.set_status(4, "running")
     before = stored(site)
@@ -242,6 +244,7 @@ def test_the_cap_also_holds_with_a_rating(site, api, monkeypatch):
     assert stored(site) == before
 
 
+@pytest.mark.sql
 def test_a_large_delete_misses_no_row(site, api):
     before = stored(site)
     site.add_messages([message(2, n, id=1000 + n) for n in range(3100)])
@@ -256,6 +259,7 @@ def test_a_large_delete_misses_no_row(site, api):
 
 
 @pytest.mark.parametrize("prefix", ["", "site1_"])
+@pytest.mark.sql
 def test_field_rows_caches_and_tags_follow(site, make_client, prefix):
     field_tables = (f"{ENTITY}__mood", "flowdrop_session_mes__5b1c2d3e4f")
     for table in (*field_tables, "since_dropped"):
@@ -278,6 +282,7 @@ def test_field_rows_caches_and_tags_follow(site, make_client, prefix):
     assert site.value(f"SELECT COUNT(*) FROM {prefix}{ENTITY}__bak") == 2
 
 
+@pytest.mark.sql
 def test_cache_tables_that_do_not_exist_yet(site, api):
     site.sql("DROP TABLE cache_entity")
     site.sql("DROP TABLE cachetags")
@@ -428,6 +433,7 @@ def test_the_log_says_what_to_run_for_a_cache_in_redis(make_client, site_file, c
     assert '"run":"drush cache:rebuild"' in capsys.readouterr().err
 
 
+@pytest.mark.sql
 def test_by_owner(api):
     assert api.delete(f"userId={BOB}", "alice") == 0
     assert len(api.list(f"userId={BOB}")) == api.delete(f"userId={BOB}") == 4

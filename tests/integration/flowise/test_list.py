@@ -66,6 +66,7 @@ def test_maintenance_mode_counts_here_too(site, api):
     assert api.request("GET", caller="alice").json["statusCode"] == 503
 
 
+@pytest.mark.sql
 def test_which_workflows_exist(site, api):
     site.add_session(7, workflow_id="without_config")
     names = {"never_run": 200, "without_config": 200, "SUPPORT_BOT": 404, "köln": 404, "%25": 404}
@@ -127,6 +128,7 @@ def test_each_spelling_of_chat_types(site, api, query):
     assert api.contents(query) == ["EXTERNAL", "WEBHOOK"]
 
 
+@pytest.mark.sql
 def test_equality_filters(site, api):
     site.add_session(7, BOB, metadata='{"memoryType": "Buffer Memory"}')
     uuid = site.add_message(7, 1)
@@ -145,6 +147,7 @@ def test_an_empty_identifier_matches_nothing(site, api, name, rest):
     assert api.list(f"{name}={rest}") == []
 
 
+@pytest.mark.sql
 def test_a_rated_reply_is_paired_with_its_question_and_never_with_another_reply(site, api):
     script = [("user", {}), ("assistant", {}), ("assistant", UP), ("assistant", UP), ("user", {})]
     for number, (role, metadata) in enumerate(script, 1):
@@ -154,6 +157,7 @@ def test_a_rated_reply_is_paired_with_its_question_and_never_with_another_reply(
     assert api.contents(f"chatId={session_uuid(2)}") == ["Row 2", "Row 5"]
 
 
+@pytest.mark.sql
 def test_the_dialogs_pages_reach_every_conversation_whole(site, api):
     site.sql("DELETE FROM flowdrop_session_message")
     for session in range(100, 125):
@@ -180,6 +184,7 @@ def test_a_rating_keeps_the_reply_and_its_question_in_its_session(site, api):
     assert api.list("feedbackType=THUMBS_UP") == api.list()
 
 
+@pytest.mark.sql
 def test_order_and_pages_hold_across_batches(site, api, monkeypatch):
     monkeypatch.setattr("db.flowdrop.keys.KEYS_AT_ONCE", 7)
     monkeypatch.setattr("db.flowdrop.history.SESSIONS_AT_ONCE", 2)
@@ -292,6 +297,7 @@ def test_each_spelling_of_a_list(api, query, rows):
         (f"userId={BOB}&startDate=2026-01-22", "boss", [2, 1, 0, 0]),
     ],
 )
+@pytest.mark.sql
 def test_stats_count_what_is_listed(api, query, caller, expected):
     stats = api.request("GET", query, caller, "/api/v1/stats/support_bot").json
     assert list(stats) == ["totalMessages", "totalSessions", "totalFeedback", "positiveFeedback"]
@@ -307,6 +313,7 @@ def test_stats_by_rating_count_no_other_rating(site, api):
 
 
 @pytest.mark.usefixtures("rated")
+@pytest.mark.sql
 def test_internal_messages_and_the_audit_line(api, capsys):
     path = "/api/v1/internal-chatmessage/support_bot"
     assert api.request("GET", "chatType=EXTERNAL", "rita", path).json == api.list(

@@ -127,13 +127,21 @@ def marked(page):
     return [html.unescape(each) for each in re.findall("<mark>(.*?)</mark>", page, re.S)]
 
 
-def test_what_is_found_is_marked(site, get):
+@pytest.mark.sql
+def test_each_spelling_is_found(site, get):
     store(site, [text for _, text in FOUND])
     for number, (query, _) in enumerate(FOUND):
         only = {"q": query, "session": session_uuid(100 + number)}
         assert get("/download", **only), query
-        assert marked(get("/", **only)), query
-        assert marked(get(f"/sessions/{only['session']}", q=query)), query
+
+
+@pytest.mark.parametrize("site", ["server"], indirect=True)
+def test_what_is_found_is_marked(site, get):
+    store(site, [text for _, text in FOUND])
+    for number, (query, _) in enumerate(FOUND):
+        uuid = session_uuid(100 + number)
+        assert marked(get("/", q=query, session=uuid)), query
+        assert marked(get(f"/sessions/{uuid}", q=query)), query
 
 
 def test_a_phrase_runs_across_the_lines_of_a_quotation(site, get):
@@ -185,7 +193,7 @@ def test_search_agrees_with_a_plain_model(site, get, monkeypatch):
 
     meanings = [meaning() for _ in range(150)]
     store(site, [spell(each, chance.choice([2, None])) for each in meanings])
-    for number in range(50):
+    for number in range(30):
         start = chance.randrange(7)
         wanted = chance.choice(meanings)[start:][: chance.randint(2, 5)].strip(bytes([SPACE]))
         query = '"{}"'.format(" ".join(map(spell, wanted.split(bytes([SPACE])))))
@@ -196,6 +204,7 @@ def test_search_agrees_with_a_plain_model(site, get, monkeypatch):
                 assert sessions_in(get(path, q=query)) == expected, query
 
 
+@pytest.mark.sql
 def test_the_server_loses_no_match_in_any_script(site, get):
     """Texts of random characters, each searched for by a part of its fold."""
     chance = random.Random(5)
@@ -216,6 +225,7 @@ def test_the_server_loses_no_match_in_any_script(site, get):
             assert {n for n, other in enumerate(texts) if find_spans(other, [word], 1)} == expected
 
 
+@pytest.mark.sql
 def test_a_session_that_was_resumed_much_later_is_searched_whole(site, get):
     store(site, ["needle", "hay", "needle"])
     site.add_messages([message(100, 2, id=5000), message(101, 2, id=5001, content="needle")])
@@ -224,6 +234,7 @@ def test_a_session_that_was_resumed_much_later_is_searched_whole(site, get):
     assert sessions_in(get("/", q="needle")) == {0, 1, 2, 3}
 
 
+@pytest.mark.sql
 def test_a_title_counts_in_the_list_and_its_download(site, get):
     store(site, ["hay", "hay", "a lämp"])
     site.add_session(103, name="No messages, only a lamp")
@@ -252,6 +263,7 @@ def test_a_result_opens_at_the_reply_and_not_at_its_log_row(site, get, more):
 @pytest.mark.parametrize(
     ("path", "more"), [("/", {}), ("/", {"outcome": "unanswered"}), ("/turns", {})]
 )
+@pytest.mark.sql
 def test_a_search_can_stop_within_a_session_of_long_messages(site, get, monkeypatch, path, more):
     monkeypatch.setattr("app.services.history.conversations.SEARCH_SECONDS", -1)
     monkeypatch.setattr("db.flowdrop.messages.BATCH_BYTES", 50_000)

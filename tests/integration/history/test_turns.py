@@ -159,6 +159,11 @@ def model(site, request, monkeypatch):
     return Model(site, request.param)
 
 
+# Usage counts by day, so it takes both zones. For the other tests, one is enough.
+in_berlin = pytest.mark.parametrize("model", ["Europe/Berlin"], indirect=True)
+on_lord_howe = pytest.mark.parametrize("model", ["Australia/Lord_Howe"], indirect=True)
+
+
 @pytest.fixture
 def get(client):
     def get(path, wanted=None):
@@ -190,6 +195,8 @@ def sessions_in(pages):
     return [int(digits) for digits in re.findall(r"/sessions/[\w-]{24}(\d+)", pages)]
 
 
+@in_berlin
+@pytest.mark.sql
 def test_exports_agree_with_the_model(model, get):
     for wanted in cases(model):
         by_message, by_turn, by_conversation = (
@@ -216,6 +223,8 @@ def test_exports_agree_with_the_model(model, get):
         ]
 
 
+@on_lord_howe
+@pytest.mark.sql
 def test_the_lists_agree_with_the_model(model, get):
     for wanted in cases(model):
         asked = [turn["rows"][0] for turn in model.turns(wanted)]
@@ -233,6 +242,7 @@ def test_the_lists_agree_with_the_model(model, get):
             assert sum(map(int, re.findall(r"(\d+) failed turn", pages))) == listed
 
 
+@in_berlin
 def test_a_search_that_is_always_out_of_time_still_finds_each_turn_once(model, get, monkeypatch):
     monkeypatch.setattr("app.services.history.conversations.SEARCH_SECONDS", -1)
     monkeypatch.setattr("app.services.history.conversations.LIST_SIZE", 7)
@@ -243,6 +253,7 @@ def test_a_search_that_is_always_out_of_time_still_finds_each_turn_once(model, g
     assert "in this part of the search" in pages
 
 
+@pytest.mark.sql
 def test_usage_agrees_with_the_model(model, get):
     for wanted in (each | model.period for each in FILTERS if "search" not in each):
         for by in ("day", "workflow"):
@@ -254,7 +265,12 @@ def test_usage_agrees_with_the_model(model, get):
                 assert [float(each) if each else None for each in figures] == expected
 
 
-@pytest.mark.parametrize("wanted", [{}, {"role": "log", "slower-than": 2}], ids=["all", "some"])
+@pytest.mark.parametrize(
+    ("model", "wanted"),
+    [("Europe/Berlin", {}), ("Australia/Lord_Howe", {"role": "log", "slower-than": 2})],
+    ids=["all", "some"],
+    indirect=["model"],
+)
 def test_each_count_links_to_a_list_of_what_it_counted(model, get, wanted):
     usage = get("/usage", wanted | model.period)
     links = re.findall(rf'<a href="{PAGES}([^"]*)">(\d+)</a>', usage)

@@ -49,6 +49,7 @@ def test_filters(get, query, sessions):
 
 @pytest.mark.parametrize("seconds", [60, -1], ids=["in time", "always out of time"])
 @pytest.mark.parametrize("query", ["", "q=needle"])
+@pytest.mark.sql
 def test_paging_yields_each_conversation_once(site, get, monkeypatch, seconds, query):
     monkeypatch.setattr("app.services.history.conversations.LIST_SIZE", 2)
     monkeypatch.setattr("app.services.history.conversations.SEARCH_SECONDS", seconds)
@@ -123,6 +124,7 @@ def test_what_the_poll_withholds_is_not_shown(site, make_client):
         assert not re.search('WITHHELD|▼ Rated|rating=unhelpful|:"unhelpful"', page)
 
 
+@pytest.mark.sql
 def test_a_long_transcript_is_paged_and_opens_at_a_message(site, get):
     uuids = site.add_messages(
         [message(2, None if n % 2 else 0, content=f"<{n}>") for n in range(230)]
@@ -133,6 +135,7 @@ def test_a_long_transcript_is_paged_and_opens_at_a_message(site, get):
     assert re.search(f'id="m-{uuids[200]}" class="[^"]*target', get(f"{path}?message={uuids[200]}"))
 
 
+@pytest.mark.sql
 def test_a_huge_message_is_cut_with_a_link_to_the_rest(site, get):
     text = "word " * 100_000 + "the needle"
     uuid = site.add_message(2, 1, content=text)
@@ -228,6 +231,7 @@ def test_a_database_that_is_down_gets_a_page(make_client):
     assert (response.status_code, "History is unavailable" in response.text) == (503, True)
 
 
+@pytest.mark.sql
 def test_a_site_without_the_optional_columns(make_client):
     client = make_client(columns="session.name=none,session.changed=none,session.metadata=none")
     for query in ("", "?q=row"):
@@ -235,6 +239,7 @@ def test_a_site_without_the_optional_columns(make_client):
 
 
 @pytest.mark.parametrize("path", ["/", "/download", "/usage"])
+@pytest.mark.sql
 def test_an_unknown_workflow_is_named_to_whoever_may_view_every_session(get, path):
     assert "is no workflow" in get(f"{path}?workflow=suport_bot", status=400)
     assert "is no workflow" not in get(f"{path}?workflow=suport_bot", "bob")
@@ -265,6 +270,7 @@ def test_a_page_says_that_it_did_not_apply_an_unknown_parameter(get, path):
         ("outcome=failed&slower-than=99", "rita", "turn .*outcome “failed” and .* above 99 s."),
     ],
 )
+@pytest.mark.sql
 def test_each_empty_result_has_its_own_reason(get, query, caller, reason):
     for path in ("/", "/turns", "/usage"):
         assert re.search(reason, get(f"{path}?{query}", caller))

@@ -46,6 +46,7 @@ def test_seconds_as_people_type_them(site, get, typed, found):
     assert get(f"/download?by=turn&from=2026-03-01&slower-than={typed}").count("\n") == found
 
 
+@pytest.mark.sql
 def test_a_transcript_leads_to_its_failures_on_any_page(site, get, monkeypatch):
     failed = {0: "log", 152: "log", 231: "assistant", 233: "assistant"}
     roles = [failed.get(n) or ("user" if n % 10 == 0 else "assistant") for n in range(240)]
@@ -68,6 +69,7 @@ def test_a_transcript_leads_to_its_failures_on_any_page(site, get, monkeypatch):
     assert "and 2 more. List all failed turns" in text_of(get(TRANSCRIPT))
 
 
+@pytest.mark.sql
 def test_only_an_administrator_sees_a_runs_error(site, make_client):
     site.sql("ALTER TABLE flowdrop_pipeline ADD error_message TEXT")
     site.sql(

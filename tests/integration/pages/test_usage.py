@@ -1,6 +1,8 @@
 import csv
 import io
 
+import pytest
+
 from tests.support.drupal import message
 
 NOON = 1772452800  # 2 March 2026, in UTC.
@@ -33,6 +35,7 @@ def test_a_past_periods_trend_names_its_own_days(site, get):
     assert "in the 7 days to 2 Mar, against" in get("/usage?from=2026-02-10&to=2026-03-02")
 
 
+@pytest.mark.sql
 def test_people_are_paged_with_the_busiest_first(get, monkeypatch):
     monkeypatch.setattr("app.services.history.usage.PEOPLE_PER_PAGE", 1)
     path = "/people?from=2026-01-01&to=2026-01-31"

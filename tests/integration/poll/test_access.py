@@ -45,6 +45,7 @@ def test_config_and_state_count_within_five_seconds(site, client, clock):
         *((off, 200) for off in (b"i:0;", b"N;", b's:1:"0";', b's:0:"";', b"d:0;", b"a:0:{}")),
     ],
 )
+@pytest.mark.sql
 def test_maintenance_mode(site, client, stored, status):
     site.set_maintenance(stored)
     assert client.status(1, "alice") == status
@@ -68,6 +69,7 @@ def test_a_role_without_sound_config_grants_nothing(site, client):
     assert [client.status(1, caller) for caller in ("rita", "boss", "bob")] == [403] * 3
 
 
+@pytest.mark.sql
 def test_the_last_of_many_long_roles_counts(site, client):
     for number in range(30):
         site.give_role(BOB, f"{'a' * 60}{number}")
@@ -131,6 +133,7 @@ def test_a_malformed_id_is_not_found_but_only_after_the_permission(client, malfo
     )
 
 
+@pytest.mark.sql
 def test_ids_match_in_either_case(client):
     page = client.request(f"/api/flowdrop/sessions/{session_uuid(1).upper()}/messages").json
     assert page["data"][0]["sessionId"] == session_uuid(1)
@@ -156,6 +159,7 @@ def test_forwarded_headers_count_only_from_trusted_hops(make_client):
     assert make_client().status(1, CALLERS["alice_https"] | forwarded) == 200
 
 
+@pytest.mark.sql
 def test_a_site_that_nobody_has_logged_in_to(site, client):
     site.sql("DROP TABLE sessions")
     assert client.status(1) == 403

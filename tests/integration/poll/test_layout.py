@@ -5,6 +5,8 @@ from db.flowdrop import changes
 from db.layout.resolve import parse_overrides, read_layout
 from tests.support.drupal import ANSWERS, messages_path
 
+pytestmark = pytest.mark.sql
+
 MESSAGES = "flowdrop_session_message"
 RECORDED = next(answer["body"] for answer in ANSWERS if answer["path"] == messages_path(1))
 

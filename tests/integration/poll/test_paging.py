@@ -63,6 +63,7 @@ def test_paging_back_yields_each_row_once_and_in_order(client, fill, sequence, l
         max_size=6,
     ),
 )
+@pytest.mark.sql
 def test_ties_and_nulls_page_as_if_null_were_zero(client, fill, sequence, queries):
     stored = zip(fill(sequence), sequence, strict=True)
     rows = [{"id": uuid, "sequenceNumber": number or 0} for uuid, number in stored]
@@ -98,6 +99,7 @@ def test_no_query_is_refused(client, query, expected):
     assert numbers(client.page(3, query)) == expected
 
 
+@pytest.mark.sql
 def test_a_page_past_the_byte_limit_is_refused_whole(site, make_client):
     site.add_messages([message(EMPTY, n, content="x" * 400_000) for n in (1, 2, 3)])
     site.add_message(EMPTY, 4, content="y" * 3_000_000)

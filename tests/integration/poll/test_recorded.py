@@ -1,7 +1,11 @@
 import json
 
+import pytest
+
 from tests.support import contract
 from tests.support.drupal import ANSWERS
+
+pytestmark = pytest.mark.sql
 
 
 def test_every_recorded_request_gets_drupals_answer(client, subtests):

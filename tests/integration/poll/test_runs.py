@@ -8,6 +8,8 @@ from tests.support.client import answerer
 from tests.support.drupal import ALICE
 from tests.support.replay import Replay
 
+pytestmark = pytest.mark.sql
+
 RUN = "/api/flowdrop/pipeline/1"
 CAN_FALL_BACK = {"X-FlowDrop-Can-Fall-Back": "1"}
 

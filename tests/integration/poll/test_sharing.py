@@ -58,6 +58,7 @@ def idle(client, batches, cleanup):
 
 
 @pytest.mark.parametrize("has_index", [True, False])
+@pytest.mark.sql
 def test_idle_tabs_wait_for_each_other_and_are_checked_afresh(
     site, client, batches, idle, has_index
 ):

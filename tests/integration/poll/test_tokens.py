@@ -57,6 +57,7 @@ def keyed(make_client, keys):
     return make_client(oauth_public_key=keys / "public", jwt_key=keys / "secret")
 
 
+@pytest.mark.sql
 def test_only_the_row_says_who_an_oauth_token_is(keyed):
     token = oauth(sub="1", scope=["chat:any"])
     assert (keyed.status(1, token), keyed.status(4, token)) == (200, 403)
@@ -126,12 +127,14 @@ def test_a_token_that_was_accepted_still_expires(keyed, clock):
     assert keyed.status(1, token) == 401
 
 
+@pytest.mark.sql
 def test_a_name_that_two_users_share_names_no_one(site, keyed):
     assert keyed.status(1, module({"name": "alice"})) == 200
     site.sql(f"UPDATE users_field_data SET name = 'alice', langcode = 'de' WHERE uid = {RITA}")
     assert keyed.status(1, module({"name": "alice"})) == 401
 
 
+@pytest.mark.sql
 def test_names_that_wait_together_are_not_confused(make_client, keys, monkeypatch):
     """Each look-up waits here until the other has had the chance to join its batch."""
     monkeypatch.setattr(batching, "_MAX_WAIT_SECONDS", 0.5)
@@ -157,6 +160,7 @@ def test_a_role_scope_includes_what_every_user_may_do(site, client):
         ({"umbrella": True, "parent": "chat_any"}, 403),
     ],
 )
+@pytest.mark.sql
 def test_what_a_scope_gives_a_client(site, client, scope, statuses):
     site.set_config("simple_oauth.oauth2_scope.chat_any", scope)
     assert client.status(4, "token client_credentials chat:any") == statuses
@@ -171,6 +175,7 @@ def test_a_token_without_scopes_has_no_permissions(site, client):
     "user",
     [{"uid": "2"}, {"uid": 2}, {"name": "alice"}, {"uuid": "885711C5-8f4b-4b47-bf5e-1995f25d552c"}],
 )
+@pytest.mark.sql
 def test_a_jwt_module_token_acts_as_its_user(keyed, user):
     token = module(user, lifetime=-200)
     assert (keyed.status(1, token), keyed.status(4, token)) == (200, 403)
@@ -195,6 +200,7 @@ def test_another_scheme_is_judged_by_its_cookie(client):
     assert (client.status(1, CALLERS["alice"] | basic), client.status(1, basic)) == (200, 403)
 
 
+@pytest.mark.sql
 def test_an_api_key_acts_as_its_user_until_they_are_blocked(site, make_client):
     def make(*arguments):
         return re.findall(r"^  (\S+)$", CliRunner().invoke(main, ["key", *arguments]).output, re.M)
