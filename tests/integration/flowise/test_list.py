@@ -120,6 +120,7 @@ def test_bare_dates_and_fractions(api):
         'chatType=["EXTERNAL","WEBHOOK"]',
     ],
 )
+@pytest.mark.sql
 def test_each_spelling_of_chat_types(site, api, query):
     for number, kind in enumerate(("EXTERNAL", "WEBHOOK", "MCP"), 7):
         # The padding makes the session's metadata too large to be read with the others.

@@ -51,7 +51,6 @@ def audited(log):
 
 @pytest.mark.usefixtures("two_sessions")
 @pytest.mark.parametrize("declared", FILTERS, ids=lambda declared: declared.name)
-@pytest.mark.sql
 def test_a_filter_works_everywhere(client, invoke, capsys, declared):
     value, number, logged = SAMPLES[declared.name]
     query = urlencode({declared.parameter: value})

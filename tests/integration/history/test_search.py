@@ -101,6 +101,11 @@ def site(request, site, tmp_path):
         yield site
 
 
+on_every_database = pytest.mark.parametrize(
+    "site", [pytest.param("server", marks=pytest.mark.sql), "sqlite"], indirect=True
+)
+
+
 @pytest.fixture
 def get(client):
     def get(path, **query):
@@ -127,7 +132,7 @@ def marked(page):
     return [html.unescape(each) for each in re.findall("<mark>(.*?)</mark>", page, re.S)]
 
 
-@pytest.mark.sql
+@on_every_database
 def test_each_spelling_is_found(site, get):
     store(site, [text for _, text in FOUND])
     for number, (query, _) in enumerate(FOUND):
@@ -204,7 +209,7 @@ def test_search_agrees_with_a_plain_model(site, get, monkeypatch):
                 assert sessions_in(get(path, q=query)) == expected, query
 
 
-@pytest.mark.sql
+@on_every_database
 def test_the_server_loses_no_match_in_any_script(site, get):
     """Texts of random characters, each searched for by a part of its fold."""
     chance = random.Random(5)
@@ -225,7 +230,7 @@ def test_the_server_loses_no_match_in_any_script(site, get):
             assert {n for n, other in enumerate(texts) if find_spans(other, [word], 1)} == expected
 
 
-@pytest.mark.sql
+@on_every_database
 def test_a_session_that_was_resumed_much_later_is_searched_whole(site, get):
     store(site, ["needle", "hay", "needle"])
     site.add_messages([message(100, 2, id=5000), message(101, 2, id=5001, content="needle")])
@@ -234,7 +239,7 @@ def test_a_session_that_was_resumed_much_later_is_searched_whole(site, get):
     assert sessions_in(get("/", q="needle")) == {0, 1, 2, 3}
 
 
-@pytest.mark.sql
+@on_every_database
 def test_a_title_counts_in_the_list_and_its_download(site, get):
     store(site, ["hay", "hay", "a lämp"])
     site.add_session(103, name="No messages, only a lamp")
@@ -263,7 +268,6 @@ def test_a_result_opens_at_the_reply_and_not_at_its_log_row(site, get, more):
 @pytest.mark.parametrize(
     ("path", "more"), [("/", {}), ("/", {"outcome": "unanswered"}), ("/turns", {})]
 )
-@pytest.mark.sql
 def test_a_search_can_stop_within_a_session_of_long_messages(site, get, monkeypatch, path, more):
     monkeypatch.setattr("app.services.history.conversations.SEARCH_SECONDS", -1)
     monkeypatch.setattr("db.flowdrop.messages.BATCH_BYTES", 50_000)
