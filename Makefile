@@ -2,13 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-lowest test-container bench pins lint clean
+.PHONY: run test test-e2e test-all test-lowest test-container bench pins lint clean
 
 # Serves the site in FLOWDROP_DATABASE_URL, or else the demo. ARGS go to the command.
 run: $(VENV)/.runtime
 	@exec $(BIN)/flowdrop-sidecar $(if $(value FLOWDROP_DATABASE_URL),serve,demo) $(ARGS)
 
+# All but the end-to-end tests. ARGS go to pytest.
 test: $(VENV)/.dev
+	$(BIN)/pytest --ignore=tests/e2e $(ARGS)
+
+# The end-to-end tests: gunicorn, the proxies and Chromium.
+test-e2e: $(VENV)/.dev
+	$(BIN)/pytest --override-ini=testpaths=tests/e2e $(ARGS)
+
+test-all: $(VENV)/.dev
 	$(BIN)/pytest $(ARGS)
 
 # The suite with the lowest version of each dependency that setup.cfg allows.
@@ -55,6 +63,6 @@ $(VENV)/.dev: setup.cfg | $(BIN)/pip
 
 .cache/lowest/.installed: setup.cfg
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]' \
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[test]' \
 		$$(sed -n '/^install_requires/,/^$$/s/^ *\([^[>]*\).*>=\([0-9.]*\).*/\1==\2/p' setup.cfg)
 	@touch $@

@@ -16,8 +16,8 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { image: "mysql:8.4", admin: mysqladmin, python: "3.11" }
-          - { image: "mariadb:10.11", admin: mariadb-admin, python: "3.13" }
+          - { image: "mysql:8.4", admin: mysqladmin, python: "3.11", select: -m sql }
+          - { image: "mariadb:10.11", admin: mariadb-admin, python: "3.13", select: "" }
     services:
       database:
         image: ${{ matrix.image }}
@@ -38,6 +38,6 @@ jobs:
       # Some tests start the runner's own mysqld in a temporary folder, which AppArmor forbids.
       - run: sudo apparmor_parser --remove /etc/apparmor.d/usr.sbin.mysqld || true
       - run: pipx install flowise-mcp==0.1.0
-      - run: make test
+      - run: make test-all ARGS='${{ matrix.select }}'
         env:
           FLOWDROP_TEST_DATABASE_URL: mysql://root:test@127.0.0.1:33306/mysql
