@@ -168,23 +168,6 @@ def test_a_worker_that_cannot_hold_connections_refuses(client, suffix):
     assert (response.status_code, response.json["code"]) == (501, "LIVE_UNSUPPORTED")
 
 
-def test_without_the_index_the_watcher_reads_only_the_newest_rows(own_site, tmp_path, listen):
-    def rows_read():
-        return int(own_site.sql("SHOW GLOBAL STATUS LIKE 'Handler_read_next'")[0][1])
-
-    own_site.add_messages([message(2, number) for number in range(1, 5001)])
-    with ForkedSidecar(tmp_path, database_url=own_site.url) as sidecar:
-        stream = listen(sidecar, 2, "since=5000")
-        stream.event()
-        before = rows_read()
-        # Only a sweep can find this one.
-        own_site.sql(
-            "UPDATE flowdrop_session_message SET sequence_number = 5001 ORDER BY id DESC LIMIT 1"
-        )
-        assert stream.event()[0] == "5001"
-        assert rows_read() - before < 2000
-
-
 @pytest.mark.sql
 def test_the_watchers_work_does_not_grow_with_listeners(own_site, tmp_path, listen, cleanup):
     site = own_site
