@@ -398,7 +398,7 @@ def test_a_folder_of_0_2_is_taken_over(refresh, released):
     assert f"cp {released}/flowdrop-sidecar.service /etc/systemd/system/flowdrop-sidecar." in said
     assert settings.pop("columns")
     assert settings_in(released) == settings | {"drupal_url": "http://127.0.0.1"}
-    steps = ("reload apache2", "systemctl restart", " doctor ")
+    steps = ("systemctl restart", "reload apache2", " doctor ")
     assert sorted(steps, key=said.index) == list(steps)
     after = contents(released)
     granted = after["account.sql"].replace(b", hostname", b"")
