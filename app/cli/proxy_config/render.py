@@ -4,6 +4,7 @@ import hashlib
 import re
 import secrets
 from collections.abc import Collection, Iterable
+from functools import cache
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -47,6 +48,7 @@ class ProxyOptions(NamedTuple):
     name: str | None = None
 
 
+@cache
 def templates(package: str) -> Environment:
     """Return the templates of a command that writes configuration files."""
     return Environment(

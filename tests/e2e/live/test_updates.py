@@ -146,6 +146,7 @@ def test_an_idle_session_costs_a_statement_only_while_a_row_is_unfinished(
 
 
 @pytest.mark.parametrize("reconnects", ["never", "before the edit", "after the edit"])
+@pytest.mark.sql
 def test_a_question_is_updated_however_many_steps_follow_it(site, sidecar, listen, reconnects):
     site.add_message(2, 1, role="user", status="processing")
     site.add_messages([message(2, number, role="log") for number in range(2, 81)])

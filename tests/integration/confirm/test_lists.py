@@ -162,6 +162,7 @@ def test_an_administrators_deletes_are_confirmed_one_by_one(site, client, drupal
 
 
 @pytest.mark.parametrize("path", ["/", "/turns", "/people?to=1970-01-09", "/usage?to=1970-01-09"])
+@pytest.mark.sql
 def test_however_many_refused_sessions_come_first(site, client, drupal, path):
     numbers = range(100, 161)
     for n in numbers:

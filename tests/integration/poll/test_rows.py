@@ -200,6 +200,7 @@ json_values = st.recursive(
 lifted_keys = st.sampled_from(["tags", "hierarchy", "display", "origin", "toolArtifacts", "x"])
 
 
+@pytest.mark.sql
 @given(metadata=st.dictionaries(lifted_keys, json_values), content=st.text())
 def test_any_stored_row_keeps_to_the_contract(row, metadata, content):
     assert row(metadata, content=content)["content"] == content

@@ -6,6 +6,8 @@ from db.flowdrop.sessions import SHORT_SESSION_ROWS
 from tests.support.client import numbers
 from tests.support.drupal import message
 
+pytestmark = pytest.mark.sql
+
 TABLE = "flowdrop_session_message"
 
 
