@@ -99,7 +99,7 @@ def heavy_work() -> Iterator[None]:
     """
     with _heavy_work:
         started = time.perf_counter()
-        gc.disable()  # It would walk a large JSON value over and over while that is being built.
+        gc.disable()  # The collector would rescan a large JSON value while it is being built.
         try:
             yield
         finally:

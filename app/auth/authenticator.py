@@ -33,7 +33,8 @@ class Authenticator:
             if token is not None:
                 raise Unauthorized
             credential = Credential()
-        if credential.is_api_key:  # Drupal does not know it, and would hide our reason to refuse.
+        # Drupal does not know API keys, so a fall-back would only hide our error message.
+        if credential.is_api_key:
             can_fall_back = False
             environ.pop(CAN_FALL_BACK, None)
         return credential._replace(

@@ -1,6 +1,6 @@
 """Authorizes a request by Drupal's tables. Every read of messages starts here."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -21,21 +21,27 @@ from schemas.flowdrop.query import parse_uuid
 _CACHED_CALLERS = 4096
 
 
+class ClientId(NamedTuple):
+    """Whose limits a request counts against: a user, or an anonymous caller's address."""
+
+    uid: int
+    address: str = ""
+
+
 class AuthorizedSession(NamedTuple):
     credential: Credential
     store: Store
     caller: Caller
     session: Session
     login_time: int | None
-    client: Hashable
+    client: ClientId
 
 
-def client_of(caller: Caller, credential: Credential) -> Hashable:
-    """Return whose limits a request counts against: a user, or an anonymous caller's address."""
-    return caller.uid or credential.address
+def client_of(caller: Caller, credential: Credential) -> ClientId:
+    return ClientId(caller.uid) if caller.uid else ClientId(0, credential.address)
 
 
-# Only for the newest config, since each may hold megabytes of bans.
+# Cache the newest config's rules only, since each config may hold megabytes of bans.
 @lru_cache(maxsize=1)
 def _callers(config: SiteConfig, super_user: bool) -> Callable[[Account | None], Caller]:
     """Return `caller_for` with a cache. An account holds its current roles, so none goes stale."""

@@ -61,7 +61,7 @@ def caller_for(config: SiteConfig, account: Account | None, super_user: bool) ->
         return is_admin or has_within_scopes(permission)
 
     views = _access_level(has_permission, "view", "flowdrop_session")
-    # Whether FlowDrop's poll checks these is unknown. Drupal can overrule only a wrong refusal.
+    # FlowDrop's poll may check these. Requiring them is safe, since a refused poll falls back.
     if config.listed_permissions & _VIEW_MESSAGES:
         views = min(views, _access_level(has_permission, "view", "flowdrop_session_message"))
     if not account and views is AccessLevel.OWN:

@@ -83,7 +83,7 @@ class Probe:
     def __init__(self, settings: Settings, client: SiteClient) -> None:
         self._settings = settings
         self._client = client
-        # Unconfirmed, or it would hide the very differences that this looks for.
+        # Turn confirmations off, since they would hide the differences that this looks for.
         self._app = create_app(replace(settings, drupal_url=None))
         self._here = self._app.test_client(use_cookies=False)
 
@@ -115,15 +115,15 @@ class Probe:
         ours = self._ask_here(sample)
         for _ in range(_ATTEMPTS):
             drupal = self._ask_drupal(sample)
-            found = _differences(drupal, ours, self._settings.hidden_metadata_keys)
+            differing = _differences(drupal, ours, self._settings.hidden_metadata_keys)
             if sample.query in _OPEN_QUERIES:
                 unspecified = Difference(Severity.HARMLESS, "query", "the contract leaves it open")
-                found = {unspecified if d.severity is Severity.REAL else d for d in found}
+                differing = {unspecified if d.severity is Severity.REAL else d for d in differing}
             if sample.origin:
-                found |= _cors_differences(drupal, ours)
+                differing |= _cors_differences(drupal, ours)
             before = ours
-            if not found or (ours := self._ask_here(sample)).body == before.body:
-                return Outcome(sample, drupal.status, ours.status, found)
+            if not differing or (ours := self._ask_here(sample)).body == before.body:
+                return Outcome(sample, drupal.status, ours.status, differing)
         unsettled = Difference(Severity.HARMLESS, "data", "kept changing, so not compared")
         return Outcome(sample, 0, 0, {unsettled})
 

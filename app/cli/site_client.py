@@ -149,14 +149,14 @@ class SiteClient:
 
     def wrong_cookie_name(self) -> str | None:
         """Return an explanation if the sidecar would look for a cookie that was not given."""
-        given = [name for name in self._cookies() if re.fullmatch(r"S?SESS\w*", name)]
+        names = [name for name in self._cookies() if re.fullmatch(r"S?SESS\w*", name)]
         scheme, host = self.public.scheme, self.public.netloc
         expected = expected_cookie_name(self._settings, scheme, host, self._known_base_path())
-        if not given or expected in given:
+        if not names or expected in names:
             return None
         return (
-            f"The cookie's name is the cause: it is {given[0]}, but the sidecar looks for"
-            f" {expected}. Check the URL. Then run `init`, or set FLOWDROP_COOKIE_NAME={given[0]}"
+            f"The cookie's name is the cause: it is {names[0]}, but the sidecar looks for"
+            f" {expected}. Check the URL. Then run `init`, or set FLOWDROP_COOKIE_NAME={names[0]}"
         )
 
     def request(

@@ -1,9 +1,10 @@
 """Conditional responses."""
 
 import hashlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from wsgiref.types import WSGIEnvironment
 
+from app.auth.authorizer import ClientId
 from app.http.large_bodies import LARGE_BYTES, spooled
 
 # A body, a status and headers, as Flask takes them from a view.
@@ -31,7 +32,7 @@ def cache_headers(tag: str, max_age: int = 0) -> list[tuple[str, str]]:
     return [("ETag", f'"{tag}"'), ("Cache-Control", "private, no-cache")]
 
 
-def conditional_json(environ: WSGIEnvironment, body: bytes, client: Hashable) -> Reply:
+def conditional_json(environ: WSGIEnvironment, body: bytes, client: ClientId) -> Reply:
     """Return the body with its ETag, or 304 if the client already has it."""
     tag = hashlib.sha256(body).hexdigest()[:32]
     headers = cache_headers(tag)

@@ -17,9 +17,11 @@ _unsent = FairQueue("large responses", MAX_UNSENT_PER_CLIENT, MAX_UNSENT)
 
 
 def spooled(environ: WSGIEnvironment, body: bytes, client: Hashable) -> Iterator[bytes]:
-    with ExitStack() as held:
-        held.enter_context(_unsent.slot(client, wait=0))
-        file = held.enter_context(tempfile.TemporaryFile())
+    with ExitStack() as stack:
+        stack.enter_context(_unsent.slot(client, wait=0))
+        file = stack.enter_context(tempfile.TemporaryFile())
         file.write(body)
         file.seek(0)
-        return paced_body(environ, iter(partial(file.read, SLICE_BYTES), b""), held.pop_all().close)
+        return paced_body(
+            environ, iter(partial(file.read, SLICE_BYTES), b""), stack.pop_all().close
+        )

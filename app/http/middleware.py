@@ -36,8 +36,8 @@ _FALL_BACK = f"{FallBack.status} Failed Dependency"
 def observe_requests(app: WSGIApplication, on_error: ErrorHandler) -> WSGIApplication:
     def observe(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         started = time.perf_counter()
-        given = environ.get("HTTP_X_REQUEST_ID", "")
-        request_id = given if _SAFE_ID.fullmatch(given) else os.urandom(16).hex()
+        sent_id = environ.get("HTTP_X_REQUEST_ID", "")
+        request_id = sent_id if _SAFE_ID.fullmatch(sent_id) else os.urandom(16).hex()
         environ[REQUEST_ID] = request_id
 
         def start(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:

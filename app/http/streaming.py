@@ -45,17 +45,17 @@ def streamed(
     return Response(body, headers=headers, content_type=content_type)
 
 
-def download(chunks: Generator[bytes, None, None], content_type: str, held: ExitStack) -> Response:
-    """Stream a long result. The response takes over `held`, and closes it at its end.
+def download(chunks: Generator[bytes, None, None], content_type: str, stack: ExitStack) -> Response:
+    """Stream a long result. The response takes over `stack`, and closes it at its end.
 
     The first chunk is made now, so that an early failure still gets its own status.
     """
-    held.callback(chunks.close)
+    stack.callback(chunks.close)
     first = next(chunks, b"")
     body = _logged(chain([first], chunks), request.environ[REQUEST_ID])
     is_proxied = "X-Forwarded-For" in request.headers
     stall_seconds = PROXIED_DOWNLOAD_STALL_SECONDS if is_proxied else None
-    return streamed(body, content_type, held.pop_all().close, stall_seconds)
+    return streamed(body, content_type, stack.pop_all().close, stall_seconds)
 
 
 def _logged(chunks: Iterable[bytes], request_id: str) -> Iterator[bytes]:
@@ -75,4 +75,4 @@ def _sliced(chunks: Iterable[bytes]) -> Iterator[bytes]:
     for chunk in chunks:
         for start in range(0, len(chunk), SLICE_BYTES):
             yield chunk[start : start + SLICE_BYTES]
-        del chunk  # The next one may be a long time coming.
+        del chunk  # The next chunk may be far off.

@@ -2,7 +2,7 @@
 
 import signal
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from types import FrameType
 from typing import TypeVar
 from wsgiref.types import WSGIEnvironment
@@ -10,6 +10,7 @@ from wsgiref.types import WSGIEnvironment
 import gevent
 from gevent.monkey import is_module_patched
 
+from app.auth.authorizer import ClientId
 from app.errors import Busy, LiveUnsupported, TooManyListeners
 from app.fairness import FairQueue
 from app.live.listener import Listener
@@ -30,7 +31,7 @@ class ListenerRegistry:
         # Anonymous callers can come from any number of addresses.
         self._anonymous_room = max(1, capacity // 2)
         self._per_user = per_user
-        self._by_client: Counter[Hashable] = Counter()
+        self._by_client: Counter[ClientId] = Counter()
         self._reads = FairQueue("deliveries", _READS_PER_CLIENT, _READS)
         self._closing = False
         self._can_hold = is_module_patched("socket")
@@ -44,7 +45,7 @@ class ListenerRegistry:
     def join(self, listener: Listener, environ: WSGIEnvironment) -> None:
         if self._by_client[listener.client] >= self._per_user:
             raise TooManyListeners
-        if not self._room or (_is_anonymous(listener) and not self._anonymous_room):
+        if not self._room or (not listener.client.uid and not self._anonymous_room):
             raise Busy("This worker holds as many listeners as it may. Try again shortly.")
         self._count(listener, 1)
         self._watcher.add(listener)
@@ -65,7 +66,8 @@ class ListenerRegistry:
 
     def _count(self, listener: Listener, change: int) -> None:
         self._room -= change
-        self._anonymous_room -= change * _is_anonymous(listener)
+        if not listener.client.uid:
+            self._anonymous_room -= change
         self._by_client[listener.client] += change
         if not self._by_client[listener.client]:
             del self._by_client[listener.client]
@@ -88,7 +90,3 @@ class ListenerRegistry:
         for listeners in self._watcher.listeners.values():
             for listener in listeners:
                 listener.end()
-
-
-def _is_anonymous(listener: Listener) -> bool:
-    return isinstance(listener.client, str)

@@ -47,7 +47,7 @@ def open_stream(
     except Exception as error:
         if isinstance(error, RowTooLarge) or to_problem(error, environ[REQUEST_ID]).status < 500:
             raise
-        # It may be temporary, and an EventSource gives up for good on any status but 200.
+        # The failure may pass, and an EventSource gives up for good on any status but 200.
         environ[ROUTE] = "stream_retry"
         return streamed([_retry()], _CONTENT_TYPE, lambda: None)
     events = stream.events(registry, ends_at, environ[REQUEST_ID])

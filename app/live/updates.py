@@ -14,10 +14,10 @@ from db.flowdrop.versions import Version
 from schemas.flowdrop.envelopes import encode_rows
 
 WATCHED_ROWS = 50
-# Of unfinished rows that newer ones have pushed out of those.
+# How many unfinished rows stay watched after they have left the newest rows.
 MAX_OLDER_ROWS = 1000
-# For unfinished rows. Each session has one of a few moments in that time: streams then share
-# their statements, and yet do not all wake at once.
+# How often unfinished rows are checked. Sessions are spread over a few moments in that interval,
+# so that streams share statements but do not all wake at once.
 CHECK_SECONDS, _MOMENTS = 1.0, 7
 
 
@@ -25,7 +25,7 @@ class _Sent(NamedTuple):
     number: int
     version: Version
     is_unfinished: bool
-    # Of its JSON. An edit to what is not published sends nothing.
+    # A hash of the published JSON, so that an edit to a hidden field sends nothing.
     digest: int
 
 

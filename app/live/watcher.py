@@ -22,8 +22,8 @@ _TICK_SECONDS = 0.1
 # Row ids commit out of order, so the last two seconds' worth are read again, up to a bound.
 _LOOK_BACK_TICKS = 20
 _LOOK_BACK_ROWS = 2000
-# Whatever that misses is found by asking for each session's newest number this often.
-# Whole seconds, so that sessions share a statement, yet not all the same one.
+# How often each session's newest number is read, to find rows that the re-reading missed.
+# Whole seconds put sessions into a few groups, each of which shares a statement.
 _SWEEP_SECONDS = (2, 3, 4)
 # Without the index, a sweep reads each session's rows. The rest wait for the next tick.
 _SWEPT_WITHOUT_INDEX = 200
@@ -42,7 +42,7 @@ class Watcher:
 
     def add(self, listener: Listener) -> None:
         self.listeners.setdefault(listener.session_id, set()).add(listener)
-        # At once, for a row that came between the listener's first read and now.
+        # Check at once, since a row may have come after the listener's first read.
         self._next_sweep.setdefault(listener.session_id, 0)
         if not self._running:
             self._running = True
@@ -94,7 +94,7 @@ class Watcher:
             due = sorted(due, key=self._next_sweep.__getitem__)[:_SWEPT_WITHOUT_INDEX]
         self._next_sweep |= {each: int(now) + random.choice(_SWEEP_SECONDS) for each in due}
         newest = changes.newest_in(store, due)
-        # The listeners of a session that was left out find out for themselves.
+        # Without the index, a long session gets no result. Its listeners then read it themselves.
         self._wake_behind({each: newest.get(each, math.inf) for each in due})
 
     def _wake_behind(self, newest: Mapping[int, float | None]) -> None:

@@ -20,21 +20,21 @@ class _JoinedHeaders:
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
-        self._held: bytes | None = None
+        self._headers: bytes | None = None
 
     def sendall(self, data: bytes) -> None:
-        if self._held is None:
-            self._held = data
+        if self._headers is None:
+            self._headers = data
         else:
-            held, self._held = self._held, b""
-            self._connection.sendall(held + data)
+            headers, self._headers = self._headers, b""
+            self._connection.sendall(headers + data)
 
     def sendfile(self, *arguments: Any, **options: Any) -> int:
         self.flush()
         return self._connection.sendfile(*arguments, **options)
 
     def flush(self) -> None:
-        if self._held:
+        if self._headers:
             self.sendall(b"")
 
     def __getattr__(self, name: str) -> Any:

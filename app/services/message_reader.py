@@ -1,13 +1,13 @@
 """Selects and serializes the messages of a session that has been authorized."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import tzinfo
 from typing import Any, NamedTuple
 
 import orjson
 
-from app.auth.authorizer import AuthorizedSession
+from app.auth.authorizer import AuthorizedSession, ClientId
 from app.errors import DatabaseUnavailable, FallBack, NotFound
 from app.fairness import FairQueue, paced_map
 from app.services.decorators import retry_after_schema_change, within_deadline
@@ -55,8 +55,7 @@ class EncodedRow(NamedTuple):
 
 class EncodedPage(NamedTuple):
     body: bytes
-    # Whose limits the request counts against.
-    client: Hashable
+    client: ClientId
     session: Session
     rows: Sequence[EncodedRow]
     has_older: bool
@@ -101,7 +100,7 @@ class MessageReader:
     @within_deadline
     @retry_after_schema_change
     def newest_versions(
-        self, client: Hashable, session_id: int, last_number: int, count: int
+        self, client: ClientId, session_id: int, last_number: int, count: int
     ) -> list[Version]:
         """Return the versions of an authorized session's newest and unfinished messages."""
         store = self._site.current().store
@@ -113,7 +112,7 @@ class MessageReader:
     @within_deadline
     @retry_after_schema_change
     def versions(
-        self, client: Hashable, known: Sequence[Version], can_wait: bool
+        self, client: ClientId, known: Sequence[Version], can_wait: bool
     ) -> Mapping[int, Version]:
         """Return the current versions of messages that a client was sent, and perhaps of others."""
         store, ids = self._site.current().store, [version.id for version in known]
@@ -141,7 +140,7 @@ class MessageReader:
             raise NotFound(_NO_SUCH_MESSAGE)
         return encode_one(orjson.dumps(_STATUS.dump(status_values(status, authorized.caller.zone))))
 
-    def _slot(self, client: Hashable) -> AbstractContextManager[bool]:
+    def _slot(self, client: ClientId) -> AbstractContextManager[bool]:
         return self._reads.slot(client, deadline.time_left(_MAX_WAIT_SECONDS))
 
     def _encode(

@@ -1,10 +1,10 @@
 """Runs the stages of a request for one session: authorize, confirm, read."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
-from app.auth.authorizer import AuthorizedSession, Authorizer
+from app.auth.authorizer import AuthorizedSession, Authorizer, ClientId
 from app.auth.confirm.client import Reply
 from app.auth.confirm.confirmations import Confirmations
 from app.auth.confirm.drupal import NEWEST_ROWS
@@ -79,7 +79,7 @@ class MessageService:
     @retry_after_schema_change
     def message(
         self, credential: Credential, session_uuid: str, message_uuid: str
-    ) -> tuple[bytes, Hashable]:
+    ) -> tuple[bytes, ClientId]:
         """Return the response's body, and whose limits it counts against."""
         authorized = self._authorize(credential, session_uuid)
         self._confirm(authorized)
@@ -88,7 +88,7 @@ class MessageService:
     @retry_after_schema_change
     def status(
         self, credential: Credential, session_uuid: str, message_uuid: str
-    ) -> tuple[bytes, Hashable]:
+    ) -> tuple[bytes, ClientId]:
         authorized = self._authorize(credential, session_uuid)
         self._confirm(authorized)
         return self._reader.status(authorized, message_uuid), authorized.client

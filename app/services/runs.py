@@ -24,10 +24,10 @@ def run_validator(authorizer: Authorizer, credential: Credential, run_id: int) -
 
     The result is the same on every worker. It holds the run's UUID, so it cannot be guessed.
     """
-    found = authorizer.identify_for_run(credential, run_id)
-    if found is None or (status := found[1].status or "") not in _MAX_AGE:
+    identity = authorizer.identify_for_run(credential, run_id)
+    if identity is None or (status := identity[1].status or "") not in _MAX_AGE:
         return None
-    digest = hashlib.sha256(repr((credential.lookup, found)).encode())
+    digest = hashlib.sha256(repr((credential.lookup, identity)).encode())
     # Each login's validator expires at a moment of its own, so tabs do not all ask Drupal at once.
     offset = int.from_bytes(digest.digest()[:4])
     digest.update(b"%d" % ((time.time() + offset) // LIFETIME_SECONDS))

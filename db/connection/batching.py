@@ -12,7 +12,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_ITEMS = 200
-# How long an item that can wait does so for others to join it.
+# How long an item that is not urgent waits for others to join its batch.
 GATHER_SECONDS = 0.019
 # A batch waits no longer than this for the one before it, so a slow statement delays no other.
 _MAX_WAIT_SECONDS = 0.01
@@ -60,7 +60,8 @@ class Batcher(Generic[Item, Result]):
         else:
             with batch.running:
                 pass
-            if batch.ran_out_of_time:  # That was the first item's deadline, not this one's.
+            # The batch had its first item's deadline. This item may have time left.
+            if batch.ran_out_of_time:
                 return self.run(key, item, load)
         if isinstance(batch.outcome, Exception):
             raise batch.outcome

@@ -69,7 +69,7 @@ class Database:
                 if not (error.connection_lost or error.packet_too_large):
                     self._pool.release(pooled)
                     raise error from None
-                self._pool.close_idle()  # After a server restart, they are all dead.
+                self._pool.close_idle()  # After a server restart, every idle connection is dead.
                 self._pool.discard(pooled)
                 if not may_retry or time.monotonic() - started > _RETRY_WITHIN_SECONDS:
                     raise error from None
@@ -108,7 +108,7 @@ class Database:
         level = "READ COMMITTED"
         if tuple(log) == (1, "STATEMENT"):
             level = "REPEATABLE READ"
-            # We lock what we rely on. With this on, each of Drupal's saves would restart our work.
+            # Snapshot isolation would abort a delete on each of Drupal's saves. Locks suffice.
             if connection.exec_driver_sql("SHOW VARIABLES LIKE 'innodb_snapshot_isolation'").all():
                 connection.exec_driver_sql("SET SESSION innodb_snapshot_isolation = OFF")
         connection.exec_driver_sql(f"SET TRANSACTION ISOLATION LEVEL {level}")

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 from db.connection.errors import DatabaseError
 
-# Sockets take a time-out of 0 to mean something else.
+# A time-out of 0 would make a socket non-blocking.
 _SHORTEST_WAIT = 0.001
 
 _ends_at = ContextVar("deadline", default=math.inf)

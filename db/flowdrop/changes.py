@@ -51,8 +51,8 @@ def statuses(store: Store, session_ids: Collection[int]) -> dict[int, str | None
         .where(in_ids(session["id"], session_ids))
         .group_by(status_bytes)
     )
-    found: dict[int, str | None] = {}
+    by_session: dict[int, str | None] = {}
     for status, ids in store.rows(statement):
         text = None if status is None else status.decode(errors="replace")
-        found |= dict.fromkeys(map(int, ids.split(",")), text)
-    return found
+        by_session |= dict.fromkeys(map(int, ids.split(",")), text)
+    return by_session

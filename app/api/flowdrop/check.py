@@ -19,7 +19,7 @@ from db.site import Site
 
 UNKNOWN_SESSION = "00000000-0000-4000-8000-000000000000"
 
-# In place of an address that the sidecar shares with its caller, which would prove nothing.
+# Used for a caller on loopback. The sidecar has that address too, so it would pass any check.
 _OTHER_ADDRESS = "127.0.0.2"
 
 
@@ -59,7 +59,7 @@ def _try_confirmation(environ: WSGIEnvironment, drupal: Drupal) -> str:
     if address in ("127.0.0.1", "::1"):
         environ[MARKER] = environ[MARKER].removesuffix(address) + _OTHER_ADDRESS
     try:
-        with drupal.slot(environ, address, UNKNOWN_SESSION, can_wait=False):
+        with drupal.slot(environ, address, can_wait=False, subject="check"):
             reply = drupal.poll_newest(environ, UNKNOWN_SESSION, **{CHECK_HEADER: "1"})
     except Busy:
         return "busy: try again"

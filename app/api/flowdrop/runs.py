@@ -33,7 +33,8 @@ class RunViews:
         self._drupal = drupal
 
     def revalidate(self, environ: WSGIEnvironment, run_id: str) -> Reply:
-        if not can_fall_back(environ):  # Without a proxy that can ask Drupal, there is no route.
+        # The route exists only behind a proxy that can fall back to Drupal.
+        if not can_fall_back(environ):
             environ[ROUTE] = "unknown"
             raise NotFound
         if self._drupal is None or not re.fullmatch(r"[1-9][0-9]{0,17}", run_id):
@@ -42,7 +43,7 @@ class RunViews:
         validator = run_validator(self._authorizer, credential, int(run_id))
         if validator is None:
             raise FallBack("run")
-        # `*` proves nothing: it would tell anyone who is logged in that the run is finished.
+        # Ignore `If-None-Match: *`, or any user could learn that a run is finished.
         if environ.get("HTTP_IF_NONE_MATCH") != "*" and is_current(environ, validator.tag):
             return b"", 304, cache_headers(*validator)
         reply = _ask(self._drupal, environ, credential.lookup)
@@ -69,8 +70,7 @@ class RunViews:
 def _ask(drupal: Drupal, environ: WSGIEnvironment, caller: Hashable) -> client.Reply:
     """Return Drupal's answer, or else leave the request to the proxy's fall-back."""
     if environ["REQUEST_METHOD"] == "GET" and can_carry_address(environ):
-        subject = caller, environ["PATH_INFO"]
-        with suppress(Busy, client.NoReply), drupal.slot(environ, caller, subject, can_wait=False):
+        with suppress(Busy, client.NoReply), drupal.slot(environ, caller, can_wait=False):
             reply = drupal.pass_on(environ)
             if reply.is_for_caller:
                 return reply

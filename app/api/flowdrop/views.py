@@ -133,16 +133,16 @@ class MessageViews:
 
     def message(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Reply:
         credential = self._authenticate(environ, can_fall_back(environ))
-        found = self._messages.message(credential, session_uuid, message_uuid)
-        return conditional_json(environ, *found)
+        body, client = self._messages.message(credential, session_uuid, message_uuid)
+        return conditional_json(environ, body, client)
 
     def status(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Reply:
         credential = self._authenticate(environ, can_fall_back(environ))
-        found = self._messages.status(credential, session_uuid, message_uuid)
-        return conditional_json(environ, *found)
+        body, client = self._messages.status(credential, session_uuid, message_uuid)
+        return conditional_json(environ, body, client)
 
 
-# An idle tab repeats one query for good.
+# Cached, since an idle tab sends the same query on every poll.
 @lru_cache(maxsize=1024)
 def _parse_page_query(schema: Schema, query_string: str) -> PageQuery:
     parameters = _parameters(query_string)

@@ -151,7 +151,7 @@ class Confirmations:
             raise FallBack("unconfirmed")
         with ExitStack() as stack:
             try:
-                stack.enter_context(self._drupal.slot(environ, viewer.client, key, can_wait))
+                stack.enter_context(self._drupal.slot(environ, viewer.client, can_wait, key))
             except Busy:
                 if can_wait:
                     raise

@@ -42,7 +42,7 @@ class Drupal:
 
     @contextmanager
     def slot(
-        self, environ: Environ, client: Hashable, subject: Hashable, can_wait: bool
+        self, environ: Environ, client: Hashable, can_wait: bool, subject: Hashable = None
     ) -> Iterator[None]:
         """Hold a slot, which each of the requests below needs. Raises Busy if none is free.
 
@@ -56,7 +56,8 @@ class Drupal:
                 # Waiting callers would take all of its few workers, and leave none for Drupal.
                 is_prefork = proxy.startswith("apache-prefork")
                 stack.enter_context(self._apache_slots.slot(client, 0 if is_prefork else wait))
-            stack.enter_context(self._by_subject.slot(subject, wait))
+            if subject:
+                stack.enter_context(self._by_subject.slot(subject, wait))
             stack.enter_context(self._slots.slot(client, wait))
             yield
 

@@ -48,9 +48,9 @@ def check_login(
 
 
 def _describe(settings: Settings, outcomes: list[Outcome]) -> Iterator[Finding]:
-    found = [(d, each.sample.session) for each in outcomes for d in each.differences]
-    refused = sorted({session for d, session in found if d.severity is Severity.WRONG_GRANT})
-    keys = sorted({d.key for d, _ in found if d.severity is Severity.REAL})
+    differing = [(d, each.sample.session) for each in outcomes for d in each.differences]
+    refused = sorted({session for d, session in differing if d.severity is Severity.WRONG_GRANT})
+    keys = sorted({d.key for d, _ in differing if d.severity is Severity.REAL})
     text = f"Drupal refuses that user sessions that SQL allows: {', '.join(refused)}."
     if refused and settings.drupal_url:
         yield warn(text, "Confirmations enforce that, but API keys and commands go by SQL.")

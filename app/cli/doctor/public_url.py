@@ -94,8 +94,8 @@ def _check_cors(settings: Settings, client: SiteClient) -> Iterator[Finding]:
     """Drupal answers a preflight before routing, with the origin that any response would have."""
     cors = settings.site_file.cors
     for origin in origins_to_try(settings):
-        asked = {"Origin": origin, "Access-Control-Request-Method": "GET"}
-        preflight = client.request(client.poll_path("none"), asked, "OPTIONS")
+        headers = {"Origin": origin, "Access-Control-Request-Method": "GET"}
+        preflight = client.request(client.poll_path("none"), headers, "OPTIONS")
         ours = Reply(200, cors_headers(cors, origin) if cors else ())
         is_on = "access-control-request-method" in preflight.header("Vary").lower()
         names = ("Access-Control-Allow-Origin", "Access-Control-Allow-Credentials")

@@ -23,12 +23,12 @@ SAMPLE_ROWS = 1000
 def check_grants(
     database: Database, required: list[RequiredGrant], account: str
 ) -> Iterator[Finding]:
-    held = {grant: grants.check(database, grant) for grant in required}
-    denied = [grant for grant in required if held[grant] is GrantStatus.DENIED]
+    statuses = {grant: grants.check(database, grant) for grant in required}
+    denied = [grant for grant in required if statuses[grant] is GrantStatus.DENIED]
     absent = [
         grant.table
         for grant in required
-        if held[grant] is GrantStatus.NO_TABLE and not grant.optional
+        if statuses[grant] is GrantStatus.NO_TABLE and not grant.optional
     ]
     if absent:
         yield fail(

@@ -3,12 +3,12 @@
 Callers wait in queues, and use connections, that are apart from the poll's.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from app.auth.authorizer import Authorizer, client_of
+from app.auth.authorizer import Authorizer, ClientId, client_of
 from app.auth.confirm.confirmations import Confirmations
 from app.auth.credential import Credential
 from app.auth.permissions import find_zone
@@ -92,14 +92,14 @@ class HistoryAccess:
         credential, authorizer = request.credential, self._authorizer
         authorize = authorizer.authorize_deleter if writer else authorizer.authorize_caller
         store, caller = authorize(credential)
-        # Apache never tells us that a client has gone, so a late delete must take nothing newer.
+        # A queued delete spares later rows, since under Apache it runs even if its client left.
         last_id = last_row_id(store) if writer else None
         queue = self._deletes if writer else self._reads
         client = client_of(caller, credential)
         wait = _VIEW_WAIT_SECONDS if is_page else WAIT_SECONDS
         # Pages count apart from downloads, so that a person can go on reading during their own.
         with queue.slot((client, is_page), wait, request.is_gone) as waited:
-            # Again, since the wait may have been long.
+            # Check access again, since the wait may have been long.
             store, caller = authorize(credential)
             # Read the newest id from the writer, since the reader may be a lagging replica.
             if writer and not waited:
@@ -126,7 +126,7 @@ class HistoryAccess:
             yield History(actor, snapshot, self._settings, writer)
 
     @contextmanager
-    def _statement(self, request: HistoryRequest, client: Hashable) -> Iterator[None]:
+    def _statement(self, request: HistoryRequest, client: ClientId) -> Iterator[None]:
         with Deadline(_DEADLINE_SECONDS), self._statements.slot(client, _DEADLINE_SECONDS):
             request.check_cancelled()
             yield

@@ -126,12 +126,12 @@ class TurnExport(Export):
 
     def _encode_turn(self, row: tuple[Turn, list[bytes]]) -> bytes:
         turn, (question, *replies) = row
-        asked = turn.question.time
+        asked_at = turn.question.time
         self._counts.update(turns=1, rows=1 + len(replies))
         return self._encode(
             {
                 **self._start(turn.session),
-                "timestamp": iso_time(asked, self._selection.actor.zone) if asked else None,
+                "timestamp": iso_time(asked_at, self._selection.actor.zone) if asked_at else None,
                 "question": text(question),
                 "answer": text(b"\n\n".join(replies)) if replies else None,
                 "outcome": turn.outcome,
