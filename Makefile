@@ -29,7 +29,7 @@ test-container: $(VENV)/.dev
 	FLOWDROP_TEST_DATABASE_URL=mysql://root:test@127.0.0.1:33306/mysql $(BIN)/pytest $(ARGS); \
 	status=$$?; docker compose -f tests/compose.yaml down --volumes; exit $$status
 
-# Needs MariaDB and wrk. ARGS name the parts to run; see docs/performance.md.
+# Needs MariaDB and wrk. ARGS name the parts to run; see bench/README.md.
 bench: $(VENV)/.dev
 	$(BIN)/python -m bench $(ARGS)
 
