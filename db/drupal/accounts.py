@@ -52,7 +52,7 @@ def select_accounts(layout: Layout, kind: LookupKind) -> AnySelect:
     elif kind in ("sid", "uuid"):
         keys = core_table(prefix, "sessions" if kind == "sid" else "users")
         source, key = keys.join(user, user.c.uid == keys.c.uid), keys.c[kind]
-        if kind == "sid" and layout.has_login_times:
+        if kind == "sid":
             login_time = keys.c.timestamp
     else:
         token = core_table(prefix, "oauth2_token")

@@ -36,8 +36,7 @@ class Layout:
     message: TableLayout
     pipeline: TableLayout | None
     has_logins: bool
-    # These two are False if the account may not read `sessions.timestamp` or `ban_ip`.
-    has_login_times: bool
+    # False if the account may not read `ban_ip`, as when the module was enabled after `init`.
     has_bans: bool
     has_oauth: bool
     # Index names, where the message table has them.
@@ -87,7 +86,6 @@ def read_layout(database: Database, prefix: str, overrides: Overrides) -> Layout
         message,
         pipeline,
         has_logins=prefix + "sessions" in catalog,
-        has_login_times="timestamp" in catalog.get(prefix + "sessions", ()),
         has_bans="ip" in catalog.get(prefix + "ban_ip", ()),
         # simple_oauth 5 has the table, with other columns.
         has_oauth="scopes_scope_id" in catalog.get(prefix + "oauth2_token__scopes", ()),

@@ -102,7 +102,7 @@ def _site_findings(
 
     snapshot = site.current()
     yield from storage.check_connections(database, settings.pool_size)
-    yield from storage.check_optional_grants(snapshot)
+    yield from storage.check_bans(snapshot)
     yield from access.check_site_file(settings, snapshot.config)
     yield from check_language_hosts(settings, snapshot.config)
     yield from storage.check_rows(snapshot.store)

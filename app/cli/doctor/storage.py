@@ -67,19 +67,15 @@ def check_cluster(database: Database) -> Iterator[Finding]:
         yield warn(*GALERA_WARNING)
 
 
-def check_optional_grants(snapshot: Snapshot) -> Iterator[Finding]:
+def check_bans(snapshot: Snapshot) -> Iterator[Finding]:
     store, config = snapshot
-    layout = store.layout
-
-    def statements(table: str) -> list[str]:
-        return grants.grant_statements(store.database, [grants.select_grant(layout.prefix, table)])
-
-    if layout.has_logins and not layout.has_login_times:
+    if "ban" in config.modules and not store.layout.has_bans and not store.database.is_sqlite:
+        grant = grants.select_grant(store.layout.prefix, "ban_ip")
         yield warn(
-            "A tab that only polls will be logged out.", "Grant this:", *statements("sessions")
+            "Only confirmations keep out the addresses that Drupal bans.",
+            "Grant this:",
+            *grants.grant_statements(store.database, [grant]),
         )
-    if "ban" in config.modules and not layout.has_bans and not store.database.is_sqlite:
-        yield warn("Addresses that Drupal bans are served.", "Grant this:", *statements("ban_ip"))
 
 
 def check_connections(database: Database, pool_size: int) -> Iterator[Finding]:
