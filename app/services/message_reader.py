@@ -1,7 +1,8 @@
 """Selects and serializes the messages of a session that has been authorized."""
 
+import sys
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from datetime import tzinfo
 from typing import Any, NamedTuple
 
@@ -36,6 +37,7 @@ from schemas.flowdrop.query import parse_uuid
 # Rows that hold more than this are encoded a chunk at a time, with pauses for other requests.
 _HEAVY_BYTES = 256 * 1024
 _READS_PER_CLIENT = 2
+_LARGE_PAGES = 2
 # For callers that have no deadline.
 _MAX_WAIT_SECONDS = 30
 
@@ -72,6 +74,10 @@ class MessageReader:
         readers = max(1, settings.pool_size * 3 // 4)
         per_client = min(_READS_PER_CLIENT, max(1, readers // 2))
         self._reads = FairQueue("pages", per_client, readers, error=DatabaseUnavailable)
+        # Large pages are loaded and encoded apart, so that they never fill those slots.
+        self._large_pages = FairQueue("large pages", 1, _LARGE_PAGES, error=DatabaseUnavailable)
+        # Without the index, a session is scanned by one request at a time, for the same reason.
+        self._scans = FairQueue("scans of a session", 1, sys.maxsize, error=DatabaseUnavailable)
 
     def page(
         self,
@@ -84,9 +90,12 @@ class MessageReader:
         page = known_empty_page(session, request)
         rows: Sequence[EncodedRow] = ()
         if page is None:
-            with self._slot(client):
+            with ExitStack() as stack:
+                if not (store.layout.sequence_index or session.knows_newest):
+                    stack.enter_context(self._scans.slot(session.id, _time_left()))
+                stack.enter_context(self._slot(client))
                 page = read_page(store, session, request, max_bytes or self._max_bytes)
-                rows = self._encode(authorized, page.rows, with_versions)
+            rows = self._encode(authorized, page.rows, with_versions)
         has_more = len(page.rows) == request.limit
         body = encode_page([row.json for row in rows], has_more, page.has_older, session.status)
         return EncodedPage(body, client, session, rows, page.has_older, login_time)
@@ -95,7 +104,7 @@ class MessageReader:
         """Return those of these messages that are still in the session, with their versions."""
         with self._slot(authorized.client):
             rows = find_messages(authorized.store, authorized.session.id, ids)
-            return self._encode(authorized, rows, with_versions=True)
+        return self._encode(authorized, rows, with_versions=True)
 
     @within_deadline
     @retry_after_schema_change
@@ -128,8 +137,8 @@ class MessageReader:
         if uuid := parse_uuid(message_uuid):
             with self._slot(authorized.client):
                 stored = find_message(authorized.store, authorized.session.id, uuid)
-                for row in self._encode(authorized, [stored] if stored else []):
-                    return encode_one(row.json)
+            for row in self._encode(authorized, [stored] if stored else []):
+                return encode_one(row.json)
         raise NotFound(_NO_SUCH_MESSAGE)
 
     @within_deadline
@@ -141,7 +150,7 @@ class MessageReader:
         return encode_one(orjson.dumps(_STATUS.dump(status_values(status, authorized.caller.zone))))
 
     def _slot(self, client: ClientId) -> AbstractContextManager[bool]:
-        return self._reads.slot(client, deadline.time_left(_MAX_WAIT_SECONDS))
+        return self._reads.slot(client, _time_left())
 
     def _encode(
         self, authorized: AuthorizedSession, rows: Sequence[MessageRow], with_versions: bool = False
@@ -152,10 +161,15 @@ class MessageReader:
         if sum(map(packing.size_of, rows)) < _HEAVY_BYTES:
             encoded = [encode(row, *context) for row in loaded]
         else:
-            encoded = list(paced_map(lambda row: encode(row, *context), loaded, packing.size_of))
+            with self._large_pages.slot(authorized.client, _time_left()):
+                encoded = list(paced_map(lambda r: encode(r, *context), loaded, packing.size_of))
         if authorized.credential.can_fall_back and not all(row.is_whole for row in encoded):
             raise FallBack("limit")
         return encoded
+
+
+def _time_left() -> float:
+    return deadline.time_left(_MAX_WAIT_SECONDS)
 
 
 def _to_row(
