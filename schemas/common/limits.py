@@ -24,10 +24,12 @@ def size_limit(usual: int) -> int:
     return sys.maxsize if _needs_whole_rows.get() else usual
 
 
-def check_omitted(message_uuid: str | None, omitted: list[str]) -> None:
+def check_omitted(message: str | int | None, omitted: list[str]) -> None:
     """Raise if fields of a message were left out within `whole_rows`."""
     if omitted and _needs_whole_rows.get():
-        raise IncompleteRow(f"Message {message_uuid} has {omitted[0]} that is nested too deeply")
+        raise IncompleteRow(
+            f"Message {message} has {omitted[0]} that is nested too deeply, or holds a number out of range"
+        )
 
 
 @contextmanager

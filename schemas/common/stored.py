@@ -48,16 +48,22 @@ def iso_time(seconds: int, zone: tzinfo) -> str:
     return to_datetime(seconds, zone).isoformat()[:25]
 
 
-def decode_json(raw: bytes) -> Any:
-    """Parse stored JSON. Raises ValueError, which is a PastLimit above MAX_DEPTH or MAX_VALUES."""
+def parse_json(raw: bytes) -> Any:
+    """Parse stored JSON, only to look at it. Raises ValueError, or its subclass PastLimit."""
     if len(raw) > size_limit(MAX_VALUES) and _has_too_many_values(raw):
         raise PastLimit("too many values")
     try:
-        value = orjson.loads(raw)
+        return orjson.loads(raw)
     except orjson.JSONDecodeError as error:
-        if "depth" in error.msg:  # Its own limit is 1,024 levels.
-            raise PastLimit("nested too deeply") from None
+        # Valid JSON that is past orjson's own limits: 1,024 levels, and the range of a double.
+        if "depth" in error.msg or "infinity" in error.msg:
+            raise PastLimit(error.msg) from None
         raise
+
+
+def decode_json(raw: bytes) -> Any:
+    """As `parse_json`, for a value that is to be written out again, exactly."""
+    value = parse_json(raw)
     if len(raw) > 2 * MAX_DEPTH and raw.count(b"[") + raw.count(b"{") > MAX_DEPTH:
         try:
             orjson.dumps([[[[value]]]])  # orjson writes 254 levels; a row needs a few of them.

@@ -4,6 +4,7 @@ A workflow puts the same few lists on most of its messages, so their dumped form
 saves two fifths of the time that it takes to serialize a row with both.
 """
 
+import json
 from typing import Any
 
 import orjson
@@ -11,7 +12,6 @@ from marshmallow import Schema, fields, missing
 
 from schemas.common.base import Converted
 from schemas.common.cache import expiring_cache
-from schemas.common.stored import decode_json
 
 MAX_LABELS = 10_000
 
@@ -30,7 +30,7 @@ class Labels(Converted, fields.Nested):  # type: ignore[misc]  # Nested names `v
             return missing
         encoded = orjson.dumps(value)
         if len(encoded) > _CACHED_LIST_BYTES:
-            return _dump(self.schema, value)
+            return _dump(self.schema, encoded)
         return _dump_cached(self.schema, encoded)
 
 
@@ -57,8 +57,9 @@ def sanitize_labels(items: object) -> list[dict[str, Any]]:
     return list(sanitized.values())
 
 
-def _dump(schema: Schema, items: object) -> Any:
-    return schema.dump(sanitize_labels(items)) or missing
+def _dump(schema: Schema, encoded: bytes) -> Any:
+    # Unlike orjson, json keeps an integer of any size.
+    return schema.dump(sanitize_labels(json.loads(encoded))) or missing
 
 
-_dump_cached = expiring_cache(lambda schema, raw: _dump(schema, decode_json(raw)), _CACHED_LISTS)
+_dump_cached = expiring_cache(_dump, _CACHED_LISTS)

@@ -34,8 +34,8 @@ from db.flowdrop.sorted_keys import (
 )
 from db.layout.fields import Message
 from db.layout.store import Store
-from schemas.common.feedback import Feedback, read_feedback
-from schemas.common.metadata import split_metadata
+from schemas.common.feedback import KEY as FEEDBACK_KEY
+from schemas.common.feedback import Feedback, stored_feedback
 from schemas.common.stored import json_value
 
 S = TypeVar("S")
@@ -282,12 +282,10 @@ class Selection:
 
     def feedback(self, ids: Collection[int], as_stored: bool = False) -> dict[int, Feedback]:
         """Return these messages' feedback, by row id. `as_stored` also reads a hidden key."""
-        hidden = frozenset() if as_stored else self.hidden
-
-        def read(row: tuple[int, bytes]) -> tuple[int, Feedback | None]:
-            return row[0], read_feedback(split_metadata(row[1], hidden).published)
-
-        pairs = paced_map(read, read_metadata(self.store, ids), lambda row: len(row[1]))
+        if FEEDBACK_KEY in self.hidden and not as_stored:
+            return {}
+        rows = read_metadata(self.store, ids)
+        pairs = paced_map(lambda row: (row[0], stored_feedback(*row)), rows, lambda r: len(r[1]))
         return {row_id: feedback for row_id, feedback in pairs if feedback}
 
     def _turn_keys(self, group: Sequence[StoredSession]) -> Iterator[list[MessageKey]]:

@@ -237,3 +237,24 @@ def test_one_message_is_guarded_by_its_own_session(client, suffix):
     assert client.request(f"{messages_path(1)}/{private}{suffix}").status_code == 404
     assert client.request(f"{messages_path(4)}/{private}{suffix}").status_code == 403
     assert client.request(f"{messages_path(1)}/é{suffix}").status_code == 404
+
+
+@pytest.mark.parametrize("number", ["1e999", "9" * 400])
+def test_a_number_out_of_range_is_past_a_limit(row, number):
+    assert row('{"a": 1, "n": ' + number + "}")["metadata"] == {OMITTED: ["metadata"]}
+
+
+def test_a_tag_keeps_a_long_integer(row):
+    published = row({"tags": [{"id": 2**70, "label": "a"}]})
+    assert published["tags"] == [{"id": str(2**70), "label": "a"}]
+
+
+@pytest.mark.parametrize(("depth", "status", "rated"), [(300, 0, True), (1100, 1, False)])
+def test_a_rating_beside_deep_metadata_is_exported_or_the_export_fails(
+    site, invoke, depth, status, rated
+):
+    deep = "[" * depth + "]" * depth
+    site.add_message(2, 1, role="user")
+    site.add_message(2, 2, metadata='{"feedback": {"rating": "THUMBS_DOWN"}, "a": ' + deep + "}")
+    done = invoke("export", "--session", session_uuid(2), "--by", "turn")
+    assert (done.exit_code, '"rating":"unhelpful"' in done.stdout) == (status, rated)
