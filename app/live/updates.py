@@ -10,12 +10,10 @@ from app.live.listener import Listener
 from app.live.registry import ListenerRegistry
 from app.services.message_reader import EncodedPage, EncodedRow, MessageReader
 from db.flowdrop.messages import RowTooLarge, batches_by_size
-from db.flowdrop.versions import Version
+from db.flowdrop.versions import MAX_OLDER_ROWS, Version
 from schemas.flowdrop.envelopes import encode_rows
 
 WATCHED_ROWS = 50
-# How many unfinished rows stay watched after they have left the newest rows.
-MAX_OLDER_ROWS = 1000
 # How often unfinished rows are checked. Sessions are spread over a few moments in that interval,
 # so that streams share statements but do not all wake at once.
 CHECK_SECONDS, _MOMENTS = 1.0, 7

@@ -12,9 +12,9 @@ from db.layout.store import Store
 from db.layout.tables import ZERO, AnySelect, TableFields, in_list, json_rows, read_json_rows
 
 UNFINISHED = (b"pending", b"processing")
+# How many messages stay watched after they have left the newest rows.
+MAX_OLDER_ROWS = 1000
 
-# In rows.
-_LONGEST_TURN = 1000
 # Each field's checksum has a weight of its own, so that moving a value to another field shows.
 _WEIGHTS = {name: 2 * n + 1 for n, name in enumerate(MESSAGE_COLUMNS)}
 _NO_BYTES: ColumnElement[Any] = literal_column("X''")
@@ -48,20 +48,24 @@ def read_versions(store: Store, ids: Collection[int]) -> dict[int, Version]:
 def watched_ids(store: Store, session_id: int, last_number: int, count: int) -> list[int]:
     """Return the row ids of a session's newest messages at or below a sequence number, in order.
 
-    Before those come the ones that a running turn may still change: its question, and any
-    unfinished message.
+    Before those come the ones that a running turn may still change: any unfinished message, and
+    the last turn's rows other than log rows.
     """
     layout = store.layout
     message = TableFields(layout.message, "m")
     row_id, number = message["id"], message["sequence_number"]
-    statement = select(row_id, message.raw("role"), message.raw("status")).where(
+    role, status = message.raw("role"), message.raw("status")
+    statement = select(row_id, role, status).where(
         message["session_id"] == session_id, or_(number <= last_number, number.is_(None))
     )
-    statement = statement.order_by(number.desc(), row_id.desc()).limit(_LONGEST_TURN)
-    rows = store.rows(message.using(layout.sequence_index or layout.session_index, statement))
-    question = next((row for row in rows if row[1] == b"user"), None)
-    older = [row for row in rows[count:] if row is question or row[2] in UNFINISHED]
-    return [row[0] for row in reversed([*rows[:count], *older[:count]])]
+    statement = statement.order_by(number.desc(), row_id.desc())
+    statement = message.using(layout.sequence_index or layout.session_index, statement)
+    newest = [row[0] for row in store.rows(statement.limit(count))]
+    may_change = or_(role != b"log", status.in_(UNFINISHED))
+    rows = store.rows(statement.where(may_change).limit(MAX_OLDER_ROWS))
+    question = next((n for n, row in enumerate(rows) if row[1] == b"user"), -1)
+    older = [row[0] for n, row in enumerate(rows) if n <= question or row[2] in UNFINISHED]
+    return list(dict.fromkeys(newest + older))[::-1]
 
 
 def _versions(layout: Layout) -> AnySelect:

@@ -158,3 +158,15 @@ def test_a_question_is_updated_however_many_steps_follow_it(site, sidecar, liste
         edit(site, 2, 1, status="completed")
     name, _, rows = first_events[1] if reconnects == "after the edit" else next_event(stream)
     assert (name, rows[0]["role"], rows[0]["status"]) == ("update", "user", "completed")
+
+
+@pytest.mark.parametrize(("steps", "status"), [(1100, "completed"), (120, "processing")])
+def test_a_resumed_stream_sends_a_long_turns_question_and_reply(
+    site, sidecar, listen, steps, status
+):
+    site.add_message(2, 1, role="user")
+    site.add_message(2, 2, role="assistant")
+    site.add_messages([message(2, n, role="log", status=status) for n in range(3, steps)])
+    stream = listen(sidecar, 2, f"since={steps}&updates=true")
+    _, (name, _, rows) = next_event(stream), next_event(stream)
+    assert (name, [row["role"] for row in rows[:3]]) == ("update", ["user", "assistant", "log"])
