@@ -23,6 +23,8 @@ NEWEST_ROWS = 20
 # How many requests may be under way, for one caller and in all. Under Apache each holds two of
 # its workers, the caller's and Drupal's, and a site may have only 10.
 SLOTS, APACHE_SLOTS = (8, 32), (3, 6)
+# Under its prefork MPM, this bounds those that wait too, or they would leave Drupal no worker.
+PREFORK_WORKERS = (5, 6)
 WAIT_SECONDS = 20
 
 _POLL_ROUTES = ("playground.page", "sessions.page")
@@ -38,6 +40,7 @@ class Drupal:
         self._site = site
         self._slots = FairQueue("confirmations", *SLOTS)
         self._apache_slots = FairQueue("confirmations", *APACHE_SLOTS)
+        self._prefork_workers = FairQueue("confirmations", *PREFORK_WORKERS)
         self._by_subject = FairQueue("confirmations", 1, 100_000)
 
     @contextmanager
@@ -52,13 +55,12 @@ class Drupal:
         environ.setdefault(BASE_PATH, self._base_path)
         proxy, wait = environ.get(PROXY, ""), WAIT_SECONDS if can_wait else 0
         with ExitStack() as stack:
-            if proxy.startswith("apache"):
-                # Waiting callers would take all of its few workers, and leave none for Drupal.
-                is_prefork = proxy.startswith("apache-prefork")
-                stack.enter_context(self._apache_slots.slot(client, 0 if is_prefork else wait))
+            if proxy.startswith("apache-prefork"):
+                stack.enter_context(self._prefork_workers.slot(client, wait=0))
             if subject:
                 stack.enter_context(self._by_subject.slot(subject, wait))
-            stack.enter_context(self._slots.slot(client, wait))
+            slots = self._apache_slots if proxy.startswith("apache") else self._slots
+            stack.enter_context(slots.slot(client, wait))
             yield
 
     def pass_on(self, environ: Environ) -> Reply:
