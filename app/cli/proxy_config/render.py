@@ -28,11 +28,14 @@ _OWN_API_ROUTES = [
     f"api/v1/{path}".split("/")
     for path in ("chatmessage", "chatmessage/{}", "internal-chatmessage/{}", "stats/{}")
 ]
-# The queries that the sidecar holds. As in PHP, the last `wait` counts.
+# Matches a query whose last parameter of this name has this value. As in PHP, only that one counts.
+_LAST = "(.*&)?{0}={1}(&(?!{0}(=|&|$))[^&]*)*$"
+# The queries that the sidecar holds.
 _LONG_POLL = (
-    "^(?!(.*&)?(latest=(?i:true|1|yes|on)|before=[0-9]+)(&|$))"
-    "(?=(.*&)?since=[0-9]+(&|$))"
-    "(.*&)?wait=(?=[0-9.]*[1-9])[0-9]*[.]?[0-9]*(&(?!wait=)[^&]*)*$"
+    f"^(?={_LAST.format('wait', '(?=[0-9.]*[1-9])[0-9]*[.]?[0-9]*')})"
+    f"(?={_LAST.format('since', '[0-9]+')})"
+    f"(?!{_LAST.format('before', '[0-9]+')})"
+    f"(?!{_LAST.format('latest', '(?i:true|1|yes|on)')})"
 )
 _IP_ADDRESS = re.compile("[0-9.]+|.*:.*")
 _MESSAGE_ID = "[0-9a-fA-F-]{36}"

@@ -268,6 +268,16 @@ def test_long_polls_that_open_together_on_a_slow_drupal_are_all_served(start, ta
     assert (poll_all(proxy), len(drupal.requests)) == ([SIDECAR] * 30, 30)
 
 
+@under_apache
+@pytest.mark.parametrize("prefork", [True, False])
+def test_tabs_of_one_chat_share_a_confirmation(start, prefork):
+    proxy, drupal = start(server={"prefork": prefork})
+    drupal.behave(seconds=0.5)
+    with ThreadPoolExecutor(5) as pool:
+        polls = pool.map(lambda _: proxy.fetch(f"{PATH}?since=0&wait=1", BROWSER), range(5))
+        assert (list(map(who, polls)), len(drupal.requests)) == ([SIDECAR] * 5, 1)
+
+
 @under_nginx
 def test_chats_on_which_drupal_hangs_lock_no_one_out(start, tabs):
     poll_all = tabs(9)
@@ -294,10 +304,14 @@ def test_an_apache_with_10_workers_answers_30_first_polls(start, tabs, mod_php):
 def test_the_proxy_takes_for_a_long_poll_just_what_the_sidecar_holds(start):
     proxy, _ = start()
     proxy.sidecar.kill()
-    held = ("since=9&wait=20", "wait=0&since=9&wait=.5", "since=9&wait=1&before=&latest=no")
+    held = (
+        *("since=9&wait=20", "wait=0&since=9&wait=.5", "since=9&wait=1&before=&latest=no"),
+        *("since=9&wait=1&latest=true&latest=0", "before=5&since=9&wait=1&before="),
+    )
     plain = (
         *("latest=true&wait=20", "since=9&latest=YES&wait=20", "since=9&before=5&wait=20"),
         *("wait=20", "since=9&wait=20&wait=0", "since=9&wait=20s", "since=9&await=1"),
+        *("since=9&wait=1&since=", "since=9&wait=1&since=x", "since=9&wait=1&wait"),
     )
     for query in (*held, *plain):
         status = proxy.fetch(f"{PATH}?{query}", headers("alice")).status
