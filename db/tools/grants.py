@@ -47,8 +47,10 @@ def select_grant(prefix: str, name: str, optional: bool = False) -> RequiredGran
 def read_grants(prefix: str, layout: Layout | None, further: Iterable[str]) -> list[RequiredGrant]:
     """Return the grants without which reading fails. `further` has the credentials' tables."""
     names = (*_ALWAYS_READ, *further)
-    # Drupal creates `sessions` at the first login.
-    required = [select_grant(prefix, name, optional=name == "sessions") for name in names]
+    required = [select_grant(prefix, name) for name in names if name != "sessions"]
+    if "sessions" in names:  # Only `doctor` and `compare` read its `hostname`.
+        columns = ("sid", "uid", "timestamp")
+        required.append(RequiredGrant("SELECT", prefix + "sessions", columns, optional=True))
     default_names = [prefix + name for name in TABLE_PAIRS[0]]
     flowdrop = [layout.session.name, layout.message.name] if layout else default_names
     required += (RequiredGrant("SELECT", name) for name in flowdrop)
