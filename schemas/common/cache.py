@@ -15,16 +15,20 @@ def expiring_cache(function: Callable[..., T], size: int) -> Callable[..., T]:
 
     A TTLCache would keep expired entries until its next use, which an idle worker may never make.
     """
-    is_scheduled = threading.Lock()
+    # No lock: a race only starts a second timer, and under gevent a failed acquire is slow.
+    is_scheduled = False
 
     def clear() -> None:
-        is_scheduled.release()
+        nonlocal is_scheduled
+        is_scheduled = False
         cached.cache_clear()
 
     @lru_cache(size)
     def cached(*arguments: Hashable) -> T:
+        nonlocal is_scheduled
         result = function(*arguments)
-        if is_scheduled.acquire(blocking=False):
+        if not is_scheduled:
+            is_scheduled = True
             timer = threading.Timer(LIFETIME_SECONDS, clear)
             timer.daemon = True
             timer.start()
