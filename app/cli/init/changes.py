@@ -14,7 +14,7 @@ from app.cli.init.environment import DRUPAL_URL, read_variables
 from app.cli.init.installation import Installation, digest, read_text
 from app.cli.init.neighbours import installed_unit
 from app.cli.init.plan import Plan
-from app.cli.proxy_config.render import PROXIES
+from app.cli.proxy_config.render import SECRET_FILE
 from db.connection.url import without_password
 
 
@@ -81,7 +81,7 @@ class Changes:
             # that we replace was the operator's edit.
             copies[f"{names.ENVIRONMENT}.old"] = self._old[names.ENVIRONMENT]
         files = copies | {name: self._plan.files[name] for name in self.files}
-        private = (*names.SECRET_FILES, *(f"{proxy}/{each[0]}" for proxy, each in PROXIES.items()))
+        private = (*names.SECRET_FILES, *(f"{proxy}/{name}" for proxy, name in SECRET_FILE.items()))
         write_files(self._plan.folder, files, (*private, *(f"{name}.old" for name in private)))
         return list(copies)
 

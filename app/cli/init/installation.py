@@ -77,9 +77,10 @@ def new_installation(folder: Path, options: Options) -> Installation:
 
 
 def with_port(folder: Path, options: Options) -> Options:
-    taken = set[str]().union(*neighbours.addresses_by_name(folder).values())
-    default = ProxyOptions().sidecars[0]
-    return options._replace(sidecars=options.sidecars or (neighbours.free_address(default, taken),))
+    if options.sidecars:
+        return options
+    default, claimed = ProxyOptions().sidecars[0], neighbours.claimed_addresses(folder)
+    return options._replace(sidecars=(neighbours.free_address(default, claimed),))
 
 
 def read_record(folder: Path) -> Installation | None:

@@ -26,6 +26,11 @@ def addresses_by_name(folder: Path) -> dict[str, set[str]]:
     return by_name
 
 
+def claimed_addresses(folder: Path) -> set[str]:
+    """Return the addresses of all other installations' sidecars."""
+    return set[str]().union(*addresses_by_name(folder).values())
+
+
 def free_address(default: str, claimed: Collection[str]) -> str:
     host, _, first = default.rpartition(":")
     addresses = (f"{host}:{port}" for port in itertools.count(int(first)))

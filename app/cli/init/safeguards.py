@@ -44,6 +44,5 @@ def check_database(
 
 def check_ports(folder: Path, options: Options) -> Iterator[str]:
     """Yield a warning for each address that another site's sidecar has."""
-    claimed = set[str]().union(*neighbours.addresses_by_name(folder).values())
-    for address in sorted(claimed.intersection(options.sidecars)):
+    for address in sorted(neighbours.claimed_addresses(folder).intersection(options.sidecars)):
         yield f"Another site uses {address}. Change --sidecar."

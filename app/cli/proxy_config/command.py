@@ -19,7 +19,7 @@ from app.cli.common import (
 from app.cli.output import warn
 from app.cli.proxy_config.render import (
     PROXIES,
-    SECRET_FILES,
+    SECRET_FILE,
     ProxyOptions,
     new_secret,
     overlapping_routes,
@@ -90,5 +90,5 @@ def proxy_config(proxy: str, out: Path, **options: Any) -> None:
     site_file = replace(settings.site_file, other_routes=tuple(other_routes))
     chosen = ProxyOptions(**options, secret=new_secret(), history_pages=settings.history_pages)
     files = render_proxy_files(proxy, site_file, config.language_prefixes, chosen)
-    write_files(out, files, secret=SECRET_FILES)
+    write_files(out, files, secret=[SECRET_FILE[proxy]])
     click.echo("\n".join(f"Wrote {out / name}" for name in files))

@@ -20,8 +20,8 @@ PROXIES = {
     "apache": ("flowdrop-global.conf", "flowdrop-vhost.conf"),
 }
 APACHE_MODULES = "alias headers proxy_http proxy_balancer lbmethod_byrequests rewrite setenvif"
-# The files that hold the secret.
-SECRET_FILES = tuple(names[0] for names in PROXIES.values())
+# The file of each proxy that holds the secret.
+SECRET_FILE = {proxy: names[0] for proxy, names in PROXIES.items()}
 # The sidecar's 424, and the errors with which its server refuses a request unread.
 _FALL_BACK_STATUSES = (400, 414, 424, 431)
 _OWN_API_ROUTES = [
