@@ -9,7 +9,6 @@ from urllib.parse import SplitResult, urlsplit
 
 import click
 
-from app.api.flowdrop.views import ROUTE_GROUPS
 from app.auth.authenticator import Authenticator
 from app.auth.confirm.client import DrupalClient, NoReply, Reply
 from app.auth.cookie import cookie_name, expected_cookie_name, login_key
@@ -113,9 +112,7 @@ class SiteClient:
         return cookie_name(self.public.scheme, self.public.netloc, self.base_path + suffix, domain)
 
     def poll_path(self, session: str) -> str:
-        routes = self._settings.site_file.routes
-        routed = [group for group in ROUTE_GROUPS if f"{group.name}.page" in routes]
-        return f"{(routed or ROUTE_GROUPS)[0].prefix}/{session}/messages"
+        return self._settings.site_file.poll_routes[0].format(session)
 
     def login_headers(self) -> dict[str, str]:
         headers = self._site_headers()

@@ -74,6 +74,12 @@ class SiteFile:
     def hosts(self) -> frozenset[str]:
         return frozenset(url.host.strip("[]") for url in self.urls)
 
+    @property
+    def poll_routes(self) -> list[str]:
+        """The site's poll routes or, if it lists none, the playground's."""
+        names = [name for name in ("playground.page", "sessions.page") if name in self.routes]
+        return [ROUTES[name] for name in names or ["playground.page"]]
+
 
 def read_site_file(path: str) -> SiteFile:
     if not path:

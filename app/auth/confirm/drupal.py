@@ -14,7 +14,7 @@ from app.auth.confirm.request import (
 )
 from app.auth.credential import BASE_PATH, Environ
 from app.fairness import FairQueue
-from app.settings.site_file import ROUTES, SiteFile
+from app.settings.site_file import SiteFile
 from db.connection.deadline import Deadline
 from db.site import Site
 
@@ -27,7 +27,6 @@ SLOTS, APACHE_SLOTS = (8, 32), (3, 6)
 PREFORK_WORKERS = (5, 6)
 WAIT_SECONDS = 20
 
-_POLL_ROUTES = ("playground.page", "sessions.page")
 # The WSGI environment's key for the language prefix to which Drupal has redirected this request.
 _REDIRECTED = "flowdrop.redirected_prefix"
 
@@ -36,7 +35,7 @@ class Drupal:
     def __init__(self, url: str, site_file: SiteFile, site: Site) -> None:
         self._client = DrupalClient(url, TIMEOUT_SECONDS, site_file.hosts)
         self._base_path = urlsplit(url).path
-        self._routes = [ROUTES[name] for name in _POLL_ROUTES if name in site_file.routes]
+        self._routes = site_file.poll_routes
         self._site = site
         self._slots = FairQueue("confirmations", *SLOTS)
         self._apache_slots = FairQueue("confirmations", *APACHE_SLOTS)
@@ -106,4 +105,4 @@ class Drupal:
         """Return the poll route that the caller used, or else the first that the site has."""
         path = environ["PATH_INFO"]
         used = [route for route in self._routes if path.startswith(route.partition("{}")[0])]
-        return (used or self._routes or [ROUTES[_POLL_ROUTES[0]]])[0].format(session_uuid)
+        return (used or self._routes)[0].format(session_uuid)
