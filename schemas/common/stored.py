@@ -74,13 +74,8 @@ def decode_json(raw: bytes) -> Any:
     return value
 
 
-def json_value(raw: bytes | None) -> Any:
-    """Return the value, or None if it is damaged or past a limit."""
-    return read_json(raw)[0]
-
-
 def read_json(raw: bytes | None) -> tuple[Any, bool]:
-    """As `json_value`, and also return whether the value is past a limit."""
+    """Return the value, or None if it is damaged or past a limit, and whether it is past one."""
     try:
         return (decode_json(raw) if raw else None), False
     except ValueError as error:

@@ -41,14 +41,11 @@ class Confirmation(NamedTuple):
     def is_valid(self) -> bool:
         return time.monotonic() < self.ends_at
 
-    def is_due(self, pause: float = PAUSE_SECONDS) -> bool:
+    def is_due(self, pause: float) -> bool:
         """Return whether to ask Drupal again."""
         if self.is_valid():
             return False
-        return self.verdict.result is Result.CONFIRMED or not self.is_newer_than(pause)
-
-    def is_newer_than(self, seconds: float) -> bool:
-        return time.monotonic() < self.asked_at + seconds
+        return self.verdict.result is Result.CONFIRMED or time.monotonic() >= self.asked_at + pause
 
 
 class Verdicts:

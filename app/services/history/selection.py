@@ -36,7 +36,7 @@ from db.layout.fields import Message
 from db.layout.store import Store
 from schemas.common.feedback import KEY as FEEDBACK_KEY
 from schemas.common.feedback import Feedback, stored_feedback
-from schemas.common.stored import json_value
+from schemas.common.stored import read_json
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -342,7 +342,7 @@ def _metadata_matches(stored: bytes | None, matches: Sequence[MetadataMatch]) ->
     """
     if not matches:
         return True
-    values = {} if stored is None or stored in history.EMPTY_METADATA else json_value(stored)
+    values = {} if stored is None or stored in history.EMPTY_METADATA else read_json(stored)[0]
     if values == []:
         values = {}
     if not isinstance(values, dict):
