@@ -93,8 +93,8 @@ def _whole_rows() -> Iterator[None]:
             yield
     except IncompleteRow as error:
         raise click.ClickException(
-            f"{error}, past {MAX_DEPTH} levels, so it cannot be exported whole. Leave its session"
-            " out with a filter, or use --by conversation."
+            f"{error}. The JSON there has over {MAX_DEPTH} levels, or a number out of range."
+            " Leave its session out with a filter, or use --by conversation."
         ) from None
 
 

@@ -28,8 +28,7 @@ def check_omitted(message: str | int | None, omitted: list[str]) -> None:
     """Raise if fields of a message were left out within `whole_rows`."""
     if omitted and _needs_whole_rows.get():
         raise IncompleteRow(
-            f"Message {message} has {omitted[0]} that is nested too deeply,"
-            " or holds a number out of range"
+            f"Message {message} cannot be exported whole, because of its {omitted[0]}"
         )
 
 
