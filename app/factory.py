@@ -16,6 +16,7 @@ from app.auth.authenticator import Authenticator
 from app.auth.authorizer import Authorizer
 from app.auth.confirm.confirmations import Confirmations
 from app.auth.confirm.drupal import Drupal
+from app.history.access import HistoryAccess
 from app.http.cors import with_cors
 from app.http.error_handlers import ErrorFormat, error_handler
 from app.http.fast_path import PathRoutedFlask, fast_path
@@ -23,12 +24,11 @@ from app.http.middleware import observe_requests, with_poll_deadline
 from app.http.site_paths import behind_proxies, site_paths
 from app.live.registry import ListenerRegistry
 from app.live.watcher import Watcher
+from app.messages.reader import MessageReader
+from app.messages.service import MessageService
 from app.observability.metrics import report_index
 from app.pages import render as pages
 from app.pages.routes import HistoryViews
-from app.services.history.access import HistoryAccess
-from app.services.message_reader import MessageReader
-from app.services.messages import MessageService
 from app.settings import Settings, SettingsError, load_settings
 from db.connection.database import Database
 from db.site import Site

@@ -11,10 +11,10 @@ import click
 from app.cli.destination import destination, is_standard_output
 from app.cli.history import every_filter_option, json_option, open_history, progress, select
 from app.cli.output import print_receipt, warn, write_all
-from app.services.history.audit import audited_export
-from app.services.history.empty import why_empty
-from app.services.history.export import EXPORTS
-from app.services.history.formats import EXCEL_CELL_LENGTH, EXCEL_ROWS, FORMATS
+from app.history.audit import audited_export
+from app.history.empty import why_empty
+from app.history.export import EXPORTS
+from app.history.formats import EXCEL_CELL_LENGTH, EXCEL_ROWS, FORMATS
 from schemas.common.limits import IncompleteRow, whole_rows
 from schemas.common.stored import MAX_DEPTH
 

@@ -13,10 +13,10 @@ from app.cli.common import Command, connected_site, settings_from_environment
 from app.cli.signals import interruptible
 from app.errors import DeleteDisabled
 from app.factory import open_writer
-from app.services.history.access import operators_history
-from app.services.history.filters import FILTERS, FILTERS_BY_NAME, FilterError
-from app.services.history.selection import Selection
-from app.services.history.service import History
+from app.history.access import operators_history
+from app.history.filters import FILTERS, FILTERS_BY_NAME, FilterError
+from app.history.selection import Selection
+from app.history.service import History
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the receipt as JSON.")
 

@@ -18,8 +18,10 @@ from app.cli.history import (
     single_option,
 )
 from app.cli.output import print_receipt, warn
-from app.services.history.retention import Receipt, SessionIds, SessionRemoval
-from app.services.history.service import GALERA_WARNING, History
+from app.deletion.external_cache import ExternalCache
+from app.deletion.retention import Receipt, SessionIds, SessionRemoval
+from app.deletion.warnings import GALERA_WARNING, is_on_galera, tables_that_may_hold_text
+from app.history.service import History
 
 _SKIPPED_EXIT_STATUS = 3
 _MAX_DAYS = 36500
@@ -82,7 +84,7 @@ def _remove(
             raise click.UsageError("--user 0 is every anonymous visitor, not a person. Use prune.")
         # Read beforehand, so that the receipt can be printed even if the database fails.
         details = {"command": command, "dryRun": not yes} | _describe(history, uid)
-        if history.is_on_galera():
+        if is_on_galera(selection):
             warn(" ".join(GALERA_WARNING))
         removal = SessionRemoval(selection, before, include_running)
         receipt = removal.receipt
@@ -94,14 +96,18 @@ def _remove(
                 details |= _outcome(receipt)
                 print_receipt(json.dumps(details) if as_json else "\n".join(_as_text(details)))
             if yes:
-                history.external_cache.warn(removal.audit)
+                ExternalCache.of(history.settings, history.site.config).warn(removal.audit)
     return receipt
 
 
 def _describe(history: History, uid: int | None) -> dict[str, Any]:
     user = {"user": {"uid": uid, "name": history.user_name(uid)}} if uid else {}
-    tables = history.tables_that_may_hold_text()
-    return {**user, "mayRemainIn": tables, "run": history.external_cache.commands}
+    tables = tables_that_may_hold_text(history)
+    return {
+        **user,
+        "mayRemainIn": tables,
+        "run": ExternalCache.of(history.settings, history.site.config).commands,
+    }
 
 
 def _outcome(receipt: Receipt) -> dict[str, Any]:

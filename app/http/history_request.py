@@ -6,8 +6,8 @@ from functools import partial
 from flask import request
 
 from app.auth.credential import Credential
+from app.history.access import HistoryRequest
 from app.observability.logs import REQUEST_ID
-from app.services.history.access import HistoryRequest
 
 
 def history_request(credential: Credential) -> HistoryRequest:

@@ -19,9 +19,9 @@ from app.auth.confirm.request import DRUPAL_COOKIES, MARKER
 from app.errors import ApiError, Conflict, FallBack, RequestTooLarge
 from app.http.error_handlers import ErrorHandler
 from app.http.fall_back import can_fall_back
+from app.messages.decorators import within_deadline
 from app.observability.logs import REQUEST_ID, log
 from app.observability.metrics import request_timer
-from app.services.decorators import within_deadline
 
 # Where the WSGI environment names the route, if Flask's endpoint does not.
 ROUTE = "flowdrop.route"

@@ -6,7 +6,7 @@ from typing import Any
 import gevent
 from gevent.event import Event
 
-from app.services.message_reader import EncodedPage
+from app.messages.reader import EncodedPage
 
 _READABLE = 1
 

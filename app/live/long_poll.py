@@ -6,7 +6,7 @@ from wsgiref.types import WSGIEnvironment
 
 from app.live.listener import Listener
 from app.live.registry import ListenerRegistry
-from app.services.message_reader import EncodedPage
+from app.messages.reader import EncodedPage
 
 
 def long_poll(

@@ -13,8 +13,8 @@ from app.http.streaming import streamed
 from app.live.listener import Listener
 from app.live.registry import ListenerRegistry
 from app.live.updates import Updates
+from app.messages.reader import EncodedPage
 from app.observability.logs import REQUEST_ID
-from app.services.message_reader import EncodedPage
 from db.flowdrop.messages import RowTooLarge
 from db.flowdrop.pages import PageOverflow, PageRequest
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from app.live.listener import Listener
 from app.live.registry import ListenerRegistry
-from app.services.message_reader import EncodedPage, EncodedRow, MessageReader
+from app.messages.reader import EncodedPage, EncodedRow, MessageReader
 from db.flowdrop.messages import RowTooLarge, batches_by_size
 from db.flowdrop.versions import MAX_OLDER_ROWS, Version
 from schemas.flowdrop.envelopes import encode_rows

@@ -6,11 +6,11 @@ from typing import Any
 
 from flask import Response, request
 
+from app.history.empty import why_empty
+from app.history.filters import FILTERS, FilterError
+from app.history.service import History
 from app.pages import query
 from app.pages.render import HEADERS, link, render
-from app.services.history.empty import why_empty
-from app.services.history.filters import FILTERS, FilterError
-from app.services.history.service import History
 from db.flowdrop.filters import HistoryFilter
 from db.flowdrop.records import Position, TurnPosition
 

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from flask import request
 
 from app.errors import BadRequest
-from app.services.history.filters import FILTERS, Filter, FilterError
-from app.services.history.service import History
+from app.history.filters import FILTERS, Filter, FilterError
+from app.history.service import History
 from db.flowdrop.filters import HistoryFilter
 
 

@@ -9,16 +9,16 @@ from flask import Blueprint, Response, request
 
 from app.auth.authenticator import Authenticator
 from app.errors import BadRequest
+from app.history.access import HistoryAccess, HistoryRequest
+from app.history.export import EXPORTS
+from app.history.filters import FilterError
+from app.history.formats import FORMATS
 from app.http.history_request import history_request
 from app.http.streaming import download, streamed
+from app.messages.decorators import retry_after_schema_change
 from app.pages import lists, query
 from app.pages.render import HEADERS, PREFIX, render
 from app.pages.transcript import in_runs, read_entries
-from app.services.decorators import retry_after_schema_change
-from app.services.history.access import HistoryAccess, HistoryRequest
-from app.services.history.export import EXPORTS
-from app.services.history.filters import FilterError
-from app.services.history.formats import FORMATS
 
 
 class HistoryViews:

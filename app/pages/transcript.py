@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import orjson
 from markupsafe import Markup
 
+from app.history.conversations import SEARCH_SECONDS
+from app.history.search import around_match
+from app.history.transcript import Part, Transcript
 from app.pages.markdown import render_markdown
 from app.pages.markdown_parser import NotRendered, ParseBudget
 from app.pages.text import highlight
-from app.services.history.conversations import SEARCH_SECONDS
-from app.services.history.search import around_match
-from app.services.history.transcript import Part, Transcript
 from db.flowdrop.records import END_OF_REASONING, REASONING_TAGS, Excerpt
 from db.layout.fields import Message
 from schemas.common.feedback import Feedback, read_feedback

@@ -6,7 +6,7 @@ import pytest
 from app.api.flowdrop.views import ROUTE_GROUPS
 from app.cli import main
 from app.errors import ApiError
-from app.services.history.filters import FILTERS
+from app.history.filters import FILTERS
 from app.settings.environment import describe_settings
 from db.layout.fields import FIELDS
 from tests.support.client import Client

@@ -19,7 +19,7 @@ from app.http.etags import Reply, cache_headers, can_wait, is_current
 from app.http.fall_back import can_fall_back
 from app.http.fast_path import FastRoute
 from app.http.middleware import ROUTE
-from app.services.runs import run_validator
+from app.messages.runs import run_validator
 
 _PREFIX = "/api/flowdrop/pipeline"
 

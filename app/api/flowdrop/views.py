@@ -22,8 +22,8 @@ from app.live.long_poll import long_poll
 from app.live.registry import ListenerRegistry
 from app.live.stream import open_stream
 from app.live.updates import Updates
-from app.services.message_reader import EncodedPage, MessageReader
-from app.services.messages import MessageService
+from app.messages.reader import EncodedPage, MessageReader
+from app.messages.service import MessageService
 from db.flowdrop.pages import PageRequest
 from schemas.flowdrop.query import (
     PageQuerySchema,

@@ -5,9 +5,9 @@ from typing import Any
 
 import orjson
 
-from app.services.history.audit import audited_export
-from app.services.history.formats import in_chunks
-from app.services.history.selection import KeyBatches, Selection
+from app.history.audit import audited_export
+from app.history.formats import in_chunks
+from app.history.selection import KeyBatches, Selection
 from db.layout.fields import Message
 from schemas.flowise.message import (
     ChatMessageSchema,

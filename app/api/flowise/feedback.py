@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from app.services.history.selection import KeyBatches, Refinement, Selection
+from app.history.selection import KeyBatches, Refinement, Selection
 from db.flowdrop.records import MessageKey
 
 

@@ -9,8 +9,8 @@ from marshmallow import Schema, ValidationError
 
 from app.api.flowise.feedback import rated_with_questions
 from app.errors import BadRequest, NotFound
-from app.services.history.selection import Selection
-from app.services.history.service import History
+from app.history.selection import Selection
+from app.history.service import History
 from db.flowdrop.filters import HistoryFilter, MetadataMatch
 from schemas.flowdrop.query import parse_uuid
 from schemas.flowise.message import DEFAULT_CHAT_TYPE, ROLES

@@ -13,16 +13,17 @@ from app.api.flowise.export import encode_array
 from app.api.flowise.feedback import count_stats
 from app.api.flowise.filters import parse_query, select
 from app.auth.authenticator import Authenticator
+from app.deletion import messages as deletion
+from app.deletion.external_cache import ExternalCache
 from app.errors import BadRequest
+from app.history.access import HistoryAccess, HistoryRequest
+from app.history.selection import TooManyMessages
 from app.http.documented import View, documented, error_responses, in_query, json_response
 from app.http.error_handlers import Problem
 from app.http.history_request import history_request
 from app.http.middleware import MAX_BODY_BYTES
 from app.http.streaming import download
-from app.services.decorators import retry_after_schema_change
-from app.services.history import deletion
-from app.services.history.access import HistoryAccess, HistoryRequest
-from app.services.history.selection import TooManyMessages
+from app.messages.decorators import retry_after_schema_change
 from schemas.flowise import message as schemas
 from schemas.flowise.query import DeleteQuerySchema, ListQuerySchema, StatsQuerySchema
 
@@ -122,7 +123,7 @@ def _delete(access: HistoryAccess, caller: HistoryRequest, query: dict[str, Any]
                 f"More than {deletion.MAX_ROWS:,} messages match."
                 " Narrow the range with startDate and endDate."
             ) from None
-        history.external_cache.warn(selection.audit)
+        ExternalCache.of(history.settings, history.site.config).warn(selection.audit)
         return affected
 
 

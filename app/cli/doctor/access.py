@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from app.auth.permissions import AccessLevel, caller_for
+from app.deletion.external_cache import CACHE_MODULES, remedy
 from app.observability.findings import Finding, ok, warn
-from app.services.history.external_cache import CACHE_MODULES, remedy
 from app.settings import Settings
 from db.drupal.accounts import Account
 from db.drupal.config import SiteConfig

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from app.deletion.warnings import GALERA_WARNING
 from app.factory import BULK_CONNECTIONS
 from app.observability.findings import Finding, fail, ok, warn
-from app.services.history.service import GALERA_WARNING
 from db.connection.database import Database
 from db.layout.fields import FIELDS, MESSAGE_COLUMNS
 from db.layout.resolve import PIPELINE_TABLE, Layout

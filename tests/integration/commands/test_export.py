@@ -248,7 +248,7 @@ def test_a_failure_leaves_the_old_file_and_an_audit_line(invoke, tmp_path, monke
         yield from load_messages(store, ids[:2])
         raise DatabaseError("gone")
 
-    monkeypatch.setattr("app.services.history.export.load_messages", fail_later)
+    monkeypatch.setattr("app.history.export.load_messages", fail_later)
     (tmp_path / "out").write_text("before")
     done = invoke("export", "--output", tmp_path / "out")
     assert (done.exit_code, '"rows":2,"complete":false' in done.stderr) == (1, True)

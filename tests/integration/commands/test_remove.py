@@ -23,9 +23,9 @@ def site_settings(site_settings, site):
 
 def small_limits(monkeypatch, short=2, whole=4):
     """A few rows then make a large transaction, and a few more a session that takes several."""
-    for module in ("app.services.history.retention", "db.flowdrop.delete"):
+    for module in ("app.deletion.retention", "db.flowdrop.delete"):
         monkeypatch.setattr(f"{module}.SHORT_TRANSACTION_ROWS", short)
-    monkeypatch.setattr("app.services.history.retention.MAX_ROWS", whole)
+    monkeypatch.setattr("app.deletion.retention.MAX_ROWS", whole)
 
 
 def skipped(number, reason):

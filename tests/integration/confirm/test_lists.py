@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from app.services.history import selection
+from app.history import selection
 from tests.support.drupal import ALICE, message, messages_path, session_uuid
 from tests.support.flowise import PATH, Api
 
@@ -80,7 +80,7 @@ def test_no_count_or_name_tells_of_a_refused_match(site, client, drupal):
 
 
 def test_pages_stay_full_and_drupal_is_asked_only_about_them(site, client, drupal, monkeypatch):
-    monkeypatch.setattr("app.services.history.conversations.SEARCH_SECONDS", 60)
+    monkeypatch.setattr("app.history.conversations.SEARCH_SECONDS", 60)
     for n in range(100, 200):
         site.add_session(n, workflow_id="many", changed=2_000_000_000 + n)
     site.add_messages([message(n, 1, timestamp=n, content=str(n)) for n in range(100, 200)])

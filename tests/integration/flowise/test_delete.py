@@ -231,13 +231,13 @@ def test_a_running_session_with_selected_rows_stops_all(site, api):
 
 @pytest.mark.usefixtures("nothing_deleted")
 def test_too_many_rows_are_refused(api, monkeypatch):
-    monkeypatch.setattr("app.services.history.deletion.MAX_ROWS", 86)
+    monkeypatch.setattr("app.deletion.messages.MAX_ROWS", 86)
     response = api.request("DELETE")
     assert (response.status_code, "startDate" in response.json["message"]) == (400, True)
 
 
 def test_the_cap_also_holds_with_a_rating(site, api, monkeypatch):
-    monkeypatch.setattr("app.services.history.deletion.MAX_ROWS", 4)
+    monkeypatch.setattr("app.deletion.messages.MAX_ROWS", 4)
     site.add_messages([message(2, n, {"feedback": {"rating": "THUMBS_UP"}}) for n in range(5)])
     before = stored(site)
     assert api.request("DELETE", "feedbackType=THUMBS_UP").status_code == 400

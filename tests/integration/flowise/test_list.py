@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from app.services.history.access import READS_PER_USER
+from app.history.access import READS_PER_USER
 from db.connection.errors import DatabaseError
 from tests.support.client import bearer
 from tests.support.drupal import BOB, RITA, message, session_uuid

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import pytest
 
 from app.auth.authenticator import Authenticator
-from app.services.history.filters import FILTERS
+from app.history.filters import FILTERS
 from tests.support.client import bearer
 from tests.support.drupal import ALICE, BOB, message, session_uuid
 from tests.support.flowise import PATH

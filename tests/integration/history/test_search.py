@@ -183,8 +183,8 @@ SPACE = len(SPELLINGS) - 1
 
 
 def test_search_agrees_with_a_plain_model(site, get, monkeypatch):
-    monkeypatch.setattr("app.services.history.conversations.LIST_SIZE", 150)
-    monkeypatch.setattr("app.services.history.conversations.SEARCH_SECONDS", 60)
+    monkeypatch.setattr("app.history.conversations.LIST_SIZE", 150)
+    monkeypatch.setattr("app.history.conversations.SEARCH_SECONDS", 60)
     monkeypatch.setattr("db.flowdrop.contents._ROWS_AT_ONCE", 7)
     monkeypatch.setattr("db.flowdrop.conversations.STEP_ROWS", 40)
     chance = random.Random(21)
@@ -269,7 +269,7 @@ def test_a_result_opens_at_the_reply_and_not_at_its_log_row(site, get, more):
     ("path", "more"), [("/", {}), ("/", {"outcome": "unanswered"}), ("/turns", {})]
 )
 def test_a_search_can_stop_within_a_session_of_long_messages(site, get, monkeypatch, path, more):
-    monkeypatch.setattr("app.services.history.conversations.SEARCH_SECONDS", -1)
+    monkeypatch.setattr("app.history.conversations.SEARCH_SECONDS", -1)
     monkeypatch.setattr("db.flowdrop.messages.BATCH_BYTES", 50_000)
     store(site, ["é needle " + "a" * 20_000])
     almost = "é needle" + "a" * 20_000

@@ -151,11 +151,11 @@ def model(site, request, monkeypatch):
     monkeypatch.setattr("db.flowdrop.keys.TURN_KEYS_AT_ONCE", 67)
     monkeypatch.setattr("db.flowdrop.keys._SESSIONS_PER_STEP", 5)
     monkeypatch.setattr("db.flowdrop.history.SESSIONS_AT_ONCE", 15)
-    monkeypatch.setattr("app.services.history.selection._BRIEF_FACTOR", 2)
+    monkeypatch.setattr("app.history.selection._BRIEF_FACTOR", 2)
     monkeypatch.setattr("db.flowdrop.history.SCANNED_AT_ONCE", 150)
-    monkeypatch.setattr("app.services.history.turns.MAX_SORTED_IN_MEMORY", 12)
-    monkeypatch.setattr("app.services.history.turns._TURNS_AT_ONCE", 19)
-    monkeypatch.setattr("app.services.history.export._LOADED_AT_ONCE", 23)
+    monkeypatch.setattr("app.history.turns.MAX_SORTED_IN_MEMORY", 12)
+    monkeypatch.setattr("app.history.turns._TURNS_AT_ONCE", 19)
+    monkeypatch.setattr("app.history.export._LOADED_AT_ONCE", 23)
     return Model(site, request.param)
 
 
@@ -244,8 +244,8 @@ def test_the_lists_agree_with_the_model(model, get):
 
 @in_berlin
 def test_a_search_that_is_always_out_of_time_still_finds_each_turn_once(model, get, monkeypatch):
-    monkeypatch.setattr("app.services.history.conversations.SEARCH_SECONDS", -1)
-    monkeypatch.setattr("app.services.history.conversations.LIST_SIZE", 7)
+    monkeypatch.setattr("app.history.conversations.SEARCH_SECONDS", -1)
+    monkeypatch.setattr("app.history.conversations.LIST_SIZE", 7)
     wanted = {"search": "needle"}
     pages = every_page(get, "/turns", wanted)
     assert sorted(questions_in(pages)) == sorted(t["rows"][0]["uuid"] for t in model.turns(wanted))

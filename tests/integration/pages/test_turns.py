@@ -65,7 +65,7 @@ def test_a_transcript_leads_to_its_failures_on_any_page(site, get, monkeypatch):
     ]
     for path, uuid, _ in links:
         assert re.search(f'id="m-{uuid}" class="[^"]*failed target', get(path))
-    monkeypatch.setattr("app.services.history.transcript.MAX_FAILURES", 1)
+    monkeypatch.setattr("app.history.transcript.MAX_FAILURES", 1)
     assert "and 2 more. List all failed turns" in text_of(get(TRANSCRIPT))
 
 
@@ -130,7 +130,7 @@ def test_reply_times_are_not_rounded(site, get, seconds, shown):
 
 
 def test_the_list_does_not_read_a_long_session_for_its_failures(site, get, monkeypatch):
-    monkeypatch.setattr("app.services.history.conversations.MAX_COUNTED_MESSAGES", 1)
+    monkeypatch.setattr("app.history.conversations.MAX_COUNTED_MESSAGES", 1)
     site.add_message(2, 1, role="user", status="failed")
     assert "1 failed turn" in get(f"/?session={session_uuid(2)}")
     site.add_message(2, 2)

@@ -37,7 +37,7 @@ def test_a_past_periods_trend_names_its_own_days(site, get):
 
 @pytest.mark.sql
 def test_people_are_paged_with_the_busiest_first(get, monkeypatch):
-    monkeypatch.setattr("app.services.history.usage.PEOPLE_PER_PAGE", 1)
+    monkeypatch.setattr("app.history.usage.PEOPLE_PER_PAGE", 1)
     path = "/people?from=2026-01-01&to=2026-01-31"
     assert ">alice<" in get(path)
     assert ">bob<" in get(f"{path}&page=2")

@@ -79,7 +79,7 @@ def test_the_unforeseen_reveals_nothing_to_the_caller_or_the_log(client, monkeyp
     def fail(*_):
         raise ValueError("private " + "words")
 
-    monkeypatch.setattr("app.services.message_reader.read_page", fail)
+    monkeypatch.setattr("app.messages.reader.read_page", fail)
     response = client.request(PATH)
     log = capsys.readouterr().err
     assert (response.status_code, response.json["code"]) == (500, "INTERNAL_ERROR")

@@ -35,7 +35,7 @@ def site_settings(site_settings):
 @pytest.fixture(autouse=True)
 def now(monkeypatch):
     now = [1_800_000_000.0]
-    monkeypatch.setattr("app.services.runs.time", SimpleNamespace(time=lambda: now[0]))
+    monkeypatch.setattr("app.messages.runs.time", SimpleNamespace(time=lambda: now[0]))
     return now
 
 

@@ -38,7 +38,7 @@ def batches(monkeypatch):
 
     monkeypatch.setattr(batching, "GATHER_SECONDS", 60)
     monkeypatch.setattr(batching, "_Batch", Recorded)
-    monkeypatch.setattr("app.services.decorators.POLL_DEADLINE_SECONDS", 60)
+    monkeypatch.setattr("app.messages.decorators.POLL_DEADLINE_SECONDS", 60)
     return made
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from app.services import message_reader
+from app.messages import reader as message_reader
 from db.flowdrop.sessions import SHORT_SESSION_ROWS
 from tests.support.client import numbers
 from tests.support.drupal import message

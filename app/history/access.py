@@ -14,11 +14,11 @@ from app.auth.credential import Credential
 from app.auth.permissions import find_zone
 from app.errors import ClientGone, DeleteDisabled
 from app.fairness import FairQueue
+from app.history.actor import Actor
+from app.history.service import History
+from app.history.session_check import SessionCheck
+from app.messages.service import MessageService
 from app.observability.logs import log
-from app.services.history.actor import Actor
-from app.services.history.service import History
-from app.services.history.session_check import SessionCheck
-from app.services.messages import MessageService
 from app.settings import Settings
 from db.connection.database import Database
 from db.connection.deadline import Deadline

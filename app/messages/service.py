@@ -10,8 +10,8 @@ from app.auth.confirm.confirmations import Confirmations
 from app.auth.confirm.drupal import NEWEST_ROWS
 from app.auth.confirm.verdicts import PAUSE_SECONDS
 from app.auth.credential import Credential
-from app.services.decorators import retry_after_schema_change, within_deadline
-from app.services.message_reader import EncodedPage, EncodedRow, MessageReader
+from app.messages.decorators import retry_after_schema_change, within_deadline
+from app.messages.reader import EncodedPage, EncodedRow, MessageReader
 from db.flowdrop.messages import RowTooLarge
 from db.flowdrop.pages import PageOverflow, PageRequest
 

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 
 from app.errors import NotFound
-from app.services.history import conversations, transcript, turn_list
-from app.services.history.actor import Actor
-from app.services.history.external_cache import ExternalCache
-from app.services.history.filters import Filter, parse_filters
-from app.services.history.selection import Refinement, Selection
-from app.services.history.usage import People, Usage, count_usage, list_people, within_period
+from app.history import conversations, transcript, turn_list
+from app.history.actor import Actor
+from app.history.filters import Filter, parse_filters
+from app.history.selection import Refinement, Selection
+from app.history.usage import People, Usage, count_usage, list_people, within_period
 from app.settings import Settings
 from db.connection.database import Database
 from db.drupal.users import user_names
@@ -16,14 +15,7 @@ from db.flowdrop.filters import Criteria, HistoryFilter
 from db.flowdrop.history import count_sessions, workflow_exists
 from db.flowdrop.records import Position, StoredSession, TurnPosition
 from db.site import Snapshot
-from db.tools.diagnostics import is_galera, tables_that_may_hold_text
 from schemas.flowdrop.query import parse_uuid
-
-# A warning and its remedy.
-GALERA_WARNING = (
-    "This is a Galera cluster, where a delete on another node can make Drupal's commit fail.",
-    "FLOWDROP_WRITE_DATABASE_URL must name the node that Drupal writes to.",
-)
 
 
 class History:
@@ -31,7 +23,8 @@ class History:
         self, actor: Actor, site: Snapshot, settings: Settings, writer: Database | None
     ) -> None:
         self.actor = actor
-        self.external_cache = ExternalCache.of(settings, site.config)
+        self.site = site
+        self.settings = settings
         self._reader = site.store
         # Rows are selected where they will be deleted: the reader may be a replica that lags.
         self._store = site.store.on(writer) if writer else site.store
@@ -63,12 +56,6 @@ class History:
 
     def user_name(self, uid: int | None) -> str | None:
         return user_names(self._reader, [uid]).get(uid)
-
-    def tables_that_may_hold_text(self) -> list[str]:
-        return tables_that_may_hold_text(self._reader)
-
-    def is_on_galera(self) -> bool:
-        return is_galera(self._store.database)
 
     def select(self, filters: HistoryFilter, refinement: Refinement | None = None) -> Selection:
         """Return the matching messages, to export, count or delete."""

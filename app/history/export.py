@@ -7,10 +7,10 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from app.fairness import paced_map
-from app.services.history.audit import audited_export
-from app.services.history.formats import FORMATS, in_chunks
-from app.services.history.selection import KeyBatches, Selection
-from app.services.history.turns import batched
+from app.history.audit import audited_export
+from app.history.formats import FORMATS, in_chunks
+from app.history.selection import KeyBatches, Selection
+from app.history.turns import batched
 from db.drupal.users import user_names
 from db.flowdrop.messages import load_messages
 from db.flowdrop.packing import size_of

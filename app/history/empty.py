@@ -1,6 +1,6 @@
 """Says why a selection is empty."""
 
-from app.services.history.selection import Selection
+from app.history.selection import Selection
 from db.drupal.users import user_names
 from db.flowdrop.filters import Criteria, HistoryFilter
 from db.flowdrop.history import count_sessions

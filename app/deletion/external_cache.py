@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Self
 
-from app.services.history.audit import Audit
+from app.history.audit import Audit
 from app.settings import Settings
 from db.drupal.config import SiteConfig
 

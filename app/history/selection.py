@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, TypeVar
 from cachetools import LRUCache
 
 from app.fairness import paced_map
-from app.services.history import session_check
-from app.services.history.actor import Actor
-from app.services.history.search import matching_messages, matching_texts
-from app.services.history.turns import batched, read_ahead, read_rated_keys, to_turns
+from app.history import session_check
+from app.history.actor import Actor
+from app.history.search import matching_messages, matching_texts
+from app.history.turns import batched, read_ahead, read_rated_keys, to_turns
 from db.flowdrop import history
 from db.flowdrop.conversations import read_titles
 from db.flowdrop.feedback import read_metadata

@@ -2,7 +2,7 @@
 
 import re
 
-from app.services.history.actor import Actor
+from app.history.actor import Actor
 from db.drupal.users import user_names, users_named, users_with_mail
 from db.flowdrop.filters import Criteria, HistoryFilter
 from db.flowdrop.history import count_sessions

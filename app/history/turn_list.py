@@ -9,9 +9,9 @@ from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
-from app.services.history import conversations
-from app.services.history.search import check_messages, read_excerpts
-from app.services.history.selection import Selection
+from app.history import conversations
+from app.history.search import check_messages, read_excerpts
+from app.history.selection import Selection
 from db.drupal.users import user_names
 from db.flowdrop.records import MATCHES, QUESTION, REPLY, Excerpt, StoredSession, Turn, TurnPosition
 

@@ -11,7 +11,7 @@ import orjson
 from app.auth.authorizer import AuthorizedSession, ClientId
 from app.errors import DatabaseUnavailable, FallBack, NotFound
 from app.fairness import FairQueue, paced_map
-from app.services.decorators import retry_after_schema_change, within_deadline
+from app.messages.decorators import retry_after_schema_change, within_deadline
 from app.settings import Settings
 from db.connection import deadline
 from db.connection.batching import Batcher

@@ -10,7 +10,7 @@ from app.auth.confirm.verdicts import VALID_SECONDS
 from app.auth.credential import Credential
 from app.auth.permissions import Caller
 from app.errors import Conflict, DrupalUnavailable, HiddenMessages, NotFound, RefusedByDrupal
-from app.services.messages import MessageService
+from app.messages.service import MessageService
 from db.flowdrop.filters import Criteria, HistoryFilter
 from db.flowdrop.history import newest_session_uuids
 from db.layout.store import Store

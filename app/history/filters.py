@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
-from app.services.history.actor import Actor
-from app.services.history.search import parse_query
-from app.services.history.users import find_user
+from app.history.actor import Actor
+from app.history.search import parse_query
+from app.history.users import find_user
 from db.flowdrop.conversations import read_workflows
 from db.flowdrop.filters import Criteria, HistoryFilter
 from db.flowdrop.history import count_sessions, workflow_exists

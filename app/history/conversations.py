@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from app.services.history.search import check_messages, read_excerpts
-from app.services.history.selection import Selection
+from app.history.search import check_messages, read_excerpts
+from app.history.selection import Selection
 from db.drupal.users import user_names
 from db.flowdrop.contents import read_starts
 from db.flowdrop.conversations import (

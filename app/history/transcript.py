@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from app.errors import NotFound
 from app.fairness import heavy_work, paced_map
-from app.services.history.selection import Selection
+from app.history.selection import Selection
 from db.flowdrop.contents import read_starts
 from db.flowdrop.messages import load_messages
 from db.flowdrop.packing import size_of

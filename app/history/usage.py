@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from app.errors import DrupalUnavailable, NotFound
 from app.fairness import heavy_work
-from app.services.history.filters import FilterError
-from app.services.history.formats import FORMATS
-from app.services.history.selection import Selection
+from app.history.filters import FilterError
+from app.history.formats import FORMATS
+from app.history.selection import Selection
 from db.drupal.users import user_names
 from db.flowdrop.filters import HistoryFilter
 from db.flowdrop.records import SELECTED

@@ -5,8 +5,8 @@ from datetime import tzinfo
 from typing import NamedTuple
 
 from app.errors import DrupalUnavailable, RefusedByDrupal
-from app.services.history.audit import Audit
-from app.services.history.session_check import SessionCheck
+from app.history.audit import Audit
+from app.history.session_check import SessionCheck
 from db.flowdrop.filters import SessionScope
 
 

@@ -13,9 +13,9 @@ from functools import cached_property
 from itertools import chain, islice
 from typing import TypedDict
 
-from app.services.history.deletion import MAX_ROWS
-from app.services.history.external_cache import warn_of_cache
-from app.services.history.selection import Selection
+from app.deletion.external_cache import warn_of_cache
+from app.deletion.messages import MAX_ROWS
+from app.history.selection import Selection
 from db.connection.errors import DatabaseError
 from db.flowdrop.delete import (
     RUNNING,

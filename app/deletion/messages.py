@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator
 from contextlib import closing
 
+from app.deletion.external_cache import warn_of_cache
 from app.errors import AccessDenied, Conflict
-from app.services.history.external_cache import warn_of_cache
-from app.services.history.selection import KeyBatches, Selection
+from app.history.selection import KeyBatches, Selection
 from db.connection.errors import DatabaseError
 from db.drupal.entities import chunks
 from db.flowdrop.delete import MessageDeleter, SessionRunning

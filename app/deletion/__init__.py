@@ -1,0 +1,1 @@
+"""Deletes history: `erase`, `prune` and Flowise's DELETE."""

@@ -1,1 +1,0 @@
-"""Operations shared by routes, pages and commands. They know no HTTP."""
