@@ -94,7 +94,7 @@ def _whole_rows() -> Iterator[None]:
     except IncompleteRow as error:
         raise click.ClickException(
             f"{error}. The JSON there has over {MAX_DEPTH} levels, or a number out of range."
-            " Leave its session out with a filter, or use --by conversation."
+            " Leave its session out with a filter."
         ) from None
 
 

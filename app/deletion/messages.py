@@ -1,26 +1,34 @@
 """Deletes selected messages in one transaction, and logs it."""
 
 from collections.abc import Collection, Iterator
-from contextlib import closing
+from itertools import islice
 
 from app.deletion.external_cache import warn_of_cache
 from app.errors import AccessDenied, Conflict
-from app.history.selection import KeyBatches, Selection
+from app.history.rows import Key
+from app.history.selection import Selection
+from app.history.timeline import matching_keys
 from db.connection.errors import DatabaseError
 from db.drupal.entities import chunks
 from db.flowdrop.delete import MessageDeleter, SessionRunning
 from db.flowdrop.filters import DIALOGUE
-from db.flowdrop.keys import read_keys
-from db.flowdrop.records import MessageKey
 
 MAX_ROWS = 50_000
+
+
+class TooManyMessages(Exception):
+    pass
 
 
 def delete_messages(selection: Selection) -> int:
     """Delete the selection, and return how many. Raises TooManyMessages above MAX_ROWS."""
     audit = selection.audit
-    with closing(selection.sorted_keys(MAX_ROWS)) as keys:
-        sessions = {key.id: key.session_id for key in _without_newer(selection, keys.batches())}
+    keys = (key for key in matching_keys(selection) if selection.allows(key.session_id))
+    sessions = {
+        key.id: key.session_id for key in islice(_without_newer(selection, keys), MAX_ROWS + 1)
+    }
+    if len(sessions) > MAX_ROWS:
+        raise TooManyMessages
     ids, session_ids = sorted(sessions), sorted(set(sessions.values()))
     if not ids:
         audit.info("deleted", rows=0)
@@ -46,9 +54,9 @@ def delete_messages(selection: Selection) -> int:
 
 def _require_whole(selection: Selection, session_ids: list[int], selected: Collection[int]) -> None:
     """Refuse to delete only part of a conversation."""
-    conversation = selection.criteria._replace(filter=DIALOGUE)
+    conversation = selection.with_filter(DIALOGUE)
     for group in chunks(session_ids):
-        keys = _without_newer(selection, read_keys(selection.store, group, conversation))
+        keys = _without_newer(selection, matching_keys(conversation, conversation.sessions(group)))
         if any(key.id not in selected for key in keys):
             raise AccessDenied(
                 "Only an administrator may remove part of a conversation."
@@ -56,7 +64,7 @@ def _require_whole(selection: Selection, session_ids: list[int], selected: Colle
             )
 
 
-def _without_newer(selection: Selection, batches: KeyBatches) -> Iterator[MessageKey]:
+def _without_newer(selection: Selection, keys: Iterator[Key]) -> Iterator[Key]:
     """Leave out the messages that were written while the request waited."""
     last_id = selection.actor.last_message_id
-    return (key for batch in batches for key in batch if last_id is None or key.id <= last_id)
+    return (key for key in keys if last_id is None or key.id <= last_id)

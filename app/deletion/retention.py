@@ -16,6 +16,7 @@ from typing import TypedDict
 from app.deletion.external_cache import warn_of_cache
 from app.deletion.messages import MAX_ROWS
 from app.history.selection import Selection
+from app.history.timeline import page_of_messages
 from db.connection.errors import DatabaseError
 from db.flowdrop.delete import (
     RUNNING,
@@ -28,7 +29,6 @@ from db.flowdrop.delete import (
 from db.flowdrop.filters import EVERY_SESSION, Criteria, HistoryFilter
 from db.flowdrop.records import StoredSession
 from db.flowdrop.retention import Activity, read_activity, read_message_ids, read_orphans
-from db.flowdrop.sorted_keys import BY_SESSION_AND_TIME
 from db.tools.write_grants import require_delete_grants
 
 # How long a running session must have been silent to count as crashed.
@@ -139,8 +139,8 @@ class SessionRemoval:
             sessions = [each for each in sessions if each.session.uuid not in self.receipt.skipped]
 
     def _remove_in_parts(self, selected: SelectedSession) -> None:
-        keys = self._selection.ordered_keys([selected.session], BY_SESSION_AND_TIME)
-        ids = (key.id for key in chain.from_iterable(keys))
+        own = self._selection.with_filter(HistoryFilter(session_uuid=selected.session.uuid))
+        ids = (key.id for key in page_of_messages(own, descending=False, page=None))
         part = list(islice(ids, SHORT_TRANSACTION_ROWS))
         while following := list(islice(ids, SHORT_TRANSACTION_ROWS)):
             if not self._commit(Batch([selected], part, is_whole=False)):

@@ -1,6 +1,7 @@
 """Says why a selection is empty."""
 
 from app.history.selection import Selection
+from app.history.turns import ANY_STEP
 from db.drupal.users import user_names
 from db.flowdrop.filters import Criteria, HistoryFilter
 from db.flowdrop.history import count_sessions
@@ -12,7 +13,7 @@ def why_empty(selection: Selection, by: str) -> str:
     # Where Drupal confirms each session, stay vague. Even saying that a person has no conversations
     # would reveal something that Drupal has not confirmed.
     is_narrow = is_reviewer and selection.filter.owner is not None
-    if selection.confirms_each_session and (is_narrow or selection.count_sessions()):
+    if selection.actor.confirms_each_session and (is_narrow or selection.count_sessions()):
         return "Nothing that you may view matches."
     return _without_sessions(selection) or _without_matches(selection.filter, by)
 
@@ -51,12 +52,19 @@ def _without_matches(filters: HistoryFilter, by: str) -> str:
         (filters.outcome, f"the outcome “{filters.outcome}”"),
         (filters.rating, f"the rating “{filters.rating}”"),
         (filters.slower_than is not None, f"a reply time above {filters.slower_than} s"),
+        (filters.failed_step, _failed_step(filters.failed_step)),
         (filters.roles, f"the role “{'” or “'.join(filters.roles)}”"),
         (filters.words, words),
     )
     conditions = " and ".join(text for is_set, text in described if is_set)
     start = "The chosen conversations have" if filters.tests("session") else "There is"
-    subject = "turn" if by == "turn" or filters.tests("turn") else "message"
+    subject = {"turn": "turn", "step": "turn that has steps"}.get(by)
+    subject = subject or ("turn" if filters.tests("turn") else "message")
     period = " in this period" if filters.tests("period") else ""
     sentence = f"{start} no {subject}{period}"
     return f"{sentence} with {conditions}." if conditions else f"{sentence}."
+
+
+def _failed_step(name: str | None) -> str:
+    is_any = (name or "").casefold() == ANY_STEP
+    return "a failed step" if is_any else f"a failed step whose node id or label is “{name}”"

@@ -2,20 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from itertools import chain, groupby
-from operator import attrgetter
+from itertools import groupby
 from typing import Any, TypeVar
 
 from app.fairness import paced_map
 from app.history.audit import audited_export
 from app.history.formats import FORMATS, in_chunks
-from app.history.selection import KeyBatches, Selection
-from app.history.turns import batched
+from app.history.keys import in_groups
+from app.history.reasons import Reason, read_reasons
+from app.history.rows import Key, Loaded
+from app.history.scan import Scan
+from app.history.selection import Selection
+from app.history.turns import Turn
 from db.drupal.users import user_names
-from db.flowdrop.messages import load_messages
-from db.flowdrop.packing import size_of
-from db.flowdrop.records import StoredSession, Turn
-from db.layout.fields import Message
+from db.flowdrop.filters import HistoryFilter
+from db.flowdrop.records import StoredSession
 from schemas.common.lines import json_line
 from schemas.common.stored import iso_time, text
 from schemas.flowdrop.message import ExportedMessageSchema, message_values
@@ -24,7 +25,7 @@ T = TypeVar("T")
 Sessions = Sequence[StoredSession]
 
 _SCHEMA = ExportedMessageSchema()
-_LOADED_AT_ONCE = 200
+_KEYS_AT_ONCE = 5000
 
 
 class Export:
@@ -69,14 +70,14 @@ class Export:
     def _lines(self, group: Sessions) -> Iterator[bytes]:
         selection, sessions = self._selection, {session.id: session for session in group}
 
-        def encode(message: Message) -> bytes:
-            session = sessions[message.session_id]
-            values = message_values(message, session.uuid, selection.actor.zone, selection.hidden)
+        def encode(row: Loaded) -> bytes:
+            session, zone = sessions[row.key.session_id], selection.actor.zone
+            values = message_values(row.message, session.uuid, zone, selection.hidden)
             values |= self._start(session) | {"sessionName": text(session.name)}
             self._counts["rows"] += 1
             return self._encode(_SCHEMA.dump(values))
 
-        return self._map(encode, self._load(selection.ordered_keys(group)), size_of)
+        return self._map(encode, selection.load(Scan(selection, group).messages()), Loaded.size)
 
     def _start(self, session: StoredSession) -> dict[str, Any]:
         """Count the session, and return what each of its lines says of it."""
@@ -88,13 +89,6 @@ class Export:
     def _encode(self, row: dict[str, Any]) -> bytes:
         return self._format.encode(row, self.columns, self._counts)
 
-    def _load(self, batches: KeyBatches) -> Iterator[Message]:
-        """Yield the messages, but none that has moved to another session since it was selected."""
-        for batch in batches:
-            sessions = {key.id: key.session_id for key in batch}
-            messages = load_messages(self._selection.store, list(sessions))
-            yield from (each for each in messages if each.session_id == sessions[each.id])
-
     def _map(
         self, encode: Callable[[T], bytes], items: Iterable[T], size: Callable[[T], int]
     ) -> Iterator[bytes]:
@@ -105,40 +99,63 @@ class Export:
 
 class TurnExport(Export):
     columns = (
-        *("sessionId", "workflow", "ownerUid", "ownerName", "timestamp"),
-        *("question", "answer", "outcome", "seconds", "rating"),
+        *("sessionId", "workflow", "ownerUid", "ownerName", "timestamp", "question", "answer"),
+        *("outcome", "seconds", "rating", "reason", "prompts", "steps"),
     )
 
     def _lines(self, group: Sessions) -> Iterator[bytes]:
-        turns = self._selection.confirmed_turns(group)
-        rows = chain.from_iterable(map(self._with_texts, batched(turns, _LOADED_AT_ONCE)))
-        return self._map(self._encode_turn, rows, lambda row: sum(map(len, row[1])))
+        def encode(item: tuple[Turn, dict[Key, Loaded], Reason | None]) -> bytes:
+            return self._encode(self._values(*item))
 
-    def _with_texts(self, turns: list[Turn]) -> Iterator[tuple[Turn, list[bytes]]]:
-        """Yield each turn with its question and replies, unless the question has been deleted."""
-        keys = {key: turn for turn in turns for key in (turn.question, *turn.replies)}
-        turn_of = {key.id: turn for key, turn in keys.items()}
-        messages = self._load(batched(keys, _LOADED_AT_ONCE))
-        for turn, rows in groupby(messages, lambda message: turn_of[message.id]):
-            texts = {message.id: message.content or b"" for message in rows}
-            if turn.question.id in texts:
-                yield turn, list(texts.values())
+        turns = (turn for turn in Scan(self._selection, group).turns() if turn.matches)
+        for batch in in_groups(turns, lambda turn: len(turn.keys), _KEYS_AT_ONCE):
+            items = self._with_texts(batch)
+            yield from self._map(
+                encode, items, lambda item: sum(map(Loaded.size, item[1].values()))
+            )
 
-    def _encode_turn(self, row: tuple[Turn, list[bytes]]) -> bytes:
-        turn, (question, *replies) = row
+    def _with_texts(
+        self, turns: list[Turn]
+    ) -> Iterator[tuple[Turn, dict[Key, Loaded], Reason | None]]:
+        """Yield each turn with the rows that its line quotes, unless its question is gone."""
+        reasons = read_reasons(self._selection, turns)
+        turn_of = {
+            key: turn
+            for turn in turns
+            for key in (turn.question, *turn.answers, *turn.prompts, *turn.failures())
+        }
+        for turn, loaded in groupby(self._selection.load(turn_of), lambda row: turn_of[row.key]):
+            rows = {row.key: row for row in loaded}
+            if turn.question in rows:
+                yield turn, rows, reasons.get(turn)
+
+    def _values(self, turn: Turn, rows: dict[Key, Loaded], reason: Reason | None) -> dict[str, Any]:
         asked_at = turn.question.time
-        self._counts.update(turns=1, rows=1 + len(replies))
-        return self._encode(
-            {
-                **self._start(turn.session),
-                "timestamp": iso_time(asked_at, self._selection.actor.zone) if asked_at else None,
-                "question": text(question),
-                "answer": text(b"\n\n".join(replies)) if replies else None,
-                "outcome": turn.outcome,
-                "seconds": turn.seconds,
-                "rating": turn.rating,
-            }
-        )
+        answers = [rows[key].content() for key in turn.answers if key in rows]
+        prompts = [rows[key] for key in turn.prompts if key in rows]
+        self._counts.update(turns=1, rows=turn.message_count)
+        return {
+            **self._start(turn.session),
+            "timestamp": iso_time(asked_at, self._selection.actor.zone) if asked_at else None,
+            "question": rows[turn.question].content(),
+            "answer": "\n\n".join(answers) or None,
+            "outcome": turn.outcome,
+            "seconds": turn.seconds,
+            "rating": turn.rating,
+            "reason": reason and str(reason),
+            "prompts": [{"question": row.content(), "answer": row.answer()} for row in prompts],
+            "steps": [
+                {
+                    "node": step.node,
+                    "label": step.label,
+                    "status": step.status,
+                    "count": step.rounds,
+                    "ms": step.ms if step.ms is None else round(step.ms),
+                    "error": rows[step.failure].error() or None if step.failure in rows else None,
+                }
+                for step in turn.steps()
+            ],
+        }
 
 
 class ConversationExport(Export):
@@ -147,22 +164,26 @@ class ConversationExport(Export):
     formats = ("jsonl",)
 
     def _lines(self, group: Sessions) -> Iterator[bytes]:
-        sessions = self._selection.matching_sessions(group)
-        keys = self._selection.dialogue_keys(sessions)
-        by_session = groupby(self._load(keys), attrgetter("session_id"))
+        matching = (session for session, _ in Scan(self._selection, group).sessions())
+        sessions = [session for session in matching if self._selection.allows(session.id)]
+        whole = self._selection.with_filter(HistoryFilter())
+        keys = (key for turn in Scan(whole, sessions).turns() for key in turn.dialogue)
+        by_session = groupby(whole.load(keys), lambda row: row.key.session_id)
         upcoming = next(by_session, None)
         for session in sessions:
             about = {"sessionName": text(session.name), "status": text(session.status)}
             yield json_line(self._start(session) | about).removesuffix(b"}\n") + b',"messages":['
             if upcoming and upcoming[0] == session.id:
-                pieces = self._map(self._encode_message, upcoming[1], size_of)
+                pieces = self._map(self._encode_messages, upcoming[1], Loaded.size)
                 yield from (b"," + piece if n else piece for n, piece in enumerate(pieces))
                 upcoming = next(by_session, None)
             yield b"]}\n"
 
-    def _encode_message(self, message: Message) -> bytes:
-        self._counts["rows"] += 1
-        return json_line({"role": text(message.role), "content": text(message.content) or ""})[:-1]
+    def _encode_messages(self, row: Loaded) -> bytes:
+        """Encode a question or a reply, and after a prompt its answer."""
+        messages = [{"role": role, "content": content} for role, content in row.texts()]
+        self._counts["rows"] += len(messages)
+        return json_line(messages)[1:-2]
 
 
 EXPORTS = {"message": Export, "turn": TurnExport, "conversation": ConversationExport}

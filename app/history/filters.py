@@ -12,11 +12,10 @@ from typing import Any, Literal, NamedTuple
 
 from app.history.actor import Actor
 from app.history.search import parse_query
+from app.history.turns import ANY_STEP, OUTCOMES, RATINGS
 from app.history.users import find_user
-from db.flowdrop.conversations import read_workflows
 from db.flowdrop.filters import Criteria, HistoryFilter
-from db.flowdrop.history import count_sessions, workflow_exists
-from db.flowdrop.turns import OUTCOMES, RATINGS
+from db.flowdrop.history import count_sessions, read_workflows, workflow_exists
 from db.layout.store import Store
 from schemas.common.dates import parse_bound
 from schemas.flowdrop.query import parse_uuid
@@ -52,8 +51,8 @@ class Filter(NamedTuple):
     input_type: Literal["text", "search", "date"] = "text"
     placeholder: str = ""
     choices: Callable[[Store, Actor], Iterable[str]] | None = None
-    # Whether a form has the field even while it is empty.
-    is_offered: Callable[[Actor], bool] = lambda _: True
+    # Whether a form has the field even while it is empty. The flag says if its page has ratings.
+    is_offered: Callable[[Actor, bool], bool] = lambda *_: True
     # The query parameter that links use, where it is not the name.
     short_name: str | None = None
 
@@ -129,7 +128,7 @@ FILTERS = (
         help="The sessions' owner, by uid, name or email address.",
         label="Person",
         placeholder="Name or ID",
-        is_offered=lambda actor: actor.scope.owners is None,
+        is_offered=lambda actor, _: actor.scope.owners is None,
     ),
     Filter(
         "role",
@@ -157,6 +156,7 @@ FILTERS = (
         help=f"How a turn was rated: {' or '.join(RATINGS)}.",
         label="Rating",
         choices=lambda *_: RATINGS,
+        is_offered=lambda _, has_ratings: has_ratings,
     ),
     Filter(
         "slower-than",
@@ -166,6 +166,15 @@ FILTERS = (
         help="Turns whose first reply took longer than this.",
         label="Slower than",
         placeholder="Seconds",
+    ),
+    Filter(
+        "failed-step",
+        "failed_step",
+        lambda _store, _actor, text: text,
+        metavar="NODE",
+        help=f"Turns in which a step failed, by its node id or label, or '{ANY_STEP}'.",
+        label="Failed step",
+        placeholder=f"Name, or {ANY_STEP}",
     ),
     Filter(
         "from",
@@ -192,7 +201,7 @@ FILTERS = (
         metavar="UUID",
         help="One session.",
         label="Session",
-        is_offered=lambda _: False,
+        is_offered=lambda *_: False,
     ),
 )
 FILTERS_BY_NAME = {declared.name: declared for declared in FILTERS}

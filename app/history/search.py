@@ -2,13 +2,16 @@
 
 import re
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from typing import NamedTuple
 
 from app.fairness import heavy_work, paced_map
-from db.flowdrop.contents import read_contents, read_starts
-from db.flowdrop.records import Excerpt
+from app.history.rows import Key, Loaded, split_reasoning
+from app.history.selection import Selection
+from db.flowdrop.keys import MATCHES
+from db.flowdrop.search import SHORT_BYTES, read_candidates
 from db.fold import find_spans, fold_word, found_words
-from db.layout.store import Store
 
 MAX_WORDS = 16
 
@@ -18,12 +21,20 @@ _SINGLE_QUOTES = re.compile(r"(?<!\S)['\u2018-\u201b](\S.*?)(?<=\S)['\u2018\u201
 
 # A long text is folded this many characters at a time.
 _SLICE = 20_000
-# Folding costs up to this many times as much, byte for byte, as decoding JSON.
-_FOLD_COST = 8
 # Characters around a match. The excerpt starts with a paragraph if it can, to keep marks in pairs.
 _BEFORE_MATCH, _AFTER_MATCH = 600, 900
 # After this long, the remaining matches of a list are shown from their start.
 _EXCERPT_SECONDS = 1.0
+
+
+class Excerpt(NamedTuple):
+    """A part of a message's text."""
+
+    message_uuid: str
+    time: int
+    role: str
+    text: str
+    starts_late: bool = False
 
 
 def parse_query(query: str) -> tuple[str, ...]:
@@ -37,55 +48,50 @@ def parse_query(query: str) -> tuple[str, ...]:
     return words
 
 
-def matching_texts(texts: dict[int, bytes], words: Sequence[str]) -> set[int]:
-    """Return the keys of those texts that hold every word."""
-    missing = {key: list(words) for key in texts}
-
-    def search(part: tuple[int, str]) -> None:
-        present = found_words(part[1], missing[part[0]])
-        missing[part[0]] = [word for word in missing[part[0]] if word not in present]
-
-    parts = (
-        (key, part)
-        for key, text in texts.items()
-        for _, part in _slices(text.decode(errors="replace"), words)
-        if missing[key]
-    )
-    for _ in paced_map(search, parts, lambda part: _FOLD_COST * len(part[1])):
-        pass
-    return {key for key in texts if not missing[key]}
-
-
-def check_messages(
-    store: Store, ids: Iterable[int], words: Sequence[str]
-) -> Iterator[tuple[set[int], int]]:
-    """Yield the ids of the messages that hold every word, in steps, each with the last id read."""
-    for contents in read_contents(store, ids, words):
-        yield matching_texts(contents, words), next(reversed(contents))
-
-
-def matching_messages(store: Store, ids: Sequence[int], words: Sequence[str]) -> set[int]:
-    return {row_id for matching, _ in check_messages(store, ids, words) for row_id in matching}
-
-
-def read_excerpts(
-    store: Store, ids: Collection[int], matches: Collection[int | None], words: Sequence[str]
-) -> dict[int, Excerpt]:
-    """Return the start of each message or, for those in `matches`, the text around a word."""
-    excerpts, deadline = read_starts(store, ids), time.monotonic() + _EXCERPT_SECONDS
-    if not words:
-        return excerpts
-    for contents in read_contents(store, [n for n in excerpts if n in matches], words):
-        for row_id, content in contents.items():
-            text = content.decode(errors="replace")
-            excerpts[row_id] = around_match(excerpts[row_id], text, words) or excerpts[row_id]
-        if time.monotonic() > deadline:
+def holds_words(text: str, words: Sequence[str]) -> bool:
+    """Return whether the text holds every word. Between its slices, other requests run."""
+    missing = set(words)
+    for _, part in _slices(text, words):
+        with heavy_work() if len(text) > _SLICE else nullcontext():
+            missing -= found_words(part, tuple(missing))
+        if not missing:
             break
+    return not missing
+
+
+def unmark_mismatches(selection: Selection, candidates: list[Key]) -> None:
+    """Clear the flag MATCHES on each key whose message lacks the words, or may not be read."""
+    store, words, roles = selection.store, selection.filter.words, selection.filter.roles
+    long = {key.id for key in candidates if key.size > SHORT_BYTES}
+    # The server rules a long text out ten times as fast as Python does.
+    ruled_out = long - read_candidates(store, long, words) if long else set()
+    for key in candidates:
+        key.flags &= ~MATCHES
+    rows = selection.load(key for key in candidates if key.id not in ruled_out)
+    for key, texts in paced_map(lambda row: (row.key, row.texts()), rows, Loaded.size):
+        if any(holds_words(text, words) for role, text in texts if role in roles or not roles):
+            key.flags |= MATCHES
+
+
+def read_excerpts(selection: Selection, keys: Iterable[Key]) -> dict[Key, Excerpt]:
+    """Return the start of each message or, in a search, its text around a word."""
+    words, deadline = selection.filter.words, time.monotonic() + _EXCERPT_SECONDS
+    excerpts = {}
+    for row, texts in paced_map(lambda row: (row, row.texts()), selection.load(keys), Loaded.size):
+        uuid, (role, content) = row.message.uuid.decode(), texts[0]
+        start = split_reasoning(content)[1] if role == "assistant" else content
+        excerpts[row.key] = Excerpt(uuid, row.key.time, role, start[:_AFTER_MATCH])
+        is_searched = words and row.key.flags & MATCHES and time.monotonic() < deadline
+        for role, text in texts if is_searched else ():
+            if match := around_match(Excerpt(uuid, row.key.time, role, text), words):
+                excerpts[row.key] = match
+                break
     return excerpts
 
 
-def around_match(excerpt: Excerpt, text: str, words: Sequence[str]) -> Excerpt | None:
-    """Return the excerpt with the part of `text` that holds the first word, if it has any."""
+def around_match(whole: Excerpt, words: Sequence[str]) -> Excerpt | None:
+    """Return the part of a text that holds the first of the words, if it has any."""
+    text = whole.text
     for offset, part in _slices(text, words):
         with heavy_work():
             spans = find_spans(part, words, 1)
@@ -93,7 +99,7 @@ def around_match(excerpt: Excerpt, text: str, words: Sequence[str]) -> Excerpt |
             place = offset + spans[0][0]
             earliest = max(0, place - _BEFORE_MATCH)
             start = earliest and max(earliest, text.rfind("\n\n", earliest, place))
-            return excerpt._replace(text=text[start : place + _AFTER_MATCH], starts_late=start > 0)
+            return whole._replace(text=text[start : place + _AFTER_MATCH], starts_late=start > 0)
     return None
 
 

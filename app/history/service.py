@@ -3,17 +3,16 @@
 from collections.abc import Mapping
 
 from app.errors import NotFound
-from app.history import conversations, transcript, turn_list
 from app.history.actor import Actor
 from app.history.filters import Filter, parse_filters
-from app.history.selection import Refinement, Selection
-from app.history.usage import People, Usage, count_usage, list_people, within_period
+from app.history.selection import Selection
+from app.history.transcript import Transcript
 from app.settings import Settings
 from db.connection.database import Database
 from db.drupal.users import user_names
 from db.flowdrop.filters import Criteria, HistoryFilter
 from db.flowdrop.history import count_sessions, workflow_exists
-from db.flowdrop.records import Position, StoredSession, TurnPosition
+from db.flowdrop.records import StoredSession
 from db.site import Snapshot
 from schemas.flowdrop.query import parse_uuid
 
@@ -28,7 +27,6 @@ class History:
         self._reader = site.store
         # Rows are selected where they will be deleted: the reader may be a replica that lags.
         self._store = site.store.on(writer) if writer else site.store
-        self._hidden = settings.hidden_metadata_keys
 
     def parse(self, raw: Mapping[str, str | None]) -> HistoryFilter:
         """Read filters as people type them, by name. Raises FilterError."""
@@ -57,9 +55,14 @@ class History:
     def user_name(self, uid: int | None) -> str | None:
         return user_names(self._reader, [uid]).get(uid)
 
-    def select(self, filters: HistoryFilter, refinement: Refinement | None = None) -> Selection:
-        """Return the matching messages, to export, count or delete."""
-        return Selection(self._store, self.actor, filters, self._hidden, refinement)
+    def select(self, filters: HistoryFilter) -> Selection:
+        """Return the matching messages, to list, export, count or delete."""
+        return Selection(self._store, self.actor, filters, self.settings.hidden_metadata_keys)
+
+    def transcript(self, uuid: str) -> Transcript:
+        session = self.session(uuid)
+        viewed = HistoryFilter(owner=session.owner, session_uuid=session.uuid)
+        return Transcript(self.select(viewed), session)
 
     def session(self, uuid: str) -> StoredSession:
         """Return one session, or refuse it as the poll would."""
@@ -67,26 +70,3 @@ class History:
         for session in self.select(HistoryFilter(session_uuid=parse_uuid(uuid) or "")).sessions():
             return session
         raise NotFound("No session has this id.")
-
-    def conversations(
-        self, filters: HistoryFilter, after: Position | None
-    ) -> conversations.ConversationList:
-        return conversations.list_conversations(self.select(filters), after)
-
-    def transcript(self, uuid: str) -> transcript.Transcript:
-        session = self.session(uuid)
-        viewed = HistoryFilter(owner=session.owner, session_uuid=session.uuid)
-        return transcript.Transcript(self.select(viewed), session)
-
-    def turns(self, filters: HistoryFilter, after: TurnPosition | None) -> turn_list.TurnList:
-        return turn_list.list_turns(self.select(filters), after)
-
-    def select_period(self, filters: HistoryFilter) -> Selection:
-        """As `select`, within the period that usage covers. Raises FilterError."""
-        return self.select(within_period(filters, self.actor.zone))
-
-    def usage(self, filters: HistoryFilter) -> Usage:
-        return count_usage(self.select_period(filters))
-
-    def people(self, filters: HistoryFilter, page: int) -> People:
-        return list_people(self.select_period(filters), page)

@@ -1,25 +1,25 @@
 """Reads one session's transcript, a page at a time."""
 
-import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 from app.errors import NotFound
 from app.fairness import heavy_work, paced_map
+from app.history.reasons import read_reasons
+from app.history.rows import FAILED, STEP_FAILED, Key, Loaded
+from app.history.scan import Scan
 from app.history.selection import Selection
-from db.flowdrop.contents import read_starts
-from db.flowdrop.messages import load_messages
-from db.flowdrop.packing import size_of
-from db.flowdrop.records import FAILED, StoredSession, Turn
-from db.flowdrop.transcript import count_messages, locate_message, read_message_ids
-from db.layout.fields import Message
+from app.history.turns import Turn
+from db.flowdrop.records import StoredSession
 from schemas.common.lines import json_line
 from schemas.flowdrop.message import MessageSchema, message_values
 from schemas.flowdrop.query import parse_uuid
 
 T = TypeVar("T")
 
-PART_SIZE = 100
+# A page shows this many messages, and has at most this many rows with those that are folded.
+PAGE_MESSAGES, PAGE_ROWS = 100, 2000
 MAX_FAILURES = 50
 
 _SCHEMA = MessageSchema()
@@ -28,20 +28,8 @@ _RENDER_COST = 64
 _NO_SUCH_MESSAGE = "This conversation has no such message. It may have been deleted."
 
 
-class Part(NamedTuple):
-    """One page of a transcript. Parts are numbered from 1."""
-
-    number: int
-    last_number: int
-    total_messages: int
-
-    @property
-    def positions(self) -> range:
-        return range((self.number - 1) * PART_SIZE, self.number * PART_SIZE)
-
-
 class Failure(NamedTuple):
-    """The first failed row of a turn, or its question if only its run failed."""
+    """The first failed row of a turn, or its question if no row failed."""
 
     turn_number: int
     message_uuid: str
@@ -49,92 +37,124 @@ class Failure(NamedTuple):
     fails_turn: bool
 
 
-class Turns(NamedTuple):
-    # The turns on one part and their runs' errors, each by its question's row id.
-    shown: dict[int, Turn]
-    errors: dict[int, bytes | None]
-    # The first MAX_FAILURES failures of the whole session.
-    failures: list[Failure]
-    total_failures: int
+@dataclass
+class Page:
+    """One page of a transcript, numbered from 1, with the totals of the whole."""
+
+    number: int = 0
+    # Each turn on the page, with those of its keys that are on it.
+    keys: dict[Turn, list[Key]] = field(default_factory=dict)
+    # How each of those turns ended, if not simply in a reply.
+    endings: dict[Turn, str | None] = field(default_factory=dict)
+    last_number: int = 1
+    total_turns: int = 0
+    total_messages: int = 0
+    total_failures: int = 0
+    # The first MAX_FAILURES of them.
+    failures: list[Failure] = field(default_factory=list)
 
 
 class Transcript:
     def __init__(self, selection: Selection, session: StoredSession) -> None:
         self.session = session
         self._selection = selection
-        self._store = selection.store
 
-    def part(self, number: int) -> Part:
-        total = count_messages(self._store, self.session.id)
-        last = max(1, math.ceil(total / PART_SIZE))
-        if number > last:
-            raise NotFound(f"This conversation ends on page {last}.")
-        return Part(number, last, total)
-
-    def part_with(self, message_uuid: str) -> Part:
-        return self.part(self._locate(message_uuid)[1] // PART_SIZE + 1)
-
-    def turns(self, part: Part) -> Turns:
-        shown, failed, total = {}, list[tuple[int, int, bool]](), 0
-        position = number = 0
-        for turn in self._selection.turns([self.session]):
-            number += bool(turn.outcome)
-            if turn.outcome and position in part.positions:
-                shown[turn.question.id] = turn
-            position += len(turn.keys)
-            first = next((key for key in turn.keys if key.flags & FAILED), None)
+    def page(self, number: int = 1, message_uuid: str = "") -> Page:
+        """Return the page with this number or, if a message is named, the page that holds it."""
+        target_id = self._find(message_uuid).id if message_uuid else None
+        page, pager = Page(0 if message_uuid else number), _Pager()
+        failed: dict[Key, tuple[int, bool]] = {}
+        for turn in Scan(self._selection, [self.session]).turns():
+            page.total_turns += bool(turn.outcome)
+            page.total_messages += turn.message_count
+            first = next((key for key in turn.keys if key.flags & (FAILED | STEP_FAILED)), None)
             if first or turn.outcome == "failed":
-                total += 1
-                if total <= MAX_FAILURES:
-                    failed.append((number, (first or turn.question).id, turn.outcome == "failed"))
-        rows = read_starts(self._store, [row_id for _, row_id, _ in failed])
-        failures = [
-            Failure(number, rows[row_id].message_uuid, fails)
-            for number, row_id, fails in failed
-            if row_id in rows
-        ]
-        return Turns(shown, self._selection.run_errors(shown.values()), failures, total)
+                page.total_failures += 1
+                if page.total_failures <= MAX_FAILURES:
+                    failed[first or turn.question] = page.total_turns, turn.outcome == "failed"
+            for key in pager.add(turn):
+                if key.id == target_id:
+                    page.number = pager.number
+                if page.number == pager.number:
+                    page.keys = pager.keys
+        page.last_number = pager.number
+        if not 0 < page.number <= page.last_number:
+            raise NotFound(f"This conversation ends on page {page.last_number}.")
+        for row in self._selection.load(failed):
+            turn_number, fails_turn = failed[row.key]
+            page.failures.append(Failure(turn_number, row.message.uuid.decode(), fails_turn))
+        reasons = read_reasons(self._selection, list(page.keys))
+        page.endings = {turn: reason.ending for turn, reason in reasons.items()}
+        return page
 
-    def read(self, part: Part, render: Callable[[dict[str, Any], Message], T]) -> Iterator[T]:
-        """Yield what `render` makes of each row, as the poll publishes it and as it is stored."""
-        ids = read_message_ids(self._store, self.session.id, part.positions)
-        self._audit(len(ids))
-
-        def convert(message: Message) -> T:
-            return render(self._published(message), message)
-
-        def cost(message: Message) -> int:
-            return _RENDER_COST * size_of(message)
-
-        return paced_map(convert, load_messages(self._store, ids), cost)
+    def read(self, page: Page, render: Callable[[Turn, Loaded, dict[str, Any]], T]) -> Iterator[T]:
+        """Yield what `render` makes of each row, given also as the poll publishes it."""
+        turn_of = {key: turn for turn, keys in page.keys.items() for key in keys}
+        self._audit(len(turn_of))
+        return paced_map(
+            lambda row: render(turn_of[row.key], row, self._published(row)),
+            self._selection.load(turn_of),
+            lambda row: _RENDER_COST * row.size(),
+        )
 
     def content(self, message_uuid: str) -> bytes:
         """Return the whole text of one message."""
-        return self._message(message_uuid).content or b""
+        return self._load(message_uuid).message.content or b""
 
     def as_json(self, message_uuid: str) -> bytes:
         """Return one message as the poll publishes it."""
-        message = self._message(message_uuid)
+        row = self._load(message_uuid)
         with heavy_work():
-            return json_line(self._published(message))
+            return json_line(self._published(row))
 
-    def _message(self, message_uuid: str) -> Message:
-        for message in load_messages(self._store, [self._locate(message_uuid)[0]]):
+    def _find(self, message_uuid: str) -> Key:
+        if uuid := parse_uuid(message_uuid):
+            only = self._selection.with_filter(replace(self._selection.filter, message_uuid=uuid))
+            for key in Scan(only, [self.session]).messages():
+                return key
+        raise NotFound(_NO_SUCH_MESSAGE)
+
+    def _load(self, message_uuid: str) -> Loaded:
+        for row in self._selection.load([self._find(message_uuid)]):
             self._audit(1)
-            return message
+            return row
         raise NotFound(_NO_SUCH_MESSAGE)
 
-    def _published(self, message: Message) -> dict[str, Any]:
-        zone, hidden = self._selection.actor.zone, self._selection.hidden
-        row: dict[str, Any] = _SCHEMA.dump(message_values(message, self.session.uuid, zone, hidden))
-        return row
-
-    def _locate(self, message_uuid: str) -> tuple[int, int]:
-        uuid = parse_uuid(message_uuid)
-        if location := locate_message(self._store, self.session.id, uuid) if uuid else None:
-            return location
-        raise NotFound(_NO_SUCH_MESSAGE)
+    def _published(self, row: Loaded) -> dict[str, Any]:
+        zone = self._selection.actor.zone
+        values = message_values(row.message, self.session.uuid, zone, row.hidden)
+        published: dict[str, Any] = _SCHEMA.dump(values)
+        return published
 
     def _audit(self, rows: int) -> None:
         if not self._selection.actor.owns(self.session.owner):
             self._selection.audit.info("viewed", rows=rows)
+
+
+class _Pager:
+    """Fills one page after another. A turn is split only if it is longer than a page."""
+
+    def __init__(self) -> None:
+        self.number = 0
+        self._start_page()
+
+    def add(self, turn: Turn) -> Iterator[Key]:
+        """Yield each of the turn's keys, once it is on the current page."""
+        shown = [not turn.is_folded(key) for key in turn.keys]
+        if self._rows and not self._has_room(sum(shown), len(shown)):
+            self._start_page()
+        for key, is_shown in zip(turn.keys, shown, strict=True):
+            if not self._has_room(is_shown, 1):
+                self._start_page()
+            self._messages += is_shown
+            self._rows += 1
+            self.keys.setdefault(turn, []).append(key)
+            yield key
+
+    def _has_room(self, messages: int, rows: int) -> bool:
+        return self._messages + messages <= PAGE_MESSAGES and self._rows + rows <= PAGE_ROWS
+
+    def _start_page(self) -> None:
+        self.number += 1
+        self.keys: dict[Turn, list[Key]] = {}
+        self._messages = self._rows = 0

@@ -3,22 +3,23 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta, tzinfo
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from app.errors import DrupalUnavailable, NotFound
-from app.fairness import heavy_work
 from app.history.filters import FilterError
 from app.history.formats import FORMATS
+from app.history.scan import Scan
 from app.history.selection import Selection
+from app.history.service import History
+from app.history.turns import OUTCOMES, RATINGS, Turn
 from db.drupal.users import user_names
 from db.flowdrop.filters import HistoryFilter
-from db.flowdrop.records import SELECTED
-from db.flowdrop.turns import OUTCOMES, RATINGS
 from schemas.common.dates import start_of_day
 from schemas.common.stored import text
 
@@ -38,7 +39,7 @@ class Totals:
 
     def summary(self) -> dict[str, float | None]:
         """Return the totals by name. Anonymous visitors share a uid, so do not count as people."""
-        counts, times = Counter[str | None](), Counter[int]()
+        counts, times = Counter[str | None](), Counter[float]()
         for (outcome, rating, seconds), count in self.turns.items():
             counts.update({outcome: count, rating: count})
             if seconds is not None:
@@ -48,7 +49,7 @@ class Totals:
             "people": sum(map(bool, self.owners)),
             "turns": self.turns.total(),
             **{name: counts[name] for name in (*OUTCOMES, *RATINGS)},
-            **_percentiles(times),
+            **dict(zip(("medianSeconds", "p95Seconds"), percentiles(times), strict=True)),
         }
 
 
@@ -85,12 +86,13 @@ class People(NamedTuple):
     has_conversations: bool
 
 
-def within_period(filters: HistoryFilter, zone: tzinfo) -> HistoryFilter:
-    """Return the filter with both ends of its period set. Raises FilterError."""
+def select_period(history: History, filters: HistoryFilter) -> Selection:
+    """Select by the filter, with both ends of its period set. Raises FilterError."""
+    zone = history.actor.zone
     # A list's search can stop at a time limit, but a count would have to search every message.
     if filters.words:
         raise FilterError(
-            "search", "does not apply to usage or people. Search the conversations instead."
+            "search", "does not apply to usage, people or steps. Search the conversations instead."
         )
     start, end = filters.first_second, filters.last_second
     if end is None:
@@ -100,42 +102,43 @@ def within_period(filters: HistoryFilter, zone: tzinfo) -> HistoryFilter:
         start = start_of_day(_day(end, zone) - timedelta(DEFAULT_DAYS - 1), zone)
     if (_day(end, zone) - _day(start, zone)).days >= MAX_DAYS:
         raise FilterError("from", f"is too early: the period can be at most {MAX_DAYS} days.")
-    return replace(filters, first_second=start, last_second=end)
+    return history.select(replace(filters, first_second=start, last_second=end))
+
+
+def counted_turns(selection: Selection) -> Iterator[Turn]:
+    """Yield the turns that totals may include. The caller must still look at `Turn.matches`."""
+    selection.actor.require_any_session()
+    turns = Scan(selection, selection.sessions()).turns(reads_ahead=True)
+    return (turn for turn in turns if selection.may_count(turn.session.id))
+
+
+def days_of(selection: Selection) -> list[date]:
+    """Return the days of the period, for a selection that comes from `select_period`."""
+    filters, zone = selection.filter, selection.actor.zone
+    first, last = _day(filters.first_second or 0, zone), _day(filters.last_second or 0, zone)
+    return [first + timedelta(n) for n in range((last - first).days + 1)]
 
 
 def count_usage(selection: Selection) -> Usage:
-    """Count what the lists would show for the same filter, which comes from `within_period`."""
-    filters, zone = selection.filter, selection.actor.zone
-    first, last = (
-        _day(second or 0, zone) for second in (filters.first_second, filters.last_second)
-    )
-    days = [first + timedelta(n) for n in range((last - first).days + 1)]
-    day_ends = [start_of_day(day, zone) for day in days[1:]]
+    """Count what the lists would show for the same filter."""
+    days = days_of(selection)
+    day_of = partial(bisect_right, [start_of_day(day, selection.actor.zone) for day in days[1:]])
     total, daily = Totals(), [Totals() for _ in days]
     by_workflow: dict[bytes | None, Totals] = defaultdict(Totals)
-    sessions, day_of = defaultdict[int | None, list[int]](list), partial(bisect_right, day_ends)
-    for group in selection.brief_sessions(filter(selection.may_count(), selection.session_ids())):
-        kinds, active = Counter[tuple[bytes | None, int, _Kind]](), set[tuple[int, int]]()
-        for turns in selection.turns_to_count(group):
-            with heavy_work():
-                kinds.update(
-                    (t.session.workflow, day_of(t.keys[0].time), (t.outcome, t.rating, t.seconds))
-                    for t in turns
-                    if t.matches
-                )
-                keys = (key for t in turns for key in t.keys if key.flags & SELECTED == SELECTED)
-                active.update((key.session_id, day_of(key.time)) for key in keys)
-        with heavy_work():
-            for (workflow, day, kind), count in kinds.items():
-                for totals in (total, by_workflow[workflow], daily[day]):
-                    totals.turns[kind] += count
-            by_id = {session.id: session for session in group}
-            for session_id, day in active:
-                daily[day].owners[by_id[session_id].owner] += 1
-            for session in map(by_id.__getitem__, {session_id for session_id, _ in active}):
-                sessions[session.owner].append(session.id)
-                total.owners[session.owner] += 1
-                by_workflow[session.workflow].owners[session.owner] += 1
+    sessions = defaultdict[int | None, list[int]](list)
+    for session, turns in groupby(counted_turns(selection), attrgetter("session")):
+        active_days = set[int]()
+        for turn in turns:
+            active_days.update(map(day_of, {key.time for key in turn.matching_keys()}))
+            if turn.matches:
+                kind = turn.outcome, turn.rating, turn.seconds
+                its_day = daily[day_of(turn.question.time)]
+                for totals in (total, by_workflow[session.workflow], its_day):
+                    totals.turns[kind] += 1
+        if active_days:
+            sessions[session.owner].append(session.id)
+            for totals in (total, by_workflow[session.workflow], *(daily[n] for n in active_days)):
+                totals.owners[session.owner] += 1
     named = ((text(name) or "", totals) for name, totals in by_workflow.items())
     busiest = sorted(named, key=lambda item: (-item[1].owners.total(), item[0]))
     return Usage(total, dict(zip(days, daily, strict=True)), dict(busiest), sessions)
@@ -150,7 +153,7 @@ def list_people(selection: Selection, page: int) -> People:
     usage = count_usage(selection)
     counts = usage.total.owners
     ranked = sorted(filter(None, counts))
-    if not selection.confirms_each_session:
+    if not selection.actor.confirms_each_session:
         ranked.sort(key=lambda uid: -counts[uid])
     last_page = max(1, math.ceil(len(ranked) / PEOPLE_PER_PAGE))
     if page > last_page:
@@ -159,7 +162,7 @@ def list_people(selection: Selection, page: int) -> People:
     shown = [uid for uid in shown if _may_show_any(selection, usage.sessions[uid])]
     names = user_names(selection.store, shown)
     people = [
-        Person(uid, names.get(uid), None if selection.confirms_each_session else counts[uid])
+        Person(uid, names.get(uid), None if selection.actor.confirms_each_session else counts[uid])
         for uid in shown
     ]
     return People(
@@ -171,24 +174,23 @@ def _may_show_any(selection: Selection, session_ids: Iterable[int]) -> bool:
     for session_id in session_ids:
         if selection.is_late(math.inf):  # The verdicts are remembered, so a retry gets further.
             raise DrupalUnavailable
-        if selection.may_show(session_id):
+        if selection.allows(session_id):
             return True
     return False
 
 
-def _percentiles(times: Counter[int]) -> dict[str, float | None]:
+def percentiles(times: Counter[float]) -> tuple[float | None, float | None]:
     """Return the median, and the 95th percentile by nearest rank."""
     if not times:
-        return {"medianSeconds": None, "p95Seconds": None}
+        return None, None
     values, count = sorted(times), times.total()
     ranks = list(accumulate(times[value] for value in values))
 
-    def at(rank: float) -> int:
+    def at(rank: float) -> float:
         return values[bisect_left(ranks, rank)]
 
     doubled = at(count / 2) + at(count // 2 + 1)
-    median = doubled / 2 if doubled % 2 else doubled // 2
-    return {"medianSeconds": median, "p95Seconds": at(count * 95 / 100)}
+    return doubled / 2 if doubled % 2 else doubled // 2, at(count * 95 / 100)
 
 
 def _day(second: int, zone: tzinfo) -> date:

@@ -6,10 +6,10 @@ from contextlib import suppress
 from markupsafe import Markup
 
 from app.fairness import heavy_work
+from app.history.search import Excerpt
 from app.pages.markdown import without_marks
 from app.pages.markdown_parser import NotRendered, ParseBudget
 from app.pages.text import highlight
-from db.flowdrop.records import Excerpt
 from db.fold import find_spans, found_words, unescape
 
 _LENGTH, _LEAD = 220, 60
@@ -19,7 +19,7 @@ _STEPS = 1000
 def show_excerpt(excerpt: Excerpt, words: Sequence[str]) -> Markup:
     with heavy_work():
         texts = [unescape(excerpt.text), excerpt.text]
-        if excerpt.role == b"assistant":
+        if excerpt.role == "assistant":
             with suppress(NotRendered):
                 texts.insert(0, without_marks(texts[0], ParseBudget(_STEPS)))
         # Prefer the text without Markdown. Use the source if a search word is only there, such as

@@ -1,4 +1,4 @@
-"""The pages that have a filter form: conversations, turns, usage and people."""
+"""The pages that have a filter form: conversations, turns, usage, people and steps."""
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -8,47 +8,66 @@ from flask import Response, request
 
 from app.history.empty import why_empty
 from app.history.filters import FILTERS, FilterError
+from app.history.lists import Page, list_conversations, list_turns
+from app.history.selection import Selection
 from app.history.service import History
+from app.history.steps import count_steps
+from app.history.turns import RATINGS
+from app.history.usage import count_usage, days_of, list_people, select_period
 from app.pages import query
 from app.pages.render import HEADERS, link, render
 from db.flowdrop.filters import HistoryFilter
-from db.flowdrop.records import Position, TurnPosition
 
 Values = dict[str, Any]
 
 
 def _conversations(history: History, filters: HistoryFilter) -> Values:
-    after = query.position(len(Position._fields))
-    page = history.conversations(filters, Position(*after) if after else None)
-    is_empty = not (page.conversations or page.next or after)
-    return {"page": page, "reason": is_empty and why_empty(history.select(filters), "message")}
+    selection, cursors = history.select(filters), query.cursors(1)
+    return _list(list_conversations(selection, *cursors), selection, "message")
 
 
 def _turns(history: History, filters: HistoryFilter) -> Values:
-    after = query.position(len(TurnPosition._fields))
-    page = history.turns(filters, TurnPosition(*after) if after else None)
-    is_empty = not (page.turns or page.next or after)
-    return {"page": page, "reason": is_empty and why_empty(history.select(filters), "turn")}
+    selection, cursors = history.select(filters), query.cursors(3)
+    return _list(list_turns(selection, *cursors), selection, "turn")
+
+
+def _list(page: Page[Any], selection: Selection, noun: str) -> Values:
+    is_empty = not (page.rows or page.next or request.args.get("after"))
+    return {
+        "page": page,
+        "next_page": "_".join(".".join(map(str, cursor)) for cursor in page.next),
+        "has_ratings": page.has_ratings,
+        "reason": is_empty and why_empty(selection, noun),
+    }
 
 
 def _usage(history: History, filters: HistoryFilter) -> Values:
-    selection = history.select_period(filters)
-    usage = history.usage(filters)
+    selection = select_period(history, filters)
+    usage = count_usage(selection)
+    total = usage.total.summary()
     return {
-        "total": usage.total.summary(),
+        "total": total,
         "by_day": {day: totals.summary() for day, totals in usage.by_day.items()},
         "by_workflow": {name: totals.summary() for name, totals in usage.by_workflow.items()},
         "first": min(usage.by_day),
         "last": max(usage.by_day),
+        "has_ratings": any(total[name] for name in RATINGS),
         "reason": not usage.by_workflow and why_empty(selection, "message"),
     }
 
 
 def _people(history: History, filters: HistoryFilter) -> Values:
-    number = query.number("page")
-    page = history.people(filters, number)
-    reason = not page.has_conversations and why_empty(history.select_period(filters), "message")
+    selection, number = select_period(history, filters), query.number("page")
+    page = list_people(selection, number)
+    reason = not page.has_conversations and why_empty(selection, "message")
     return {"page": page, "number": number, "reason": reason}
+
+
+def _steps(history: History, filters: HistoryFilter) -> Values:
+    selection = select_period(history, filters)
+    tables, days = count_steps(selection), days_of(selection)
+    reason = not tables and why_empty(selection, "step")
+    return {"tables": tables, "first": days[0], "last": days[-1], "reason": reason}
 
 
 # By path: the template, and what it shows.
@@ -57,6 +76,7 @@ VIEWS: dict[str, tuple[str, Callable[[History, HistoryFilter], Values]]] = {
     "/turns": ("turns.html", _turns),
     "/usage": ("usage.html", _usage),
     "/people": ("people.html", _people),
+    "/steps": ("steps.html", _steps),
 }
 _PAGED_BY = {"/": ["after"], "/turns": ["after"], "/people": ["page"]}
 
@@ -99,7 +119,8 @@ def _render(path: str, history: History, error: FilterError | None, **values: An
         fields=[
             (declared, history.choices(declared))
             for declared in FILTERS
-            if raw_filters[declared.parameter] or declared.is_offered(actor)
+            if raw_filters[declared.parameter]
+            or declared.is_offered(actor, values.get("has_ratings", False))
         ],
         unanswered=len(actor.drupal.unanswered) if actor.drupal else 0,
         sees_all=actor.scope.owners is None,

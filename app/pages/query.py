@@ -10,6 +10,8 @@ from app.history.filters import FILTERS, Filter, FilterError
 from app.history.service import History
 from db.flowdrop.filters import HistoryFilter
 
+_CURSOR = re.compile(r"(-?[0-9]{1,18}(\.-?[0-9]{1,18}){1,3})?")
+
 
 def raw_filters() -> dict[str, str]:
     """Return the filters as they were typed, by parameter, for the form and for links."""
@@ -47,12 +49,13 @@ def choice(name: str, choices: Collection[str]) -> str:
     return value
 
 
-def position(length: int) -> list[int]:
-    """Return the numbers of the `after` cursor, or an empty list on the first page."""
+def cursors(count: int) -> list[tuple[int, ...]]:
+    """Return the cursors in the parameter `after`, or none on the first page."""
     raw = request.args.get("after", "")
-    if raw and not re.fullmatch(rf"-?[0-9]{{1,18}}(\.[0-9]{{1,18}}){{{length - 1}}}", raw):
+    parts = raw.split("_") if raw else []
+    if parts and (len(parts) != count or not all(map(_CURSOR.fullmatch, parts))):
         raise BadRequest("This link to a later page is damaged. Start from the first page.")
-    return [int(number) for number in raw.split(".") if raw]
+    return [tuple(map(int, part.split("."))) if part else () for part in parts]
 
 
 def number(name: str, digits: int = 9) -> int:

@@ -52,6 +52,12 @@ def _duration(seconds: float) -> str:
     return " ".join(f"{number:,g} {unit}" for number, unit in units if number)
 
 
+def _milliseconds(ms: float) -> str:
+    if ms < 999.5:
+        return f"{ms:.0f} ms"
+    return _duration(float(f"{ms / 1000:.3g}") if ms < 100_000 else round(ms / 1000))
+
+
 def _is_plain_date(raw: str) -> bool:
     with suppress(ValueError):
         return date.fromisoformat(raw).isoformat() == raw
@@ -70,6 +76,8 @@ _templates.filters |= {
     "local_time": _local_time,
     "counted": _counted,
     "duration": _duration,
+    "milliseconds": _milliseconds,
+    "day": lambda day: f"{day.day} {day:%b}",
     "number": "{:,}".format,
     "highlight": highlight,
     "excerpt": show_excerpt,
@@ -118,5 +126,5 @@ def _without_suffix(query: str) -> str:
 
     Varnish would take a URL that ends in `invoice.pdf` for a public file, and cache the page.
     """
-    ends_in_free_text = re.search(r"(^|&)(q|search|user|workflow)=[^&]*$", query)
+    ends_in_free_text = re.search(r"(^|&)(q|search|user|workflow|failed-step)=[^&]*$", query)
     return f"{query}&to=" if ends_in_free_text else query

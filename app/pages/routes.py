@@ -13,12 +13,13 @@ from app.history.access import HistoryAccess, HistoryRequest
 from app.history.export import EXPORTS
 from app.history.filters import FilterError
 from app.history.formats import FORMATS
+from app.history.usage import count_usage, select_period
 from app.http.history_request import history_request
 from app.http.streaming import download, streamed
 from app.messages.decorators import retry_after_schema_change
 from app.pages import lists, query
 from app.pages.render import HEADERS, PREFIX, render
-from app.pages.transcript import in_runs, read_entries
+from app.pages.transcript import read_sections
 
 
 class HistoryViews:
@@ -37,6 +38,7 @@ class HistoryViews:
             "/usage": self.usage,
             "/usage/download": self.usage_download,
             "/people": self.people,
+            "/steps": self.steps,
         }
         for path, view in views.items():
             routes.get(path)(self._authenticated(view))
@@ -54,6 +56,9 @@ class HistoryViews:
 
     def people(self, incoming: HistoryRequest) -> Response:
         return self._list(incoming, "/people")
+
+    def steps(self, incoming: HistoryRequest) -> Response:
+        return self._list(incoming, "/steps")
 
     def download(self, incoming: HistoryRequest) -> Response:
         with ExitStack() as stack:
@@ -82,7 +87,7 @@ class HistoryViews:
             query.refuse_unknown("by")
             by = query.choice("by", ("day", "workflow"))
             try:
-                usage = history.usage(query.requested_filter(history))
+                usage = count_usage(select_period(history, query.requested_filter(history)))
             except FilterError as error:
                 return lists.show_error("/usage", history, error)
         response = Response(usage.as_csv(by), content_type=FORMATS["csv"].content_type)
@@ -96,21 +101,17 @@ class HistoryViews:
             except FilterError as error:
                 raise BadRequest(f"The filter “{error.name}” {error}") from None
             target = request.args.get("message", "").lower()
-            part = transcript.part_with(target) if target else transcript.part(query.number("page"))
-            turns = transcript.turns(part)
+            page = transcript.page(query.number("page"), target)
             return render(
                 request.environ,
                 "transcript.html",
                 session=transcript.session,
                 owner_name=history.user_name(transcript.session.owner),
-                runs=in_runs(read_entries(transcript, part, words, target)),
+                page=page,
+                sections=list(read_sections(transcript, page, words, target)),
                 words=words,
                 target=target,
-                total=part.total_messages,
-                number=part.number,
-                pages=part.last_number,
                 zone=history.actor.zone,
-                turns=turns,
                 filters=query.raw_filters(),
                 # The place in the list that led here.
                 origin={name: request.args.get(name, "") for name in ("list", "after")},

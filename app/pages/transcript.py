@@ -1,6 +1,5 @@
 """Prepares a transcript's messages for its template, within limits on each and on the page."""
 
-import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
@@ -9,26 +8,27 @@ from typing import Any, NamedTuple
 import orjson
 from markupsafe import Markup
 
-from app.history.conversations import SEARCH_SECONDS
-from app.history.search import around_match
-from app.history.transcript import Part, Transcript
+from app.history.lists import SEARCH_SECONDS
+from app.history.reasons import describe_failure, shorten
+from app.history.rows import STEP_FAILED, Key, Loaded, as_text, split_reasoning
+from app.history.search import Excerpt, around_match
+from app.history.transcript import Page, Transcript
+from app.history.turns import Turn
 from app.pages.markdown import render_markdown
 from app.pages.markdown_parser import NotRendered, ParseBudget
 from app.pages.text import highlight
-from db.flowdrop.records import END_OF_REASONING, REASONING_TAGS, Excerpt
-from db.layout.fields import Message
 from schemas.common.feedback import Feedback, read_feedback
 
 # The most characters shown of a message's text, and of each extra: reasoning, tool results,
 # metadata and labels.
 MAX_CHARACTERS = 8000
 # The extras on a page share PAGE_CHARACTERS. Once that is used up, each gets MIN_CHARACTERS.
+# Folded rows share as much again, for their text too.
 PAGE_CHARACTERS, MIN_CHARACTERS = 400_000, 500
 PAGE_STEPS = 100_000
 
 # A label's HTML is about this long.
 _LABEL_CHARACTERS = 30
-_OPENS_REASONING = re.compile(rf"\s*<({'|'.join(REASONING_TAGS)})>")
 _DETAILS = {"Tool results": "toolArtifacts", "Metadata": "metadata"}
 
 
@@ -48,12 +48,11 @@ class Entry(NamedTuple):
     """A message as the poll publishes it, cut to what a page shows."""
 
     id: str
-    row_id: int
-    role: str | None
+    turn: Turn
+    key: Key
+    is_folded: bool
+    role: str
     status: str | None
-    time: int
-    node: str | None
-    is_log: bool
     reasoning: Text | None
     content: Text
     hierarchy: list[dict[str, str]]
@@ -63,60 +62,100 @@ class Entry(NamedTuple):
     details: dict[str, str]
     # Whether labels or details were cut.
     has_more_details: bool
+    # A person's answer to a prompt, and their name.
+    answer: Text | None
+    answered_by: str
+    # For a step that failed, a sentence that says why.
+    failure: Markup | None
     # A search word in the text that was cut.
     later_match: Excerpt | None = None
 
 
-def read_entries(
-    transcript: Transcript, part: Part, words: Sequence[str], target: str
+class Section(NamedTuple):
+    """What a page shows of one turn: the messages before its steps, those, and the rest."""
+
+    turn: Turn
+    before: list[Entry]
+    folded: list[Entry]
+    after: list[Entry]
+
+
+def read_sections(
+    transcript: Transcript, page: Page, words: Sequence[str], target: str
+) -> Iterator[Section]:
+    """Yield a page's turns. `target` is the UUID of the message at which it opens."""
+    for turn, own in groupby(_read_entries(transcript, page, words, target), lambda e: e.turn):
+        entries = list(own)
+        first = next((n for n, entry in enumerate(entries) if entry.is_folded), len(entries))
+        folded = [entry for entry in entries if entry.is_folded]
+        after = [entry for entry in entries[first:] if not entry.is_folded]
+        yield Section(turn, entries[:first], folded, after)
+
+
+def _read_entries(
+    transcript: Transcript, page: Page, words: Sequence[str], target: str
 ) -> Iterator[Entry]:
-    """Yield a page's messages. `target` is the UUID of the one at which it opens."""
     deadline = time.monotonic() + SEARCH_SECONDS
-    for entry, omitted in transcript.read(part, _Page(words).to_entry):
+    messages, folded = _Formatter(words, is_folded=False), _Formatter(words, is_folded=True)
+
+    def to_entry(turn: Turn, row: Loaded, published: dict[str, Any]) -> tuple[Entry, str]:
+        return (folded if turn.is_folded(row.key) else messages).to_entry(turn, row, published)
+
+    for entry, omitted in transcript.read(page, to_entry):
         match = None
-        if words and (time.monotonic() < deadline or entry.id.lower() == target):
-            empty = Excerpt(entry.id, entry.time, (entry.role or "").encode(), "")
-            match = around_match(empty, omitted, words)
+        if words and omitted and (time.monotonic() < deadline or entry.id.lower() == target):
+            match = around_match(Excerpt(entry.id, entry.key.time, entry.role, omitted), words)
         yield entry._replace(later_match=match and match._replace(starts_late=True))
 
 
-def in_runs(entries: Iterable[Entry]) -> list[list[Entry]]:
-    """Group consecutive messages by whether they are log rows."""
-    return [list(run) for _, run in groupby(entries, lambda entry: entry.is_log)]
+class _Formatter:
+    """Formats either the messages of a page or its folded rows, within their shared limits."""
 
-
-class _Page:
-    def __init__(self, words: Sequence[str]) -> None:
+    def __init__(self, words: Sequence[str], is_folded: bool) -> None:
         self._words = words
+        self._is_folded = is_folded
         self._budget = ParseBudget(PAGE_STEPS)
         self._characters = PAGE_CHARACTERS
         self._was_cut = False
 
-    def to_entry(self, row: dict[str, Any], stored: Message) -> tuple[Entry, str]:
+    def to_entry(self, turn: Turn, row: Loaded, published: dict[str, Any]) -> tuple[Entry, str]:
         """Return the entry, and the part of its text that it leaves out."""
-        is_log = row["role"] == "log" or row.get("display") in ("log", "hidden")
-        is_reply = row["role"] == "assistant" and not is_log
-        reasoning, content = _split_reasoning(row["content"]) if is_reply else ("", row["content"])
-        shown_reasoning = self._cut([reasoning])
+        role, metadata = published["role"] or "", published["metadata"]
+        is_reply = role == "assistant" and not self._is_folded
+        reasoning, content = split_reasoning(row.content()) if is_reply else ("", row.content())
+        reasoning_length = len(self._cut([reasoning]))
+        length = len(self._cut([content])) if self._is_folded else MAX_CHARACTERS
         self._was_cut = False
-        feedback = read_feedback(row["metadata"])
+        feedback, answer = read_feedback(metadata), row.answer()
+        answer_text = "" if answer is None else as_text(answer)
         entry = Entry(
-            row["id"],
-            stored.id,
-            row["role"],
-            row["status"],
-            stored.timestamp,
-            row["nodeId"],
-            is_log,
-            self._unformatted(reasoning, len(shown_reasoning)) if reasoning else None,
-            self._reply(content) if is_reply else self._unformatted(content, MAX_CHARACTERS),
-            self._labels(row.get("hierarchy", [])),
-            self._labels(row.get("tags", [])),
-            feedback and feedback._replace(content=self._cut([feedback.content or ""])),
-            {name: self._cut(_outline(row[key])) for name, key in _DETAILS.items() if row.get(key)},
-            self._was_cut,
+            id=published["id"],
+            turn=turn,
+            key=row.key,
+            is_folded=self._is_folded,
+            role=role,
+            status=published["status"],
+            reasoning=self._unformatted(reasoning, reasoning_length) if reasoning else None,
+            content=self._reply(content) if is_reply else self._unformatted(content, length),
+            hierarchy=self._labels(published.get("hierarchy", [])),
+            tags=self._labels(published.get("tags", [])),
+            feedback=feedback and feedback._replace(content=self._cut([feedback.content or ""])),
+            details={
+                name: self._cut(_outline(published[key]))
+                for name, key in _DETAILS.items()
+                if published.get(key)
+            },
+            has_more_details=self._was_cut,
+            answer=None if answer is None else self._unformatted(answer_text, MAX_CHARACTERS),
+            answered_by=as_text(metadata.get("resolvedByUserName") or "")[:255],
+            failure=self._failure(row) if row.key.flags & STEP_FAILED else None,
         )
-        return entry, _after(reasoning, len(shown_reasoning)) + _after(content, MAX_CHARACTERS)
+        omitted = _after(reasoning, reasoning_length), _after(content, length)
+        return entry, "".join((*omitted, _after(answer_text, MAX_CHARACTERS)))
+
+    def _failure(self, row: Loaded) -> Markup:
+        label = row.key.step and row.key.step.label
+        return highlight(describe_failure(label, shorten(row.error())), self._words)
 
     def _unformatted(self, text: str, limit: int, why: str = "") -> Text:
         return Text(highlight(text[:limit], self._words), max(0, len(text) - limit), False, why)
@@ -152,19 +191,6 @@ class _Page:
 def _after(text: str, limit: int) -> str:
     """Return the text beyond the limit, with some overlap for a phrase that spans the cut."""
     return text[max(0, limit - 100) :] if len(text) > limit else ""
-
-
-def _split_reasoning(reply: str) -> tuple[str, str]:
-    """Return a model's reasoning with its tags, and its answer. Some write only the closing tag."""
-    opening = _OPENS_REASONING.match(reply)
-    if not opening and "<think>" in reply:
-        return "", reply
-    closing = f"</{opening[1]}>" if opening else END_OF_REASONING
-    reasoning, closed, answer = reply.partition(closing)
-    is_in_code = reasoning.count("```") % 2
-    if opening or (closed and not is_in_code):
-        return reasoning + closed, answer.lstrip("\r\n")
-    return "", reply
 
 
 def _outline(value: Any, indent: str = "\n", starts_line: bool = True) -> Iterator[str]:

@@ -1,12 +1,12 @@
 """Declares each condition on history once, with its SQL and its entry in the audit log."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
 
 from sqlalchemy import ColumnElement, false, func, or_, true
 
-from db.flowdrop.search import may_contain
+from db.flowdrop.search import may_match
 from db.layout.tables import ZERO, TableFields, in_ids
 
 
@@ -49,6 +49,10 @@ class Condition(NamedTuple):
     logged: Callable[[Any], Mapping[str, object]] | None = None
 
 
+def _has_role(message: TableFields, roles: tuple[str, ...]) -> ColumnElement[bool]:
+    return or_(*(message.raw("role") == role.encode() for role in roles))
+
+
 @dataclass(frozen=True, kw_only=True)
 class HistoryFilter:
     """Which messages to select. Every field that is set must match."""
@@ -65,35 +69,36 @@ class HistoryFilter:
     ] = ()
     matches_nothing: Annotated[bool, Condition("session", lambda *_: false())] = False
 
-    roles: Annotated[
-        tuple[str, ...],
-        Condition("message", lambda m, roles: or_(*(m.raw("role") == r.encode() for r in roles))),
-    ] = ()
+    roles: Annotated[tuple[str, ...], Condition("message", _has_role)] = ()
     message_uuid: Annotated[str | None, Condition("message", lambda m, u: m["uuid"] == u)] = None
     # Inclusive epoch seconds. A message without a time never matches.
     first_second: Annotated[int | None, Condition("period", lambda m, t: m["timestamp"] >= t)] = (
         None
     )
     last_second: Annotated[int | None, Condition("period", lambda m, t: m["timestamp"] <= t)] = None
-    # Folded words or phrases. SQL only narrows by them, and `Selection` decides in Python.
+    # Folded words or phrases. SQL only narrows by them, and `Scan` decides in Python.
     # They are message text, so the log only counts them.
     words: Annotated[
-        tuple[str, ...],
-        Condition(
-            "message",
-            lambda m, words: may_contain(m["content"], words),
-            lambda words: {"search_words": len(words)},
-        ),
+        tuple[str, ...], Condition("message", may_match, lambda words: {"search_words": len(words)})
     ] = ()
+    # Flowise's filter: the replies with one of these stored ratings, and the question before each.
+    ratings: Annotated[tuple[str, ...], Condition("message", lambda *_: true())] = ()
 
     outcome: Annotated[str | None, Condition("turn", lambda turn, o: turn.outcome == o)] = None
     rating: Annotated[str | None, Condition("turn", lambda turn, r: turn.rating == r)] = None
     slower_than: Annotated[
         int | None, Condition("turn", lambda turn, seconds: (turn.seconds or 0) > seconds)
     ] = None
+    failed_step: Annotated[
+        str | None, Condition("turn", lambda turn, name: turn.has_failed_step(name))
+    ] = None
 
     def conditions(self, subject: str, table: TableFields) -> list[ColumnElement[bool]]:
-        return [test(table, value) for test, value in self.tests(subject)]
+        tested = self
+        # A person's answer to a prompt is in an assistant's row, so a search must read those too.
+        if self.words and "user" in self.roles:
+            tested = replace(self, roles=(*self.roles, "assistant"))
+        return [test(table, value) for test, value in tested.tests(subject)]
 
     def tests(self, *subjects: str) -> list[tuple[Callable[[Any, Any], Any], Any]]:
         """Return the test and the value of each condition that is set on these subjects."""
@@ -132,4 +137,7 @@ class Criteria(NamedTuple):
         return [*self.scope.conditions(session), *self.filter.conditions("session", session)]
 
     def on_message(self, message: TableFields) -> list[ColumnElement[bool]]:
-        return [test(message, value) for test, value in self.filter.tests("period", "message")]
+        return [
+            *self.filter.conditions("period", message),
+            *self.filter.conditions("message", message),
+        ]

@@ -1,31 +1,31 @@
 """Selects sessions by a filter, in short statements."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
-from sqlalchemy import (
-    ColumnElement,
-    LargeBinary,
-    case,
-    cast,
-    exists,
-    func,
-    or_,
-    select,
-)
+from sqlalchemy import ColumnElement, LargeBinary, and_, case, cast, exists, func, null, or_, select
 
 from db.flowdrop.filters import Criteria
 from db.flowdrop.keys import sort_columns
-from db.flowdrop.records import MessageKey, StoredSession
+from db.flowdrop.records import StoredSession, TimeKey
 from db.layout.store import Store
-from db.layout.tables import TableFields, core_table, in_ids, json_rows, read_json_rows
+from db.layout.tables import ZERO, TableFields, core_table, in_ids, json_rows, read_json_rows
 
 SESSIONS_AT_ONCE = 200
-SCANNED_AT_ONCE = 100_000
+SORTED_AT_ONCE = 5000
 # How PHP code has stored "no metadata". `Array` is an array that was cast to a string.
 EMPTY_METADATA = (b"", b"[]", b"{}", b"null", b"Array")
 
 _WORKFLOW_CONFIG = "flowdrop_workflow.flowdrop_workflow."
 _SMALL_METADATA_BYTES = 16 * 1024
+_MAX_WORKFLOWS = 500
+
+
+class SessionSummary(NamedTuple):
+    rows: int = 0
+    questions: int = 0
+    newest_time: int | None = None
+    first_question_id: int | None = None
 
 
 def workflow_exists(store: Store, workflow: str) -> bool:
@@ -35,6 +35,14 @@ def workflow_exists(store: Store, workflow: str) -> bool:
     configured = exists().where(config.c.collection == "", cast(config.c.name, LargeBinary) == name)
     used = exists().where(session.raw("workflow_id") == workflow.encode())
     return bool(store.rows(select(or_(configured, used)))[0][0])
+
+
+def read_workflows(store: Store, criteria: Criteria) -> list[bytes]:
+    session = TableFields(store.layout.session, "s")
+    names = select(session["workflow_id"]).where(*criteria.on_session(session))
+    # Cast only afterwards, or the server would build its temporary table on disk.
+    (name,) = names.distinct().limit(_MAX_WORKFLOWS).subquery().c
+    return sorted(row[0] for row in store.rows(select(cast(name, LargeBinary))))
 
 
 def count_sessions(store: Store, criteria: Criteria) -> int:
@@ -56,14 +64,11 @@ def newest_session_uuids(store: Store, criteria: Criteria) -> Iterator[str]:
 
 
 def read_sessions(
-    store: Store,
-    criteria: Criteria,
-    ids: Collection[int] | None = None,
-    with_metadata_only: bool = False,
+    store: Store, criteria: Criteria, ids: Collection[int] | None, with_metadata: bool
 ) -> Iterator[StoredSession]:
     """Yield the sessions that meet the criteria, by row id."""
     session = TableFields(store.layout.session, "s")
-    row_id, metadata = session["id"], session.raw("metadata")
+    row_id, metadata = session["id"], session.raw("metadata") if with_metadata else null()
     is_large = func.length(metadata) > _SMALL_METADATA_BYTES
     statement = select(row_id, session["uuid"], case((~is_large, metadata)), session["uid"])
     texts = map(session.raw, ("workflow_id", "status", "name"))
@@ -71,8 +76,6 @@ def read_sessions(
     statement = statement.where(*criteria.on_session(session))
     if ids is not None:
         statement = statement.where(in_ids(row_id, ids))
-    if with_metadata_only:
-        statement = statement.where(~_has_no_metadata(session))
     statement = statement.order_by(row_id).limit(SESSIONS_AT_ONCE)
 
     rows = store.rows(statement)
@@ -89,35 +92,54 @@ def read_sessions(
         rows = store.rows(statement.where(row_id > rows[-1][0]))
 
 
-def read_session_ids(store: Store, criteria: Criteria) -> list[int]:
-    """Return the ids of the sessions that meet the criteria and may have a message in its period.
+def sessions_with_metadata(store: Store, criteria: Criteria) -> list[int]:
+    session = TableFields(store.layout.session, "s")
+    statement = select(session["id"]).where(
+        *criteria.on_session(session), ~_has_no_metadata(session)
+    )
+    return [row[0] for row in store.rows(statement)]
 
-    The newest comes first.
+
+def sort_sessions(
+    store: Store, criteria: Criteria, start: tuple[int, ...], by_last_message: bool
+) -> Iterator[tuple[int, int]]:
+    """Yield each session's time and row id, newest first, from the pair `start` if it is given.
+
+    The time is `changed` or, with `by_last_message`, that of the last message if it is later.
     """
     session = TableFields(store.layout.session, "s")
+    row_id = session["id"]
+    time: ColumnElement[int] = func.coalesce(session["changed"], ZERO)
+    statement = select().select_from(session.table)
+    if by_last_message:
+        own, last = TableFields(store.layout.message, "m"), TableFields(store.layout.message, "l")
+        last_id = select(func.max(own["id"])).where(own["session_id"] == row_id)
+        last_id = own.using(store.layout.session_index, last_id).correlate(session.table)
+        statement = statement.outerjoin(last.table, last["id"] == last_id.scalar_subquery())
+        time = case((last["timestamp"] > time, last["timestamp"]), else_=time)
+    statement = statement.add_columns(time.label("time"), row_id)
+    statement = statement.where(*criteria.on_session(session))
+    statement = statement.order_by(time.desc(), row_id.desc()).limit(SORTED_AT_ONCE)
+    while True:
+        step = statement
+        if start:
+            step = step.where(or_(time < start[0], and_(time == start[0], row_id <= start[1])))
+        pairs = sorted(read_json_rows(store.rows(json_rows(*step.subquery("o").c))), reverse=True)
+        yield from map(tuple, pairs)
+        if len(pairs) < SORTED_AT_ONCE:
+            return
+        start = pairs[-1][0], pairs[-1][1] - 1
+
+
+def summarize(store: Store, session_ids: Collection[int]) -> dict[int, SessionSummary]:
     message = TableFields(store.layout.message, "m")
-    ids = _distinct(store, session, "id", criteria.on_session(session))
-    period = criteria.filter.conditions("period", message)
-    # Narrowing by period scans every message, since Drupal has no index by time. It pays only for
-    # many sessions.
-    if period and len(ids) > SESSIONS_AT_ONCE:
-        ids &= _distinct(store, message, "session_id", period)
-    return sorted(ids, reverse=True)
-
-
-def read_brief_sessions(
-    store: Store, criteria: Criteria, ids: Collection[int]
-) -> list[StoredSession]:
-    """As `read_sessions`, but without names and metadata, and several times as fast."""
-    session = TableFields(store.layout.session, "s")
-    # As hex, since JSON cannot carry damaged text.
-    texts = (func.coalesce(func.hex(session[field]), "") for field in ("workflow_id", "status"))
-    statement = json_rows(*(session[field] for field in ("id", "uuid", "uid", "changed")), *texts)
-    rows = store.rows(statement.where(in_ids(session["id"], ids), *criteria.on_session(session)))
-    return sorted(
-        StoredSession(n, uuid, None, uid, bytes.fromhex(flow), bytes.fromhex(status), None, changed)
-        for n, uuid, uid, changed, flow, status in read_json_rows(rows)
-    )
+    session = message["session_id"]
+    question_id = case((message.raw("role") == b"user", message["id"]))
+    newest_time = func.max(message["timestamp"])
+    values = func.count(), func.count(question_id), newest_time, func.min(question_id)
+    statement = select(session, *values).where(in_ids(session, session_ids)).group_by(session)
+    rows = store.rows(message.using(store.layout.session_index, statement))
+    return {session_id: SessionSummary(*summary) for session_id, *summary in rows}
 
 
 def read_page_of_keys(
@@ -126,7 +148,7 @@ def read_page_of_keys(
     matching_metadata: Collection[int],
     page: range,
     descending: bool,
-) -> list[MessageKey]:
+) -> list[TimeKey]:
     """Return one page of message keys, sorted by the server.
 
     `matching_metadata` holds the ids of the sessions that have metadata and match the filter's.
@@ -145,21 +167,7 @@ def read_page_of_keys(
         if all(match.default in match.values for match in criteria.filter.metadata):
             matches = or_(matches, _has_no_metadata(session))
         statement = statement.where(matches)
-    rows = store.rows(statement.offset(page.start).limit(len(page)))
-    return [MessageKey(*row) for row in rows]
-
-
-def _distinct(
-    store: Store, table: TableFields, field: str, conditions: Sequence[ColumnElement[bool]]
-) -> set[int]:
-    """Return a field's values in the rows that meet the conditions, by scanning in steps."""
-    row_id, start, distinct = table["id"], 0, set[int]()
-    values = table.using("PRIMARY", select(func.group_concat(table[field].distinct())))
-    while (start := store.rows(select(func.min(row_id)).where(row_id >= start))[0][0]) is not None:
-        step = values.where(row_id.between(start, start + SCANNED_AT_ONCE - 1), *conditions)
-        distinct.update(read_json_rows(store.rows(step)))
-        start += SCANNED_AT_ONCE
-    return distinct
+    return list(store.rows(statement.offset(page.start).limit(len(page))))
 
 
 def _has_no_metadata(session: TableFields) -> ColumnElement[bool]:

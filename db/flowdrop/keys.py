@@ -1,104 +1,199 @@
-"""Reads the keys of messages, which hold all that is needed to sort and count them."""
+"""Reads what it takes to order and count messages, a bounded number of them at a time."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from operator import attrgetter
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
+import orjson
 from sqlalchemy import (
     ColumnElement,
+    LargeBinary,
     and_,
     bindparam,
     case,
-    false,
+    cast,
     func,
-    or_,
+    literal_column,
     select,
     true,
 )
 
-from db.flowdrop.feedback import may_have_feedback
+from db.connection.errors import DatabaseError
 from db.flowdrop.filters import Criteria
-from db.flowdrop.records import (
-    FAILED,
-    IN_PERIOD,
-    MATCHES,
-    MAY_HAVE_FEEDBACK,
-    QUESTION,
-    REPLY,
-    RUN_FAILED,
-    MessageKey,
-)
-from db.flowdrop.runs import join_run
+from db.layout.resolve import Layout
 from db.layout.store import Store
-from db.layout.tables import ZERO, AnySelect, TableFields, in_list, json_rows, read_json_rows
+from db.layout.tables import ONE, ZERO, AnySelect, TableFields, in_list, json_rows, read_json_rows
 
-KEYS_AT_ONCE = 500
-TURN_KEYS_AT_ONCE = 2500
-# MariaDB turns a list of 1,000 ids into a subquery, and then sorts all their rows for each step.
-_SESSIONS_PER_STEP = 900
+ROWS_AT_ONCE = 2000
+HEAD_CHARACTERS = 120
+# A row's flags. MATCHES is for the filter's conditions on messages, dates aside.
+IN_PERIOD, MATCHES, HAS_LONG_METADATA = 1, 2, 4
 
-
-def read_keys(
-    store: Store, session_ids: Collection[int], criteria: Criteria, find_feedback: bool = False
-) -> Iterator[Sequence[MessageKey]]:
-    """Yield batches of the matching messages' keys, by session and row id."""
-    message = TableFields(store.layout.message, "m")
-    feedback = may_have_feedback(message) if find_feedback else false()
-    flags = {REPLY: message.raw("role") == b"assistant", MAY_HAVE_FEEDBACK: feedback}
-    index = store.layout.session_index if criteria.filter.message_uuid is None else None
-    keys = message.using(index, _select_keys(message, flags)).where(*criteria.on_message(message))
-    return _in_steps(store, message, keys, session_ids, KEYS_AT_ONCE)
+# ROWS_AT_ONCE times this fits into `group_concat_max_len`.
+_SHORT_METADATA_BYTES = 1800
+# Valid UTF-8 holds neither byte. In damaged text, the second replaces the first.
+_END, _DAMAGE = b"\xff", b"\xfd"
+_LARGEST = 2**63 - 1
 
 
-def read_turn_keys(
+class Extent(NamedTuple):
+    """Bounds on sequence numbers and row ids, which pick consecutive rows of a session."""
+
+    low_number: int = -_LARGEST
+    low_id: int = 0
+    high_number: int = _LARGEST
+    high_id: int = _LARGEST
+
+
+class RowReader:
+    """Reads every row of some sessions or, with `only_matching`, those that may match.
+
+    With `only_matching`, a row has no content, and has metadata only if that may hold feedback.
+    """
+
+    def __init__(self, store: Store, criteria: Criteria, only_matching: bool) -> None:
+        self._store = store
+        message = TableFields(store.layout.message, "m")
+        statement = _select_rows(message, criteria, only_matching).where(*_within(message))
+        self._statement = message.using(_index(store, criteria), statement)
+
+    def read(self, session_ids: Sequence[int], extent: Extent) -> list[list[Any]]:
+        """Return the rows' columns, or none if there are no rows. The rows are in no order.
+
+        The first column holds each row's time, session, sequence number, id, flags and size. The
+        others are its execution id, role, status, display, node, the head of its content and its
+        metadata, as bytes.
+        """
+        ((count, numbers, *joined),) = self._store.rows(
+            self._statement, sessions=session_ids, **extent._asdict()
+        )
+        if not count:
+            return []
+        texts = [((each or b"") + b",").split(_END + b",")[:-1] for each in joined]
+        if any(len(column) != count for column in texts):
+            raise DatabaseError("the server cut a result short: is max_allowed_packet below 4 MB?")
+        return [orjson.loads(f"[{numbers}]"), *texts]
+
+
+def count_rows(store: Store, session_ids: Sequence[int]) -> dict[int, int]:
+    """Count the messages of those sessions that have any. It reads only an index."""
+    return dict(read_json_rows(store.rows(store.statement(_counts), sessions=session_ids)))
+
+
+def split_session(store: Store, session_id: int) -> list[Extent]:
+    """Divide a session's rows, in order, into extents of at most ROWS_AT_ONCE."""
+
+    def divide(extent: Extent, number_width: int, id_width: int) -> Iterator[Extent]:
+        widths = {"number_width": number_width, "id_width": id_width}
+        statement = store.statement(_extents)
+        rows = store.rows(statement, sessions=[session_id], **widths, **extent._asdict())
+        for *bounds, count in sorted(rows):
+            part, parts = Extent(*bounds), count // ROWS_AT_ONCE + 2
+            if count <= ROWS_AT_ONCE:
+                yield part
+            elif part.low_number < part.high_number:
+                yield from divide(part, (part.high_number - part.low_number) // parts + 1, _LARGEST)
+            else:  # Rows with the same number are in the order of their ids.
+                yield from divide(part, _LARGEST, (part.high_id - part.low_id) // parts + 1)
+
+    return list(divide(Extent(low_number=-(2**62)), _LARGEST, _LARGEST))
+
+
+def sessions_with_matches(
     store: Store, session_ids: Collection[int], criteria: Criteria
-) -> Iterator[list[MessageKey]]:
-    """As `read_keys`, but of every message, with the flags that make up its turn."""
+) -> set[int]:
+    """Return the sessions that have a message in the period, and one that may match otherwise."""
+    session = TableFields(store.layout.session, "s")
     message = TableFields(store.layout.message, "m")
-    source, run_status = join_run(store.layout, message, "status")
-    is_reply = message.raw("role") == b"assistant"
-    flags = {
-        REPLY: is_reply,
-        MAY_HAVE_FEEDBACK: and_(is_reply, may_have_feedback(message)),
-        QUESTION: message.raw("role") == b"user",
-        FAILED: message.raw("status") == b"failed",
-        RUN_FAILED: run_status == b"failed",
-        IN_PERIOD: and_(true(), *criteria.filter.conditions("period", message)),
-        MATCHES: and_(true(), *criteria.filter.conditions("message", message)),
-    }
-    keys = message.using(store.layout.session_index, _select_keys(message, flags))
-    return _in_steps(store, message, keys.select_from(source), session_ids, TURN_KEYS_AT_ONCE)
+    statement = json_rows(session["id"]).where(in_list(session["id"], "sessions"))
+    for subject in ("period", "message"):
+        if conditions := criteria.filter.conditions(subject, message):
+            # Not EXISTS, which the optimiser may turn into a join that reads every row.
+            first = select(ONE).where(message["session_id"] == session["id"], *conditions).limit(1)
+            first = message.using(_index(store, criteria), first).correlate(session.table)
+            statement = statement.where(first.scalar_subquery().is_not(None))
+    return {n for (n,) in read_json_rows(store.rows(statement, sessions=list(session_ids)))}
 
 
 def sort_columns(message: TableFields) -> tuple[ColumnElement[int], ...]:
-    time, number = (func.coalesce(message[name], ZERO) for name in ("timestamp", "sequence_number"))
-    return time, message["session_id"], number, message["id"]
+    """Return the columns of a `TimeKey`."""
+    time = func.coalesce(message["timestamp"], ZERO)
+    return time, message["session_id"], _number(message), message["id"]
 
 
-def _select_keys(message: TableFields, flags: Mapping[int, ColumnElement[bool]]) -> AnySelect:
-    bits = (case((is_set, flag), else_=ZERO) for flag, is_set in flags.items())
-    values = *sort_columns(message), sum(bits, ZERO)
-    return select(*(value.label(f"key_{n}") for n, value in enumerate(values)))
+def _index(store: Store, criteria: Criteria) -> str | None:
+    return None if criteria.filter.message_uuid else store.layout.session_index
 
 
-def _in_steps(
-    store: Store, message: TableFields, keys: AnySelect, session_ids: Collection[int], size: int
-) -> Iterator[list[MessageKey]]:
-    session, row_id = message["session_id"], message["id"]
-    # The index ends in the row id, so each step starts where the last one stopped.
-    last_session: ColumnElement[int] = bindparam("last_session", None)
-    further = or_(session > last_session, and_(session == last_session, row_id > bindparam("last")))
-    keys = keys.where(in_list(session, "sessions"), further).order_by(session, row_id)
-    statement = json_rows(*keys.limit(size).subquery("k").c)
-    ids, last = sorted(session_ids), MessageKey(0, -1, 0, 0)
-    for start in range(0, len(ids), _SESSIONS_PER_STEP):
-        sessions = ids[start : start + _SESSIONS_PER_STEP]
-        while True:
-            rows = store.rows(
-                statement, sessions=sessions, last_session=last.session_id, last=last.id
-            )
-            keys_read = map(MessageKey._make, read_json_rows(rows))
-            batch = sorted(keys_read, key=attrgetter("session_id", "id"))
-            yield batch
-            if len(batch) < size:
-                break
-            last = batch[-1]
+def _number(message: TableFields) -> ColumnElement[int]:
+    return func.coalesce(message["sequence_number"], ZERO)
+
+
+def _within(message: TableFields) -> list[ColumnElement[bool]]:
+    low_number, low_id, high_number, high_id = map(_parameter, Extent._fields)
+    return [
+        in_list(message["session_id"], "sessions"),
+        message["id"].between(low_id, high_id),
+        _number(message).between(low_number, high_number),
+    ]
+
+
+def _counts(layout: Layout) -> AnySelect:
+    message = TableFields(layout.message, "m")
+    session = message["session_id"]
+    counts = select(session, func.count()).where(in_list(session, "sessions")).group_by(session)
+    return json_rows(*message.using(layout.session_index, counts).subquery("c").c)
+
+
+def _extents(layout: Layout) -> AnySelect:
+    message = TableFields(layout.message, "m")
+    number, row_id = _number(message), message["id"]
+    bounds = func.min(number), func.min(row_id), func.max(number), func.max(row_id)
+    statement = select(*bounds, func.count()).where(*_within(message))
+    # Subtracting the remainder rounds down in the same way on every server.
+    groups = (
+        value - (value - _parameter(low)) % _parameter(width)
+        for value, low, width in (
+            (number, "low_number", "number_width"),
+            (row_id, "low_id", "id_width"),
+        )
+    )
+    return message.using(layout.session_index, statement.group_by(*groups))
+
+
+def _select_rows(message: TableFields, criteria: Criteria, only_matching: bool) -> AnySelect:
+    """Select each column as one value, since PyMySQL is slow over each row."""
+    period, others = (criteria.filter.conditions(name, message) for name in ("period", "message"))
+    is_long = func.length(message["metadata"]) > _SHORT_METADATA_BYTES
+    metadata = case((~is_long, message.raw("metadata")))
+    head: ColumnElement[Any] = func.substr(message["content"], ONE, HEAD_CHARACTERS)
+    where = []
+    if only_matching:
+        where, period, others = [*period, *others], [], []
+        # The cast gives NULL for a value above max_allowed_packet.
+        has_feedback = func.coalesce(func.instr(message.raw("metadata"), b'"feedback"'), ONE) > ZERO
+        head, is_long = _literal(b""), is_long & has_feedback
+        metadata = case((has_feedback, metadata))
+    tests = {IN_PERIOD: period, MATCHES: others, HAS_LONG_METADATA: [is_long]}
+    flags = sum(
+        (case((and_(true(), *test), flag), else_=ZERO) for flag, test in tests.items()), ZERO
+    )
+    size = func.coalesce(func.length(message["content"]), ZERO) if criteria.filter.words else ZERO
+    numbers = func.group_concat(func.json_array(*sort_columns(message), flags, size))
+    fields = (message[name] for name in ("execution_id", "role", "status", "display", "node_id"))
+    texts = map(_joined, (*fields, head, metadata))
+    return select(func.count(), numbers, *texts).select_from(message.table).where(*where)
+
+
+def _joined(text: ColumnElement[Any]) -> ColumnElement[Any]:
+    """Join all rows' values, each followed by _END, with commas. NULL reads as empty."""
+    escaped = func.replace(cast(text, LargeBinary), _literal(_END), _literal(_DAMAGE))
+    ended = func.coalesce(escaped, _literal(b"")).concat(_literal(_END))
+    return cast(func.group_concat(ended), LargeBinary)
+
+
+def _literal(value: bytes) -> ColumnElement[Any]:
+    return literal_column(f"X'{value.hex()}'")
+
+
+def _parameter(name: str) -> ColumnElement[int]:
+    return bindparam(name, None)

@@ -1,12 +1,13 @@
 """Finds what `prune` and `erase` would remove."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from sqlalchemy import case, func, select
 
 from db.flowdrop.filters import EVERY_SESSION, Criteria, HistoryFilter
-from db.flowdrop.keys import KEYS_AT_ONCE, read_keys
+from db.flowdrop.keys import ROWS_AT_ONCE
 from db.layout.resolve import Layout
 from db.layout.store import Store
 from db.layout.tables import AnySelect, TableFields, in_ids
@@ -53,18 +54,16 @@ def read_message_ids(store: Store, session_ids: Collection[int]) -> list[int]:
 def read_orphans(store: Store, before: int) -> Iterator[dict[int, int | None]]:
     """Yield batches of the earlier messages that have no session, as row id and session id."""
     earlier = Criteria(EVERY_SESSION, HistoryFilter(last_second=before - 1))
-    for session_ids in _missing_sessions(store):
-        for keys in read_keys(store, session_ids, earlier):
-            yield {key.id: key.session_id for key in keys}
-
     message = TableFields(store.layout.message, "m")
-    row_id = message["id"]
-    statement = select(row_id).where(message["session_id"].is_(None), *earlier.on_message(message))
-    statement = message.using(store.layout.session_index, statement.order_by(row_id))
-    after = 0
-    while rows := store.rows(statement.where(row_id > after).limit(KEYS_AT_ONCE)):
-        yield dict.fromkeys(row[0] for row in rows)
-        after = rows[-1][0]
+    row_id, session = message["id"], message["session_id"]
+    statement = select(row_id, session).where(*earlier.on_message(message)).order_by(row_id)
+    statement = message.using(store.layout.session_index, statement.limit(ROWS_AT_ONCE))
+    missing = (in_ids(session, session_ids) for session_ids in _missing_sessions(store))
+    for has_no_session in chain(missing, [session.is_(None)]):
+        after = 0
+        while rows := store.rows(statement.where(has_no_session, row_id > after)):
+            yield dict(rows)
+            after = rows[-1][0]
 
 
 def _missing_sessions(store: Store) -> Iterator[list[int]]:

@@ -1,16 +1,28 @@
 """FlowDrop's pipelines, each of which is one run of a workflow."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, FromClause, LargeBinary, and_, cast, func, null, or_, select
+from sqlalchemy import (
+    ColumnElement,
+    FromClause,
+    LargeBinary,
+    and_,
+    cast,
+    func,
+    or_,
+    select,
+)
 
 from db.drupal.config import MAINTENANCE_STATE, ROLE_PREFIX, SCOPE_PREFIX
 from db.layout.resolve import Layout
 from db.layout.store import Store
-from db.layout.tables import ONE, AnySelect, TableFields, core_table, in_ids, in_list, json_row
+from db.layout.tables import ONE, AnySelect, TableFields, core_table, in_list, json_row
 
-_ERROR_LENGTH = 500
+MAX_FIELD_CHARACTERS = 8000
+
+_ROW_ID = re.compile(rb"[1-9][0-9]{0,17}")
 
 
 class Run(NamedTuple):
@@ -56,27 +68,23 @@ def join_pipeline(
     return source.outerjoin(pipeline.table, same_id)
 
 
-def join_run(
-    layout: Layout, message: TableFields, field: str
-) -> tuple[FromClause, ColumnElement[Any]]:
-    """Return the tables to select from, and a field of each message's run, as bytes.
+def read_root_field(store: Store, execution_ids: Iterable[bytes], field: str) -> dict[bytes, bytes]:
+    """Return the start of a field of each execution's run, where it has a value.
 
-    The run is the root of the message's pipeline, since a root may recover from a failed child.
+    The run is the root of the execution's pipeline, since a root may recover from a failed child.
     """
-    if not layout.pipeline or field not in layout.pipeline.columns or "execution_id" not in message:
-        return message.table, cast(null(), LargeBinary)
+    # MySQL would take "12abc" for 12.
+    ids = [int(text) for text in execution_ids if _ROW_ID.fullmatch(text)]
+    if not (ids and store.layout.pipeline and field in store.layout.pipeline.columns):
+        return {}
+    rows = store.rows(_root_field(store.layout, field), ids=ids)
+    return {b"%d" % row_id: value for row_id, value in rows if value}
+
+
+def _root_field(layout: Layout, field: str) -> AnySelect:
+    assert layout.pipeline is not None
     own, root = TableFields(layout.pipeline, "p"), TableFields(layout.pipeline, "root")
-    source = join_pipeline(message.table, own, message["execution_id"])
-    if "root_pipeline_id" not in own:
-        return source, own.raw(field)
-    # Most pipelines are their own root, which then need not be looked up again.
-    source = join_pipeline(source, root, func.nullif(own["root_pipeline_id"], own["id"].concat("")))
-    return source, func.coalesce(root.raw(field), own.raw(field), type_=LargeBinary)
-
-
-def read_run_errors(store: Store, message_ids: Collection[int]) -> dict[int, bytes | None]:
-    """Return the start of the error of each message's run, by the message's row id."""
-    message = TableFields(store.layout.message, "m")
-    source, error = join_run(store.layout, message, "error_message")
-    statement = select(message["id"], func.substr(error, ONE, _ERROR_LENGTH)).select_from(source)
-    return dict(store.rows(statement.where(in_ids(message["id"], message_ids))))
+    source = join_pipeline(own.table, root, own["root_pipeline_id"])
+    value = func.coalesce(root[field], own[field])
+    start = cast(func.substr(value, ONE, MAX_FIELD_CHARACTERS), LargeBinary)
+    return select(own["id"], start).select_from(source).where(in_list(own["id"], "ids"))

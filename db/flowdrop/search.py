@@ -11,17 +11,22 @@ from functools import cache, lru_cache
 from itertools import groupby, pairwise
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, func, or_
+from sqlalchemy import ColumnElement, and_, case, func, or_, select
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from db.fold import JOINERS, MARKS, character_folds
+from db.layout.store import Store
+from db.layout.tables import ONE, ZERO, TableFields, in_ids
 
 # A scan does not test longer texts, and returns them as candidates. That bounds the bytes it reads,
 # and MySQL would exceed its default regexp_time_limit on them.
 SHORT_BYTES = 16 * 1024
 
+# By role, the key under which metadata holds text that a reader sees: an answer to a prompt, a
+# step's error, or whatever started a run.
+_SEARCHED_KEYS = {b"assistant": b'"response_value"', b"log": b'"error"', b"user": b'"'}
 _MAX_PIECES, _PIECE_LENGTH = 3, 10
 _BY_FREQUENCY = "etaoinsrhldcumfpgwybvkxjqz"
 _ESCAPE, _NOT_PLAIN = rb"\u", rb"[\x80-\xff]|\\u"
@@ -29,14 +34,29 @@ _ESCAPE, _NOT_PLAIN = rb"\u", rb"[\x80-\xff]|\\u"
 _SURROGATE = rb"\xed[\xa0-\xbf]"
 
 
-def may_contain(text: ColumnElement[Any], words: Sequence[str]) -> ColumnElement[bool]:
-    """Return a test that misses no text with these folded words, and reads only short ones."""
-    return or_(func.length(text) > SHORT_BYTES, has_pieces(text, words))
+def may_match(
+    message: TableFields, words: Sequence[str], any_length: bool = False
+) -> ColumnElement[bool]:
+    """Return a test that misses no message with these folded words.
+
+    Unless `any_length` is set, it passes a long text without reading it.
+    """
+
+    def may_hold(text: ColumnElement[Any]) -> ColumnElement[bool]:
+        has_pieces = and_(*(_HasPiece(text, piece, _pattern(piece)) for piece in _pieces(words)))
+        return has_pieces if any_length else or_(func.length(text) > SHORT_BYTES, has_pieces)
+
+    key = case(_SEARCHED_KEYS, value=message.raw("role"))
+    # The cast gives NULL for a value above max_allowed_packet.
+    has_key = func.coalesce(func.instr(message.raw("metadata"), key), ONE) > ZERO
+    return or_(may_hold(message["content"]), and_(has_key, may_hold(message["metadata"])))
 
 
-def has_pieces(text: ColumnElement[Any], words: Sequence[str]) -> ColumnElement[bool]:
-    """As `may_contain`, but it reads texts of any length."""
-    return and_(*(_HasPiece(text, piece, _pattern(piece)) for piece in _pieces(words)))
+def read_candidates(store: Store, message_ids: Iterable[int], words: Sequence[str]) -> set[int]:
+    """Return those of the messages that may hold the words, however long they are."""
+    message = TableFields(store.layout.message, "m")
+    conditions = in_ids(message["id"], message_ids), may_match(message, words, any_length=True)
+    return {row[0] for row in store.rows(select(message["id"]).where(*conditions))}
 
 
 class _HasPiece(FunctionElement[bool]):

@@ -3,9 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from schemas.common.limits import PastLimit, check_omitted
-from schemas.common.stored import parse_json
-
 KEY = "feedback"
 HELPFUL, UNHELPFUL = RATINGS = ("THUMBS_UP", "THUMBS_DOWN")
 
@@ -33,14 +30,3 @@ def read_feedback(metadata: Mapping[str, Any]) -> Feedback | None:
         return None
     values = map(stored.get, ("id", "rating", "content", "createdDate"))
     return Feedback._make(value if value and isinstance(value, str) else None for value in values)
-
-
-def stored_feedback(row_id: int, raw: bytes) -> Feedback | None:
-    """Read the feedback from stored metadata, even if that is too deep or wide to publish."""
-    try:
-        metadata = parse_json(raw)
-    except ValueError as error:
-        if isinstance(error, PastLimit):
-            check_omitted(row_id, ["metadata"])
-        return None
-    return read_feedback(metadata) if isinstance(metadata, dict) else None

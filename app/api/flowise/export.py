@@ -5,9 +5,11 @@ from typing import Any
 
 import orjson
 
+from app.history import timeline
 from app.history.audit import audited_export
 from app.history.formats import in_chunks
-from app.history.selection import KeyBatches, Selection
+from app.history.rows import Key
+from app.history.selection import Selection
 from db.layout.fields import Message
 from schemas.flowise.message import (
     ChatMessageSchema,
@@ -28,21 +30,23 @@ def encode_array(selection: Selection, query: Mapping[str, Any]) -> Generator[by
         values = chat_message_values(message, session, query["chatflowid"], hidden, with_feedback)
         return orjson.dumps(_ROW.dump(values))
 
-    rows = selection.map_messages(keys, lambda s: session_info(s.uuid, s.metadata, hidden), encode)
+    rows = timeline.map_messages(
+        selection, keys, lambda s: session_info(s.uuid, s.metadata, hidden), encode
+    )
     with audited_export(selection.audit) as counts:
         yield from in_chunks(_json_array(rows))
 
 
-def _keys(selection: Selection, query: Mapping[str, Any]) -> KeyBatches:
+def _keys(selection: Selection, query: Mapping[str, Any]) -> Iterator[Key]:
     descending, page = query.get("order") == "DESC", None
     if limit := query.get("limit"):
         page = range((query.get("page", 1) - 1) * limit, query.get("page", 1) * limit)
     if not (page and query.get("feedback")):
-        return selection.key_batches(descending, page)
+        return timeline.page_of_messages(selection, descending, page)
     # With `feedback=true`, Flowise pages by session, and returns a named session or message whole.
     if "sessionId" in query or "messageId" in query:
-        return selection.key_batches(descending)
-    return selection.page_of_sessions(descending, page)
+        return timeline.page_of_messages(selection, descending, None)
+    return timeline.page_of_sessions(selection, descending, page)
 
 
 def _json_array(rows: Iterator[bytes]) -> Iterator[bytes]:

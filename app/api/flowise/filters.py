@@ -7,7 +7,6 @@ from typing import Any
 from flask import request
 from marshmallow import Schema, ValidationError
 
-from app.api.flowise.feedback import rated_with_questions
 from app.errors import BadRequest, NotFound
 from app.history.selection import Selection
 from app.history.service import History
@@ -34,10 +33,7 @@ def parse_query(schema: Schema, workflow: str | None) -> dict[str, Any]:
 def select(history: History, query: Mapping[str, Any]) -> Selection:
     if not history.has_workflow(query["chatflowid"]):
         raise NotFound("No workflow has this machine name.")
-    ratings = query.get("feedbackType")
-    selection = history.select(
-        _to_filter(query), rated_with_questions(ratings) if ratings else None
-    )
+    selection = history.select(_to_filter(query))
     selection.audit = selection.audit.bind(workflow=query["chatflowid"])
     return selection
 
@@ -58,6 +54,7 @@ def _to_filter(query: Mapping[str, Any]) -> HistoryFilter:
         session_uuid=next(iter(sessions), None),
         metadata=tuple(metadata),
         roles=() if every_role else tuple(ROLES),
+        ratings=tuple(sorted(set(query.get("feedbackType", ())))),
         message_uuid=message,
         first_second=math.ceil(query["startDate"].timestamp()) if "startDate" in query else None,
         last_second=math.floor(query["endDate"].timestamp()) if "endDate" in query else None,

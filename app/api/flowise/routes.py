@@ -10,14 +10,13 @@ from flask import Blueprint, Response, request
 from marshmallow import Schema
 
 from app.api.flowise.export import encode_array
-from app.api.flowise.feedback import count_stats
 from app.api.flowise.filters import parse_query, select
 from app.auth.authenticator import Authenticator
 from app.deletion import messages as deletion
 from app.deletion.external_cache import ExternalCache
 from app.errors import BadRequest
 from app.history.access import HistoryAccess, HistoryRequest
-from app.history.selection import TooManyMessages
+from app.history.timeline import count_stats
 from app.http.documented import View, documented, error_responses, in_query, json_response
 from app.http.error_handlers import Problem
 from app.http.history_request import history_request
@@ -107,7 +106,7 @@ def _list(access: HistoryAccess, caller: HistoryRequest, query: dict[str, Any]) 
 @retry_after_schema_change
 def _stats(access: HistoryAccess, caller: HistoryRequest, query: dict[str, Any]) -> Any:
     with access.exporting(caller) as history:
-        counted = count_stats(select(history, query), query.get("feedbackType"))
+        counted = count_stats(select(history, query))
         return schemas.StatsSchema().dump(counted._asdict())
 
 
@@ -118,7 +117,7 @@ def _delete(access: HistoryAccess, caller: HistoryRequest, query: dict[str, Any]
         selection.audit = selection.audit.bind(filters=query)
         try:
             affected = deletion.delete_messages(selection)
-        except TooManyMessages:
+        except deletion.TooManyMessages:
             raise BadRequest(
                 f"More than {deletion.MAX_ROWS:,} messages match."
                 " Narrow the range with startDate and endDate."

@@ -9,7 +9,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
-from db.flowdrop.turns import OUTCOMES
+from app.history.turns import OUTCOMES
 from tests.support.drupal import ALICE, BOB, CALLERS, alice_under, message, session_uuid
 from tests.support.processes import COMMAND, Sidecar
 from tests.support.proxies import who

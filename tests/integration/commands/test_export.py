@@ -60,7 +60,7 @@ def test_a_row_past_the_services_size_limits_is_whole(site, export, make_client,
 
 
 def test_a_line_by_turn_and_by_conversation(site, export):
-    site.add_session(7, BOB, name="Hello", status="running")
+    site.add_session(7, BOB, name="Hello", status="running", changed=2_000_000_000)
     site.add_session(8, BOB)
     said = [("user", "Why?"), ("log", "Step"), ("assistant", "Well,\u2028"), ("assistant", "so.")]
     said.append(("user", None))
@@ -80,6 +80,9 @@ def test_a_line_by_turn_and_by_conversation(site, export):
         "outcome": "answered",
         "seconds": 2,
         "rating": None,
+        "reason": None,
+        "prompts": [],
+        "steps": [dict.fromkeys(("node", "label", "status", "ms", "error")) | {"count": 1}],
     }
     assert (second["question"], second["answer"], second["outcome"]) == ("", None, "waiting")
     *_, whole, empty = export("--by=Conversation", "--user=bob")
@@ -248,7 +251,7 @@ def test_a_failure_leaves_the_old_file_and_an_audit_line(invoke, tmp_path, monke
         yield from load_messages(store, ids[:2])
         raise DatabaseError("gone")
 
-    monkeypatch.setattr("app.history.export.load_messages", fail_later)
+    monkeypatch.setattr("app.history.selection.load_messages", fail_later)
     (tmp_path / "out").write_text("before")
     done = invoke("export", "--output", tmp_path / "out")
     assert (done.exit_code, '"rows":2,"complete":false' in done.stderr) == (1, True)

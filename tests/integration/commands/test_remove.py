@@ -315,7 +315,7 @@ def test_include_running_takes_sessions_that_are_silent_for_an_hour(site, remove
 @pytest.mark.sql
 def test_prune_removes_old_messages_whose_session_is_gone(site, remove, run, monkeypatch):
     monkeypatch.setattr("db.flowdrop.retention._SESSION_IDS_AT_ONCE", 2)
-    monkeypatch.setattr("db.flowdrop.retention.KEYS_AT_ONCE", 1)
+    monkeypatch.setattr("db.flowdrop.retention.ROWS_AT_ONCE", 1)
     empty(site)
     site.add_session(3, changed=ago(0))
     old = [message(session, 1, timestamp=ago(31)) for session in (0, 2, 2, 7, 9, None, None)]

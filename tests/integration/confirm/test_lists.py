@@ -80,7 +80,7 @@ def test_no_count_or_name_tells_of_a_refused_match(site, client, drupal):
 
 
 def test_pages_stay_full_and_drupal_is_asked_only_about_them(site, client, drupal, monkeypatch):
-    monkeypatch.setattr("app.history.conversations.SEARCH_SECONDS", 60)
+    monkeypatch.setattr("app.history.lists.SEARCH_SECONDS", 60)
     for n in range(100, 200):
         site.add_session(n, workflow_id="many", changed=2_000_000_000 + n)
     site.add_messages([message(n, 1, timestamp=n, content=str(n)) for n in range(100, 200)])
@@ -112,7 +112,7 @@ def test_a_delete_spares_what_is_written_while_drupal_is_asked(site, client, dru
 
 @pytest.mark.parametrize(("trouble", "status"), [("logout", 403), (401, 403), (500, 503)])
 def test_a_download_is_not_silently_shortened(site, client, drupal, monkeypatch, trouble, status):
-    monkeypatch.setattr(selection, "_CONFIRMED_AT_ONCE", 1)
+    monkeypatch.setattr(selection, "LOADED_AT_ONCE", 1)
 
     def alter(path, *_):
         if messages_path(3) in path:

@@ -187,7 +187,7 @@ def test_a_rating_keeps_the_reply_and_its_question_in_its_session(site, api):
 
 @pytest.mark.sql
 def test_order_and_pages_hold_across_batches(site, api, monkeypatch):
-    monkeypatch.setattr("db.flowdrop.keys.KEYS_AT_ONCE", 7)
+    monkeypatch.setattr("db.flowdrop.keys.ROWS_AT_ONCE", 7)
     monkeypatch.setattr("db.flowdrop.history.SESSIONS_AT_ONCE", 2)
     site.sql("DELETE FROM flowdrop_session_message")
     rows = [message(1 + n % 4, (n * 7) % 11 or None, timestamp=n % 3 or None) for n in range(450)]

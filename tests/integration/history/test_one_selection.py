@@ -26,6 +26,7 @@ SAMPLES = {
     "outcome": ("Failed", 8, {"outcome": "failed"}),
     "rating": ("helpful", 8, {"rating": "helpful"}),
     "slower-than": ("20s", 8, {"slower_than": 20}),
+    "failed-step": ("llm.1", 8, {"failed_step": "llm.1"}),
     "from": ("2026-03-02T12:30Z", 8, {"first_second": NOON + 1800}),
     "to": ("2026-03-02T12:30Z", 7, {"last_second": NOON + 1800}),
     "session": (session_uuid(8).upper(), 8, {"session_uuid": session_uuid(8)}),
@@ -39,6 +40,7 @@ def two_sessions(site):
     site.add_session(8, BOB, workflow_id="summariser")
     site.add_message(7, 1, role="user", timestamp=NOON)
     site.add_message(8, 1, role="user", timestamp=NOON + 3000)
+    site.add_message(8, 3, role="log", node_id="llm.1", content="failed", timestamp=NOON + 3600)
     liked = {"feedback": {"rating": "THUMBS_UP"}}
     site.add_message(
         8, 2, metadata=liked, content="A needle", timestamp=NOON + 3600, status="failed"
@@ -102,6 +104,7 @@ def paths(site):
         f"{PAGES}/turns",
         f"{PAGES}/usage",
         f"{PAGES}/people",
+        f"{PAGES}/steps",
         f"{PAGES}/usage/download",
         f"{PAGES}/download?session={session_uuid(1)}",
         PATH,

@@ -183,10 +183,10 @@ SPACE = len(SPELLINGS) - 1
 
 
 def test_search_agrees_with_a_plain_model(site, get, monkeypatch):
-    monkeypatch.setattr("app.history.conversations.LIST_SIZE", 150)
-    monkeypatch.setattr("app.history.conversations.SEARCH_SECONDS", 60)
-    monkeypatch.setattr("db.flowdrop.contents._ROWS_AT_ONCE", 7)
-    monkeypatch.setattr("db.flowdrop.conversations.STEP_ROWS", 40)
+    monkeypatch.setattr("app.history.lists.LIST_SIZE", 150)
+    monkeypatch.setattr("app.history.lists.SEARCH_SECONDS", 60)
+    monkeypatch.setattr("app.history.selection.LOADED_AT_ONCE", 7)
+    monkeypatch.setattr("db.flowdrop.keys.ROWS_AT_ONCE", 40)
     chance = random.Random(21)
 
     def meaning():
@@ -269,17 +269,17 @@ def test_a_result_opens_at_the_reply_and_not_at_its_log_row(site, get, more):
     ("path", "more"), [("/", {}), ("/", {"outcome": "unanswered"}), ("/turns", {})]
 )
 def test_a_search_can_stop_within_a_session_of_long_messages(site, get, monkeypatch, path, more):
-    monkeypatch.setattr("app.history.conversations.SEARCH_SECONDS", -1)
-    monkeypatch.setattr("db.flowdrop.messages.BATCH_BYTES", 50_000)
+    monkeypatch.setattr("app.history.lists.SEARCH_SECONDS", -1)
+    monkeypatch.setattr("app.history.scan.SEARCHED_BYTES", 50_000)
     store(site, ["é needle " + "a" * 20_000])
     almost = "é needle" + "a" * 20_000
     site.add_messages([message(100, 2 + n, role="user", content=almost) for n in range(4)])
     query = {"q": '"needle a"'} | more
     pages = [get(path, **query)]
-    while after := re.search(r'rel="next" href="[^"]*after=([\d.]+)', pages[-1]):
+    while after := re.search(r'rel="next" href="[^"]*after=([\d._]+)', pages[-1]):
         pages.append(get(path, **query, after=after[1]))
-    assert [sessions_in(page) for page in pages[:3]] == [set(), set(), {0}]
-    assert not any(map(sessions_in, pages[3:]))
+    *earlier, last = map(sessions_in, pages)
+    assert (len(earlier) > 1, any(earlier), last) == (True, False, {0})
 
 
 def test_damaged_text_is_searched_too(own_site, make_client):

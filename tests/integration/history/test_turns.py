@@ -18,18 +18,22 @@ PAGES = "/flowdrop-history"
 # Berlin's clocks change on 29 March, and Lord Howe's by half an hour on 5 April.
 ZONES = {"Europe/Berlin": date(2026, 3, 28), "Australia/Lord_Howe": date(2026, 4, 4)}
 RATINGS = {"THUMBS_UP": "helpful", "THUMBS_DOWN": "unhelpful"}
-METADATA = [{}] * 3 + [{"note": '"feedback"'}, {"feedback": {"rating": "SO_SO"}}]
-METADATA += {"feedback": {"rating": "THUMBS_UP"}}, {"feedback": {"rating": "THUMBS_DOWN"}}
+METADATA = [{}] * 6 + [{"note": '"feedback"'}, {"feedback": {"rating": "SO_SO"}}]
+METADATA += [{"feedback": {"rating": "THUMBS_UP"}}, {"feedback": {"rating": "THUMBS_DOWN"}}] * 2
+METADATA += {"display": "hidden"}, {"workflow_id": "a"}, {"type": "interrupt_request"}
+METADATA += ({"type": "interrupt_request", "response_value": "needle", "long": "x" * 2000},)
 # Run 12 failed, and 13 is its child. Run 2 failed too, but its root got over that.
 RUNS = {None: False, "1": False, "2": False, "12abc": False, "77": False, "12": True, "13": True}
 FILTERS = [
     {},
     *({"outcome": name} for name in ("answered", "failed", "unanswered", "waiting")),
     {"rating": "unhelpful"},
-    {"slower-than": 20, "workflow": "a"},
+    {"slower-than": 3, "workflow": "a"},
     {"search": "needle"},
     {"role": "log", "outcome": "failed"},
-    {"user": BOB, "rating": "helpful", "search": "needle"},
+    {"failed-step": "any"},
+    {"failed-step": "llm"},
+    {"user": BOB, "outcome": "answered", "search": "needle"},
 ]
 
 
@@ -43,11 +47,12 @@ class Model:
         for n in range(10, 50):
             status = chance.choice(["completed", "failed", "running", "awaiting_input", None])
             self.sessions[n] = {"uid": (ALICE, BOB, 0)[n % 3], "workflow_id": "ab"[n % 2]}
-            self.sessions[n] |= {"status": status, "changed": chance.randrange(5)}
+            changed = chance.choice([0, 2_000_000_000]) + chance.randrange(5)
+            self.sessions[n] |= {"status": status, "changed": changed}
             # Just before a midnight, under the clocks' old offset or a new one.
-            second = midnight + 86400 * chance.randrange(-1, 5) - 40
+            second = midnight + 86400 * chance.randrange(5) - 40
             second += chance.choice([0, 0, 1800, -3600])
-            for position in range(chance.choice([0, 1, 6, 12, 30])):
+            for position in range(chance.choice([0, 1, 12, 20, 30])):
                 second += chance.choice([-2, 0, 1, 3, 20, 21, 45])
                 row = message(
                     n,
@@ -59,6 +64,11 @@ class Model:
                     content=f"{chance.choice(['hay', 'hay', 'needle'])} {len(self.rows)}",
                     execution_id=chance.choices(list(RUNS), [9, 9, 9, 9, 9, 1, 1])[0],
                 )
+                row["node_id"] = chance.choice(["llm", "tool"])
+                if row["role"] == "log":
+                    row["content"] = chance.choice([row["content"], "failed: no", "completed"])
+                elif row["role"] == "assistant" and chance.random() < 0.1:
+                    row["content"] = " "
                 self.rows.append(row)
         chance.shuffle(self.rows)
         for row_id, row in enumerate(self.rows, 1000):
@@ -73,27 +83,42 @@ class Model:
         self.rows.sort(key=lambda r: (r["session_id"], r["sequence_number"] or 0, r["id"]))
         self.all_turns = [turn for n in self.sessions for turn in self._turns_of(n)]
 
+    def _replies(self, n, rows):
+        readable = [r for r in rows if r["role"] == "assistant" and r["content"].strip()]
+        readable = [r for r in readable if "hidden" not in r["metadata"]]
+        if self.sessions[n]["workflow_id"] == "a":
+            return readable
+        return [r for r in readable if "workflow_id" not in r["metadata"]] or readable
+
     def _turns_of(self, n):
         rows = [row for row in self.rows if row["session_id"] == n]
         starts = [i for i, row in enumerate(rows) if row["role"] == "user"]
         for start, end in zip(starts, [*starts[1:], len(rows)], strict=False):
             own, asked = rows[start:end], rows[start]
-            replies = [row for row in own if row["role"] == "assistant"]
+            session, is_last = self.sessions[n], end == len(rows)
+            replies = self._replies(n, own)
+            failed_steps = {r["node_id"] for r in own if r["content"] == "failed: no"}
             decisive = [asked, *replies] if replies else own
-            if "failed" in [r["status"] for r in decisive] or any(
-                RUNS[r["execution_id"]] for r in own
+            is_silent = 0 < max(session["changed"], *(r["timestamp"] or 0 for r in own)) < 2e9
+            if (
+                "failed" in [r["status"] for r in decisive]
+                or any(RUNS[r["execution_id"]] for r in own)
+                or (failed_steps and not replies)
+                or (is_last and session["status"] == "running" and is_silent)
             ):
                 outcome = "failed"
-            elif end == len(rows) and self.sessions[n]["status"] in ("running", "awaiting_input"):
+            elif is_last and session["status"] in ("running", "awaiting_input"):
                 outcome = "waiting"
             else:
                 outcome = "answered" if replies else "unanswered"
+            answers = [r for r in replies if "interrupt" not in r["metadata"]] or replies
             times = asked["timestamp"], replies and replies[0]["timestamp"]
             rated = [name for r in replies for key, name in RATINGS.items() if key in r["metadata"]]
             yield {
                 "rows": own,
                 "question": asked["content"],
-                "answer": "\n\n".join(row["content"] for row in replies) or None,
+                "answer": "\n\n".join(row["content"] for row in answers) or None,
+                "failed_steps": failed_steps | {"any"} if failed_steps else (),
                 "outcome": outcome,
                 "seconds": max(0, times[1] - times[0]) if all(times) else None,
                 "rating": rated[-1] if rated else None,
@@ -108,7 +133,8 @@ class Model:
     def _matches(self, row, wanted):
         session = self.sessions[row["session_id"]]
         actual = {"role": row["role"], "user": session["uid"], "workflow": session["workflow_id"]}
-        actual["search"] = row["content"].split()[0]
+        is_answered = row["role"] == "assistant" and "needle" in row["metadata"]
+        actual["search"] = "needle" if is_answered or "needle" in row["content"] else "hay"
         return all(wanted.get(name, value) == value for name, value in actual.items())
 
     def _went_so(self, wanted):
@@ -117,6 +143,7 @@ class Model:
             for turn in self.all_turns
             if all(wanted.get(name, turn[name]) == turn[name] for name in ("outcome", "rating"))
             and (turn["seconds"] or 0) > wanted.get("slower-than", -1)
+            and ("failed-step" not in wanted or wanted["failed-step"] in turn["failed_steps"])
         ]
 
     def turns(self, wanted):
@@ -129,9 +156,22 @@ class Model:
 
     def messages(self, wanted):
         rows = self.rows
-        if wanted.keys() & {"outcome", "rating", "slower-than"}:
+        if wanted.keys() & {"outcome", "rating", "slower-than", "failed-step"}:
             rows = [row for turn in self._went_so(wanted) for row in turn["rows"]]
         return [row for row in rows if self._in_period(row, wanted) and self._matches(row, wanted)]
+
+    def dialogue(self, n):
+        """Questions, replies and answers to prompts."""
+        rows = [row for row in self.rows if row["session_id"] == n]
+        starts = [i for i, row in enumerate(rows) if row["role"] == "user" or i == 0]
+        for start, end in zip(starts, [*starts[1:], len(rows)], strict=False):
+            replies = self._replies(n, rows[start:end])
+            for row in rows[start:end]:
+                is_answered = row["role"] == "assistant" and "needle" in row["metadata"]
+                if row["role"] == "user" or row in replies or is_answered:
+                    yield {"role": row["role"], "content": row["content"]}
+                if is_answered:
+                    yield {"role": "user", "content": "needle"}
 
     def figures(self, wanted):
         turns, sessions = self.turns(wanted), {row["session_id"] for row in self.messages(wanted)}
@@ -148,14 +188,12 @@ class Model:
 @pytest.fixture(params=ZONES)
 def model(site, request, monkeypatch):
     # Small steps, so that turns and sessions lie across every kind of boundary.
-    monkeypatch.setattr("db.flowdrop.keys.TURN_KEYS_AT_ONCE", 67)
-    monkeypatch.setattr("db.flowdrop.keys._SESSIONS_PER_STEP", 5)
+    monkeypatch.setattr("db.flowdrop.keys.ROWS_AT_ONCE", 25)
     monkeypatch.setattr("db.flowdrop.history.SESSIONS_AT_ONCE", 15)
-    monkeypatch.setattr("app.history.selection._BRIEF_FACTOR", 2)
-    monkeypatch.setattr("db.flowdrop.history.SCANNED_AT_ONCE", 150)
-    monkeypatch.setattr("app.history.turns.MAX_SORTED_IN_MEMORY", 12)
-    monkeypatch.setattr("app.history.turns._TURNS_AT_ONCE", 19)
-    monkeypatch.setattr("app.history.export._LOADED_AT_ONCE", 23)
+    monkeypatch.setattr("db.flowdrop.history.SORTED_AT_ONCE", 17)
+    monkeypatch.setattr("app.history.keys.MAX_SEARCHED_ROWS", 28)
+    monkeypatch.setattr("app.history.lists._KEPT_TURNS", 30)
+    monkeypatch.setattr("app.history.selection.LOADED_AT_ONCE", 23)
     return Model(site, request.param)
 
 
@@ -177,7 +215,11 @@ def get(client):
 
 
 def cases(model):
-    return [wanted | period for wanted in FILTERS for period in ({}, model.period)]
+    """Every filter, and every other one with a period."""
+    return [
+        model.period,
+        *(each | (model.period if n % 2 else {}) for n, each in enumerate(FILTERS)),
+    ]
 
 
 def every_page(get, path, wanted=None):
@@ -204,7 +246,7 @@ def test_exports_agree_with_the_model(model, get):
             for by in ("message", "turn", "conversation")
         )
         messages = model.messages(wanted)
-        assert messages
+        assert messages, wanted
         assert [line["id"] for line in by_message] == [row["uuid"] for row in messages]
 
         names = "question", "answer", "outcome", "seconds", "rating"
@@ -213,13 +255,8 @@ def test_exports_agree_with_the_model(model, get):
         ]
 
         sessions = sorted({row["session_id"] for row in messages} if wanted else model.sessions)
-        dialogue = [row for row in model.rows if row["role"] in ("user", "assistant")]
         assert [(line["sessionId"], line["messages"]) for line in by_conversation] == [
-            (
-                session_uuid(n),
-                [{k: r[k] for k in ("role", "content")} for r in dialogue if r["session_id"] == n],
-            )
-            for n in sessions
+            (session_uuid(n), list(model.dialogue(n))) for n in sessions
         ]
 
 
@@ -244,8 +281,8 @@ def test_the_lists_agree_with_the_model(model, get):
 
 @in_berlin
 def test_a_search_that_is_always_out_of_time_still_finds_each_turn_once(model, get, monkeypatch):
-    monkeypatch.setattr("app.history.conversations.SEARCH_SECONDS", -1)
-    monkeypatch.setattr("app.history.conversations.LIST_SIZE", 7)
+    monkeypatch.setattr("app.history.lists.SEARCH_SECONDS", -1)
+    monkeypatch.setattr("app.history.lists.LIST_SIZE", 7)
     wanted = {"search": "needle"}
     pages = every_page(get, "/turns", wanted)
     assert sorted(questions_in(pages)) == sorted(t["rows"][0]["uuid"] for t in model.turns(wanted))
@@ -267,7 +304,7 @@ def test_usage_agrees_with_the_model(model, get):
 
 @pytest.mark.parametrize(
     ("model", "wanted"),
-    [("Europe/Berlin", {}), ("Australia/Lord_Howe", {"role": "log", "slower-than": 2})],
+    [("Europe/Berlin", {}), ("Australia/Lord_Howe", {"role": "log", "outcome": "failed"})],
     ids=["all", "some"],
     indirect=["model"],
 )

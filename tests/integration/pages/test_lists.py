@@ -51,10 +51,10 @@ def test_filters(get, query, sessions):
 @pytest.mark.parametrize("query", ["", "q=needle"])
 @pytest.mark.sql
 def test_paging_yields_each_conversation_once(site, get, monkeypatch, seconds, query):
-    monkeypatch.setattr("app.history.conversations.LIST_SIZE", 2)
-    monkeypatch.setattr("app.history.conversations.SEARCH_SECONDS", seconds)
-    monkeypatch.setattr("db.flowdrop.conversations.STEP_ROWS", 5)
-    monkeypatch.setattr("app.history.conversations._SEARCHED_PER_STEP", 4)
+    monkeypatch.setattr("app.history.lists.LIST_SIZE", 2)
+    monkeypatch.setattr("app.history.lists.SEARCH_SECONDS", seconds)
+    monkeypatch.setattr("db.flowdrop.keys.ROWS_AT_ONCE", 5)
+    monkeypatch.setattr("db.flowdrop.history.SORTED_AT_ONCE", 4)
     site.sql("DELETE FROM flowdrop_session")
     changed = {number: (None, 5, 9)[number % 3] for number in range(10, 22)}
     for number, second in changed.items():

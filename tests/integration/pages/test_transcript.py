@@ -13,7 +13,7 @@ PATH = f"/sessions/{session_uuid(2)}"
 
 
 def articles(page):
-    return re.findall(r"<article.*?</article>", page, re.S)
+    return re.findall(r'<article.*?</article>|<tr id="m-.*?</tr>', page, re.S)
 
 
 def text_of(markup):
@@ -178,12 +178,16 @@ def test_every_letter_and_digit_is_on_the_page_or_one_link_away(site, get):
     texts = ["".join(chance.choices(PIECES, k=chance.randint(1, 40))) for _ in range(500)]
     texts += ("".join(chance.choices(PIECES, k=4000)) for _ in range(4))
     roles = chance.choices(["assistant", "user", "tool", "log"], [9, 1, 1, 1], k=len(texts))
-    site.add_messages([message(2, n, content=t, role=roles[n]) for n, t in enumerate(texts)])
-    shown = [each for n in range(6) for each in articles(get(f"{PATH}?page={n + 1}"))]
+    uuids = site.add_messages(
+        [message(2, n, content=t, role=roles[n]) for n, t in enumerate(texts)]
+    )
+    pages = int(re.search(r"Page 1 of (\d+)", get(PATH))[1])
+    shown = [each for n in range(pages) for each in articles(get(f"{PATH}?page={n + 1}"))]
+    shown.sort(key=lambda each: uuids.index(re.search('id="m-([^"]*)', each)[1]))
     assert sum(">Source<" in each for each in shown) > 250
     for stored, article in zip(texts, shown, strict=True):
         if link := re.search(r'href="/flowdrop-history([^"]*)">Read the whole', article):
             assert (len(stored) > 8000, get(link[1])) == (True, stored)
             continue
-        body = article.partition("</p>")[2]  # Without the speaker and the time.
+        body = re.split('</p>|class="text"', article, maxsplit=1)[1]  # Without speaker and time.
         assert not Counter(filter(str.isalnum, stored)) - Counter(text_of(body)), stored

@@ -18,7 +18,7 @@ def text_of(page):
 
 def test_a_row_has_the_question_answer_outcome_and_reply_time(site, get):
     site.add_message(2, 1, role="user", content="Why?", timestamp=NOON)
-    site.add_message(2, 2, role="log", content="A needle", timestamp=NOON + 1, status="failed")
+    site.add_message(2, 2, role="log", content="A needle", timestamp=NOON + 1)
     disliked = {"feedback": {"rating": "THUMBS_DOWN"}}
     site.add_message(2, 3, metadata=disliked, content="Because.", timestamp=NOON + 25)
     assert (
@@ -130,7 +130,7 @@ def test_reply_times_are_not_rounded(site, get, seconds, shown):
 
 
 def test_the_list_does_not_read_a_long_session_for_its_failures(site, get, monkeypatch):
-    monkeypatch.setattr("app.history.conversations.MAX_COUNTED_MESSAGES", 1)
+    monkeypatch.setattr("app.history.lists.MAX_COUNTED_ROWS", 1)
     site.add_message(2, 1, role="user", status="failed")
     assert "1 failed turn" in get(f"/?session={session_uuid(2)}")
     site.add_message(2, 2)

@@ -1,0 +1,112 @@
+"""Adds up each step of a workflow: how often it ran and failed, and how long it took."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from app.errors import BadRequest
+from app.history.reasons import shorten
+from app.history.rows import STEP_FAILED, Key, Step
+from app.history.selection import Selection
+from app.history.turns import Turn
+from app.history.usage import counted_turns, percentiles
+from schemas.common.stored import text
+
+MAX_STEPS = 2000
+
+# Times are rounded to this many digits, so that the memory they take has a bound.
+_DIGITS = 3
+# For each step, how many different errors are counted, and how many sessions are noted for each.
+_MAX_ERRORS, _EXAMPLES = 200, 3
+
+
+class StepRow(NamedTuple):
+    name: str
+    label: str | None
+    runs: int
+    failures: int
+    failed_turns: int
+    median_ms: float | None
+    p95_ms: float | None
+    commonest_error: str | None
+
+
+@dataclass
+class _Totals:
+    # The newest label, with its time.
+    label: tuple[int, str | None] = (-1, None)
+    runs: int = 0
+    failures: int = 0
+    failed_turns: int = 0
+    last_failed_turn: Key | None = None
+    times: Counter[float] = field(default_factory=Counter)
+    errors: Counter[int] = field(default_factory=Counter)
+    # For each error, a row from each of its latest sessions.
+    examples: dict[int, dict[int, Key]] = field(default_factory=dict)
+
+    def add(self, turn: Turn, key: Key, step: Step) -> None:
+        self.runs += 1
+        if key.time >= self.label[0]:
+            self.label = key.time, step.label
+        if (ms := step.ms) is not None:
+            self.times[round(ms) if ms < 10**_DIGITS else float(f"{ms:.{_DIGITS}g}")] += 1
+        if key.flags & STEP_FAILED:
+            self.failures += 1
+            self.failed_turns += self.last_failed_turn is not turn.question
+            self.last_failed_turn = turn.question
+            if step.error_id:
+                self._add_error(step.error_id, key)
+
+    def _add_error(self, error_id: int, key: Key) -> None:
+        if error_id not in self.errors and len(self.errors) == _MAX_ERRORS:
+            self.errors = Counter(dict(self.errors.most_common(_MAX_ERRORS // 2)))
+            self.examples = {n: self.examples[n] for n in self.errors}
+        self.errors[error_id] += 1
+        examples = self.examples.setdefault(error_id, {})
+        examples[key.session_id] = key
+        if len(examples) > _EXAMPLES:
+            del examples[next(iter(examples))]
+
+
+def count_steps(selection: Selection) -> dict[str, list[StepRow]]:
+    """Return each workflow's steps in the matching turns. Those that fail most come first."""
+    workflows = defaultdict[bytes | None, dict[str, _Totals]](dict)
+    count = 0
+    for turn in counted_turns(selection):
+        steps = workflows[turn.session.workflow]
+        for key in turn.keys if turn.matches else ():
+            if not key.step:
+                continue
+            name = key.step.name
+            if name not in steps:
+                if (count := count + 1) > MAX_STEPS:
+                    raise BadRequest(
+                        f"More than {MAX_STEPS:,} different steps ran in this period."
+                        " Choose one workflow, or a shorter period."
+                    )
+                steps[name] = _Totals()
+            steps[name].add(turn, key, key.step)
+    tables = {
+        text(workflow) or "": [_row(selection, *item) for item in steps.items()]
+        for workflow, steps in workflows.items()
+        if steps
+    }
+    for rows in tables.values():
+        rows.sort(key=lambda row: (-row.failures, -(row.p95_ms or 0), row.name))
+    return dict(sorted(tables.items()))
+
+
+def _row(selection: Selection, name: str, totals: _Totals) -> StepRow:
+    counts = totals.runs, totals.failures, totals.failed_turns
+    error = _commonest_error(selection, totals)
+    return StepRow(name, totals.label[1], *counts, *percentiles(totals.times), error)
+
+
+def _commonest_error(selection: Selection, totals: _Totals) -> str | None:
+    """Quote the commonest error from a session that Drupal confirms, if one was noted."""
+    for error_id, _ in totals.errors.most_common(1):
+        for key in reversed(totals.examples[error_id].values()):
+            for row in () if selection.is_late(math.inf) else selection.load([key]):
+                return shorten(row.error())
+    return None
