@@ -8,6 +8,7 @@ import pytest
 from app.history import selection
 from tests.support.drupal import ALICE, message, messages_path, session_uuid
 from tests.support.flowise import PATH, Api
+from tests.support.rows import question, step, write
 
 READER, ERASER = "token rita chat:all", "token alice chat:own chat:erase"
 PAGES = "/flowdrop-history"
@@ -67,6 +68,14 @@ def test_a_search_does_not_show_a_refused_match(site, client, drupal):
     site.add_message(3, 999, content="needle"), site.add_message(4, 999, content="needle")
     drupal.alter = hiding(3)
     assert sessions_in(client.request(f"{PAGES}/?q=needle", "rita").text) == {4}
+
+
+def test_the_table_of_steps_quotes_no_refused_session(site, client, drupal):
+    write(site, 2, question(), step("failed: shown", node="a"))
+    write(site, 4, question(), step("failed: refused", node="b"))
+    drupal.alter = hiding(4)
+    page = client.request(f"{PAGES}/steps?to=2026-03-02&from=2026-03-02", "rita").text
+    assert ("shown" in page, "refused" in page) == (True, False)
 
 
 def test_no_count_or_name_tells_of_a_refused_match(site, client, drupal):

@@ -52,7 +52,7 @@ class Model:
             # Just before a midnight, under the clocks' old offset or a new one.
             second = midnight + 86400 * chance.randrange(5) - 40
             second += chance.choice([0, 0, 1800, -3600])
-            for position in range(chance.choice([0, 1, 12, 20, 30])):
+            for position in range(90 if n < 13 else chance.choice([0, 1, 6, 12, 20])):
                 second += chance.choice([-2, 0, 1, 3, 20, 21, 45])
                 row = message(
                     n,
@@ -188,12 +188,12 @@ class Model:
 @pytest.fixture(params=ZONES)
 def model(site, request, monkeypatch):
     # Small steps, so that turns and sessions lie across every kind of boundary.
-    monkeypatch.setattr("db.flowdrop.keys.ROWS_AT_ONCE", 25)
+    monkeypatch.setattr("db.flowdrop.keys.ROWS_AT_ONCE", 70)
     monkeypatch.setattr("db.flowdrop.history.SESSIONS_AT_ONCE", 15)
     monkeypatch.setattr("db.flowdrop.history.SORTED_AT_ONCE", 17)
-    monkeypatch.setattr("app.history.keys.MAX_SEARCHED_ROWS", 28)
+    monkeypatch.setattr("app.history.keys.MAX_SEARCHED_ROWS", 85)
     monkeypatch.setattr("app.history.lists._KEPT_TURNS", 30)
-    monkeypatch.setattr("app.history.selection.LOADED_AT_ONCE", 23)
+    monkeypatch.setattr("app.history.selection.LOADED_AT_ONCE", 53)
     return Model(site, request.param)
 
 
