@@ -27,8 +27,7 @@ CREATE TABLE flowdrop_session_message (
     execution_id TEXT, node_id TEXT, metadata TEXT);
 CREATE INDEX by_sequence ON flowdrop_session_message (session_id, sequence_number);
 CREATE TABLE flowdrop_pipeline (
-    id INTEGER PRIMARY KEY, parent_pipeline_id TEXT, root_pipeline_id TEXT);
-INSERT INTO flowdrop_pipeline VALUES (1, NULL, '1'), (2, '1', '1');
+    id INTEGER PRIMARY KEY, parent_pipeline_id TEXT, root_pipeline_id TEXT, status TEXT);
 """
 
 
@@ -53,29 +52,25 @@ class DemoSite:
         row = {"name": name, "workflow_id": workflow, "uid": owner}
         return self._insert("flowdrop_session", uuid=fixed_uuid or str(uuid.uuid4()), **row)
 
-    def say(
-        self,
-        session: int,
-        role: str,
-        content: str,
-        metadata: dict[str, Any],
-        second: int,
-        **columns: object,
-    ) -> int:
-        """Append a message, and return its row id."""
+    def add_run(self) -> int:
+        """Add a run, and return its row id."""
+        return self._insert("flowdrop_pipeline", status="pending")
+
+    def say(self, session: int, metadata: dict[str, Any], **columns: object) -> None:
+        """Append a message."""
         self._numbers[session] += 1
         is_first = (session, self._numbers[session]) == (LIVE_SESSION, 1)
-        return self._insert(
+        self._insert(
             "flowdrop_session_message",
             uuid=FIRST_MESSAGE_UUID if is_first else str(uuid.uuid4()),
             session_id=session,
-            role=role,
-            content=content,
-            timestamp=second,
             sequence_number=self._numbers[session],
             metadata=json.dumps(metadata),
-            **{"status": "completed"} | columns,
+            **columns,
         )
+
+    def set_run_status(self, run: int, status: str) -> None:
+        self._db.execute("UPDATE flowdrop_pipeline SET status = ? WHERE id = ?", (status, run))
 
     def set_status(self, session: int, status: str, second: int) -> None:
         update = "UPDATE flowdrop_session SET status = ?, changed = ? WHERE id = ?"

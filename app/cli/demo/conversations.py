@@ -1,5 +1,6 @@
-"""The demo's made-up conversations."""
+"""The demo's made-up conversations, in the shape that an agent's workflow writes."""
 
+import json
 import random
 import time
 from collections.abc import Iterator
@@ -12,16 +13,11 @@ DAYS = 35
 
 class Exchange(NamedTuple):
     question: str
-    step: str
+    # The label of the step that looks the answer up.
+    tool: str
     reply: str
-
-
-class TurnSpec(NamedTuple):
-    """The outcome, reply time and feedback that a made-up turn gets."""
-
-    outcome: str = "answered"
-    seconds: int = 3
-    feedback: dict[str, str] | None = None
+    # What the workflow asks the person before it acts.
+    prompt: str = ""
 
 
 _WORKFLOWS = {
@@ -30,11 +26,6 @@ _WORKFLOWS = {
             "Where is order {}?",
             "Order lookup",
             "Order **{}** left the warehouse today, and should arrive on Thursday.",
-        ),
-        Exchange(
-            "Can I still change the address on order {}?",
-            "Order lookup",
-            "Yes, until noon. What is the new address for order {}?",
         ),
         Exchange(
             "Please send me the invoice for order {}.",
@@ -49,11 +40,12 @@ _WORKFLOWS = {
             "For order {}:\n\n1. Print the label.\n2. Pack the lamp.\n3. Post it.",
         ),
         Exchange(
-            "When is the refund for order {} due?",
-            "Payment lookup",
+            "Please refund order {}.",
+            "Payment service",
             "The refund for order {} was sent today. Banks take *up to three days*.\n\n"
             "| Item | Paid | Refunded |\n|---|--:|--:|\n| Desk lamp | 1,249.00 | 1,249.00 |\n"
-            "| Postage | 6.90 | 0.00 |\n\nSee the [returns policy](https://example.com/returns).",
+            "| Postage | 6.90 | 0.00 |",
+            prompt="Shall I refund the lamp to your card?",
         ),
     ),
     "ticket_summary": (
@@ -64,17 +56,10 @@ _WORKFLOWS = {
         ),
     ),
 }
-_OUTCOMES = ("answered", "failed", "unanswered", "waiting")
-_OUTCOME_SHARES = {
-    "support_bot": (96, 2, 2, 0),
-    "returns_desk": (79, 15, 2, 4),
-    "ticket_summary": (94, 4, 2, 0),
-}
-_COMPLAINT = {"rating": "THUMBS_DOWN", "content": "That did not answer my question."}
-_TAGS = [
-    {"id": "tool", "label": "Tool", "color": "info"},
-    {"id": "cached", "label": "Cached", "color": "success"},
-]
+# How a turn goes, and how often.
+_ENDINGS = {"answered": 85, "tool failed": 6, "model failed": 4, "stopped": 2, "waiting": 3}
+_MODEL = "Language model"
+_PROMPT: dict[str, Any] = {"type": "interrupt_request"}
 
 
 def write_past_weeks(site: DemoSite) -> None:
@@ -87,85 +72,93 @@ def write_past_weeks(site: DemoSite) -> None:
     )
     for start in sorted(starts):
         workflow = chance.choices(list(_WORKFLOWS), (6, 3, 2))[0]
-        exchanges = chance.sample(
-            _WORKFLOWS[workflow], chance.randint(1, len(_WORKFLOWS[workflow]))
-        )
-        order = chance.randrange(1000, 4700)
-        session = site.add_session(
-            exchanges[0].question.format(order), workflow, chance.choice(list(USERS))
-        )
+        exchanges = _WORKFLOWS[workflow][chance.randrange(len(_WORKFLOWS[workflow])) :]
+        order, owner = chance.randrange(1000, 4700), chance.choice(list(USERS))
+        session = site.add_session(exchanges[0].question.format(order), workflow, owner)
         for number, exchange in enumerate(exchanges):
-            outcome = chance.choices(_OUTCOMES, _OUTCOME_SHARES[workflow])[0]
-            feedback = chance.choices([None, {"rating": "THUMBS_UP"}, _COMPLAINT], (12, 5, 1))[0]
-            seconds = chance.randint(21, 80) if chance.random() < 0.04 else chance.randint(2, 7)
-            spec = TurnSpec(outcome, seconds, feedback)
-            for _ in _turn(site, session, workflow, exchange, order, start + 90 * number, spec):
+            ending = chance.choices(list(_ENDINGS), list(_ENDINGS.values()))[0]
+            run = _Run(site, session, start + 150 * number, chance)
+            for _ in run.write(exchange, order, USERS[owner], ending):
                 pass
-            if outcome == "waiting":
+            if ending == "waiting":
                 break
 
 
 def live_turn(site: DemoSite, number: int) -> Iterator[None]:
-    """Write one exchange of the conversation that keeps going, pausing after each step."""
+    """Write one turn of the conversation that keeps going, pausing after each burst of rows."""
     exchanges = _WORKFLOWS["support_bot"]
-    exchange = exchanges[number % len(exchanges)]
-    return _turn(
-        site, LIVE_SESSION, "support_bot", exchange, 4711 + number, int(time.time()), TurnSpec()
-    )
+    run = _Run(site, LIVE_SESSION, int(time.time()), random.Random(number))
+    return run.write(exchanges[number % len(exchanges)], 4711 + number, "demo", "answered")
 
 
-def _turn(
-    site: DemoSite,
-    session: int,
-    workflow: str,
-    exchange: Exchange,
-    order: int,
-    second: int,
-    spec: TurnSpec,
-) -> Iterator[None]:
-    fails, feedback, ends = spec.outcome == "failed", spec.feedback, second + spec.seconds
-    top = {"id": workflow, "label": workflow.replace("_", " ").capitalize(), "icon": "mdi:graph"}
-    status = "failed" if fails else "completed"
-    site.set_status(session, "running", second)
-    question_id = site.say(
-        session, "user", exchange.question.format(order), {"origin": "user"}, second
-    )
-    yield
-    trail = [top, {"id": "step", "label": exchange.step}]
-    trace = {"level": "info", "duration": 182, "hierarchy": trail, "tags": _TAGS[: 1 + order % 2]}
-    trace |= {"level": "error", "duration": 1000, "error": "No answer in 1 s"} if fails else {}
-    logged = f"GET /records/{order} {'timed out' if fails else 'took 182 ms'}"
-    site.say(
-        session,
-        "log",
-        logged,
-        trace,
-        second + 1,
-        status=status,
-        execution_id="2",
-        node_id="http_request.1",
-    )
-    yield
-    if spec.outcome in ("unanswered", "waiting"):
-        site.set_status(session, "awaiting_input" if spec.outcome == "waiting" else status, ends)
-        return
-    shown: dict[str, Any] = {"origin": "workflow", "hierarchy": [top]}
-    shown |= {"feedback": feedback} if feedback and not fails else {}
-    shown |= {} if fails else {"toolArtifacts": [{"tool": exchange.step, "order": order}]}
-    reply = (
-        "Sorry, I could not look that up. Please try again."
-        if fails
-        else exchange.reply.format(order)
-    )
-    site.say(
-        session,
-        "assistant",
-        reply,
-        shown,
-        ends,
-        status=status,
-        execution_id="1",
-        parent_message_id=question_id,
-    )
-    site.set_status(session, status, ends)
-    yield
+class _Run:
+    """Writes the rows of one turn, and keeps their clock."""
+
+    def __init__(self, site: DemoSite, session: int, second: int, chance: random.Random) -> None:
+        self._site, self._session, self._chance = site, session, chance
+        self._id = site.add_run()
+        self._now = float(second)
+
+    def write(self, exchange: Exchange, order: int, owner: str, ending: str) -> Iterator[None]:
+        self._set_status("running", "running")
+        self._say("user", exchange.question.format(order), origin="user")
+        self._say("system", "started", display="notice")
+        self._steps("Chat input", "Load memory", "Build prompt")
+        yield
+        for _ in range(self._chance.choices(range(1, 8), (8, 5, 3, 1, 1, 1, 1))[0]):
+            self._steps(_MODEL, "Choose tool", exchange.tool, "Format result")
+            yield
+        found = json.dumps({"order": order, "found": True})
+        self._say("assistant", found, workflow_id="record_lookup")
+        if ending == "waiting":
+            self._say("assistant", exchange.prompt or "Is this order yours?", "pending", **_PROMPT)
+            self._set_status("awaiting_input", "paused")
+        elif ending == "stopped":
+            self._log(_MODEL, "cancelled")
+            self._set_status("completed", "cancelled")
+        elif ending == "model failed":
+            self._log(_MODEL, "failed: provider timed out", 30_000)
+            self._set_status("failed", "failed")
+        else:
+            self._reply(exchange, order, owner, has_failed=ending == "tool failed")
+        yield
+
+    def _reply(self, exchange: Exchange, order: int, owner: str, has_failed: bool) -> None:
+        if exchange.prompt:
+            answer: dict[str, Any] = {"response_value": "Yes, please", "resolvedByUserName": owner}
+            self._say("assistant", exchange.prompt, **_PROMPT, **answer)
+        reply = exchange.reply.format(order)
+        if has_failed:
+            self._log(exchange.tool, "failed: 502 Bad Gateway", 1000)
+            reply = "Sorry, I could not look that up. Please try again."
+        self._steps(_MODEL, "Check reply", "Save memory", "Chat output")
+        tools = [{"tool": exchange.tool, "order": order}]
+        self._say("assistant", reply, origin="workflow", toolArtifacts=tools)
+        self._say("system", "completed in 59ms", display="notice")
+        self._set_status("completed", "completed")
+
+    def _steps(self, *labels: str) -> None:
+        for label in labels:
+            usual_ms = 2200 if label == _MODEL else 4 * len(label)
+            ms = round(usual_ms * self._chance.lognormvariate(0, 0.5))
+            self._log(label, f"completed in {ms}ms", ms)
+
+    def _log(self, label: str, text: str, ms: int = 0) -> None:
+        self._now += ms / 1000
+        node = label.lower().replace(" ", "_") + ".1"
+        self._say("log", text, node=node, nodeLabel=label, duration=ms)
+
+    def _say(
+        self,
+        role: str,
+        text: str,
+        status: str = "completed",
+        node: str | None = None,
+        **metadata: Any,
+    ) -> None:
+        row = {"role": role, "content": text, "status": status, "timestamp": int(self._now)}
+        self._site.say(self._session, metadata, node_id=node, execution_id=self._id, **row)
+
+    def _set_status(self, session_status: str, run_status: str) -> None:
+        self._site.set_status(self._session, session_status, int(self._now))
+        self._site.set_run_status(self._id, run_status)
