@@ -18,7 +18,7 @@ from db.flowdrop.packing import size_of
 from db.flowdrop.records import StoredSession
 from db.flowdrop.runs import read_root_field
 from db.layout.fields import Message
-from schemas.common.stored import text
+from schemas.common.stored import parse_json, text
 
 T = TypeVar("T")
 
@@ -72,51 +72,40 @@ class KeyReader:
 
     def keys(self, chunk: Chunk) -> dict[int, list[Key]]:
         """Return the chunk's keys by session, in the order of reading."""
+        if not chunk.columns:
+            return {}
         workflows = {session.id: text(session.workflow) or "" for session in chunk.sessions}
-        keys, incomplete = [], {}
+        incomplete = {}
         with heavy_work():
-            for numbers, run, *texts in zip(*chunk.columns, strict=True):
-                key = Key(*numbers)
+            keys = list(map(Key, *chunk.columns[:6]))
+            stored_texts = zip(*chunk.columns[7:], strict=True)
+            for key, run, texts in zip(keys, chunk.columns[6], stored_texts, strict=True):
                 key.flags |= chunk.runs.get(run, 0)
-                keys.append(key)
-                head = texts[-2]
-                # A blank head does not tell whether the whole content is blank.
-                if key.flags & HAS_LONG_METADATA or (
-                    len(head) >= HEAD_CHARACTERS and _is_blank(head)
-                ):
+                if key.flags & HAS_LONG_METADATA or _may_be_blank(texts[-2]):
                     incomplete[key.id] = key
                 else:
-                    self._classify(key, workflows[key.session_id], *texts)
+                    self._classify(key, workflows, texts)
             keys.sort(key=attrgetter("session_id", "number", "id"), reverse=self._backwards)
 
         def classify_whole(row: Message) -> None:
-            key = incomplete[row.id]
             texts = row.role, row.status, row.display, row.node_id, row.content, row.metadata
-            self._classify(key, workflows[key.session_id], *(each or b"" for each in texts))
+            self._classify(incomplete[row.id], workflows, [each or b"" for each in texts])
 
         for _ in paced_map(classify_whole, load_messages(self._store, list(incomplete)), size_of):
             pass
         return {n: list(own) for n, own in groupby(keys, attrgetter("session_id"))}
 
-    def _classify(
-        self,
-        key: Key,
-        workflow: str,
-        role: bytes,
-        status: bytes,
-        display: bytes,
-        node: bytes,
-        head: bytes,
-        raw_metadata: bytes,
-    ) -> None:
-        metadata = rows.read_metadata(key.id, raw_metadata, self._hidden)
-        content = head.decode(errors="replace")
+    def _classify(self, key: Key, workflows: dict[int, str], texts: Sequence[bytes]) -> None:
+        role, status, display, node, head, raw_metadata = texts
+        metadata = rows.read_metadata(key.id, raw_metadata, self._hidden, parse_json)
+        content = head.decode("utf-8", "replace")
         if role != b"log":
+            workflow = workflows[key.session_id]
             key.flags |= rows.classify(role, status, display, content, metadata, workflow)
             return
-        key.step = step = rows.read_step(node, content, metadata)[0]
+        key.step = rows.read_step(node, content, metadata)
         key.flags |= FOLDED | (FAILED if status == b"failed" else 0)
-        if step.status == "failed":
+        if key.step.status == "failed":
             key.flags |= STEP_FAILED
 
     def _sizes(self, session_ids: list[int]) -> dict[int, int]:
@@ -139,7 +128,7 @@ class KeyReader:
     def _read(self, sessions: list[StoredSession], ids: list[int], extent: Extent) -> Chunk:
         self._selection.actor.check_cancelled()
         columns = self._reader.read(ids, extent) if ids else []
-        executions = set(columns[1]) if columns and not self._only_matching else ()
+        executions = set(columns[6]) if columns and not self._only_matching else ()
         statuses = read_root_field(self._store, executions, "status")
         runs = {run: rows.RUN_FLAGS.get(status, 0) for run, status in statuses.items()}
         return Chunk(sessions, columns, runs)
@@ -166,5 +155,6 @@ def _by_size(
     return in_groups(sessions, lambda session: sizes.get(session.id, 0), limit)
 
 
-def _is_blank(head: bytes) -> bool:
-    return not head.decode(errors="replace").strip()
+def _may_be_blank(head: bytes) -> bool:
+    """Return whether only the rest of a row's content can tell if it is blank."""
+    return len(head) >= HEAD_CHARACTERS and not head.decode(errors="replace").strip()

@@ -4,8 +4,8 @@ FlowDrop does not document these shapes, so a row of an unknown shape counts as 
 """
 
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+import reprlib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -34,9 +34,10 @@ RUN_FLAGS = {
 }
 
 _STATUS_FLAGS = {b"failed": FAILED, b"processing": PROCESSING}
+_NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9})?"
 _STEP_TEXT = re.compile(
-    r"\s*(completed|failed|paused|waiting|cancelled)"
-    r"(?: (?:in|after) (\d{1,9}(?:\.\d{1,9})?) ?(ms|s))?\s*(?::(.*))?",
+    r"\s*(?P<status>completed|failed|paused|waiting|cancelled)"
+    rf"(?: (?:in|after) (?P<number>{_NUMBER}) ?(?P<unit>ms|s))?\s*(?::(?P<error>.*))?",
     re.IGNORECASE | re.DOTALL | re.ASCII,
 )
 _OPENS_REASONING = re.compile(r"\s*<(think|thinking|reasoning)>")
@@ -45,14 +46,15 @@ _COMPARED_CHARACTERS = 80
 _MAX_MS = 10**12
 
 
-class Step(NamedTuple):
+@dataclass(slots=True)
+class Step:
     node: str | None
     label: str | None
     # None where the row is free text.
     status: str | None
     ms: float | None
     # Stands for the text of its error, or is 0.
-    error_id: int
+    error_id: int = 0
 
     @property
     def name(self) -> str:
@@ -74,10 +76,12 @@ class Key:
     step: Step | None = None
 
 
-def read_metadata(row_id: int, raw: bytes | None, hidden: frozenset[str]) -> Metadata:
+def read_metadata(
+    row_id: int, raw: bytes | None, hidden: frozenset[str], parse: Callable[[bytes], Any]
+) -> Metadata:
     """Return a row's metadata without the hidden keys. If it is damaged, it is empty."""
     try:
-        values = decode_json(raw) if raw else None
+        values = parse(raw) if raw else None
     except ValueError as error:
         if isinstance(error, PastLimit):
             check_omitted(row_id, ["metadata"])
@@ -109,26 +113,37 @@ def classify(
     return flags | ASSISTANT | (FOLDED if shown_as in ("log", "hidden") else 0)
 
 
-def read_step(node: bytes | None, content: str, metadata: Metadata) -> tuple[Step, str]:
-    """Return the step that a `log` row describes, and its error. Metadata outranks the text."""
-    state, ms, error = None, None, content
-    if match := _STEP_TEXT.fullmatch(content):
-        state, number, unit, error = match.groups("")
-        if number:
-            ms = float(number) * (1 if len(unit) == 2 else 1000)
-    elif metadata.get("error") or metadata.get("level") == "error":
-        state = "failed"
-    stated, duration, label = map(metadata.get, ("status", "duration", "nodeLabel"))
-    if stated and isinstance(stated, str):
-        state = stated[:_COMPARED_CHARACTERS]
-    state = state and state.lower()
-    if duration is not None and not isinstance(duration, bool):
-        with suppress(TypeError, ValueError, OverflowError):
-            ms = float(duration) if 0 <= float(duration) < _MAX_MS else ms
-    error = as_text(metadata.get("error") or error).strip() if state == "failed" else ""
-    node_id = text(node) or None
-    label = label[:255] if label and isinstance(label, str) else node_id
-    return Step(node_id, label, state, ms, hash(error[:_COMPARED_CHARACTERS])), error
+def read_step(node: bytes, content: str, metadata: Metadata) -> Step:
+    """Return the step that a `log` row describes. Metadata outranks the text."""
+    match = _STEP_TEXT.fullmatch(content)
+    status = metadata.get("status")
+    if status and isinstance(status, str):
+        status = status[:_COMPARED_CHARACTERS].lower()
+    elif match:
+        status = match["status"].lower()
+    else:
+        status = "failed" if metadata.get("error") or metadata.get("level") == "error" else None
+    ms = _milliseconds(metadata.get("duration"))
+    if ms is None and match and match["number"]:
+        ms = float(match["number"]) * (1 if match["unit"].lower() == "ms" else 1000)
+    node_id, label = node.decode("utf-8", "replace") or None, metadata.get("nodeLabel")
+    step = Step(node_id, label[:255] if label and isinstance(label, str) else node_id, status, ms)
+    if status == "failed" and (error := _error_in(content, metadata)):
+        start = error[:_COMPARED_CHARACTERS] if isinstance(error, str) else reprlib.repr(error)
+        step.error_id = hash(start)
+    return step
+
+
+def _milliseconds(duration: Any) -> float | None:
+    if isinstance(duration, str) and re.fullmatch(_NUMBER, duration):
+        duration = float(duration)
+    return duration if type(duration) in (int, float) and 0 <= duration < _MAX_MS else None
+
+
+def _error_in(content: str, metadata: Metadata) -> Any:
+    """Return a failed step's error, which is any JSON value."""
+    match = _STEP_TEXT.fullmatch(content)
+    return metadata.get("error") or (match["error"] or "" if match else content).strip()
 
 
 def is_prompt(metadata: Metadata) -> bool:
@@ -164,7 +179,7 @@ class Loaded(NamedTuple):
     hidden: frozenset[str]
 
     def metadata(self) -> Metadata:
-        return read_metadata(self.key.id, self.message.metadata, self.hidden)
+        return read_metadata(self.key.id, self.message.metadata, self.hidden, decode_json)
 
     def size(self) -> int:
         return size_of(self.message)
@@ -181,8 +196,10 @@ class Loaded(NamedTuple):
         return answer_in(self.metadata()) if self.message.role == b"assistant" else None
 
     def error(self) -> str:
-        """Return the error of a step that failed."""
-        return read_step(self.message.node_id, self.content(), self.metadata())[1]
+        """Return the error of a step, which is empty unless it failed."""
+        content, metadata = self.content(), self.metadata()
+        has_failed = read_step(b"", content, metadata).status == "failed"
+        return as_text(_error_in(content, metadata)) if has_failed else ""
 
     def texts(self) -> list[tuple[str, str]]:
         """Return what a reader sees of the row, each text with the role that it has."""

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from app.errors import BadRequest
@@ -50,7 +51,7 @@ class _Totals:
         if key.time >= self.label[0]:
             self.label = key.time, step.label
         if (ms := step.ms) is not None:
-            self.times[round(ms) if ms < 10**_DIGITS else float(f"{ms:.{_DIGITS}g}")] += 1
+            self.times[_rounded(round(ms))] += 1
         if key.flags & STEP_FAILED:
             self.failures += 1
             self.failed_turns += self.last_failed_turn is not turn.question
@@ -95,6 +96,11 @@ def count_steps(selection: Selection) -> dict[str, list[StepRow]]:
     for rows in tables.values():
         rows.sort(key=lambda row: (-row.failures, -(row.p95_ms or 0), row.name))
     return dict(sorted(tables.items()))
+
+
+@lru_cache(10_000)
+def _rounded(ms: int) -> int:
+    return round(ms, _DIGITS - len(str(ms)))
 
 
 def _row(selection: Selection, name: str, totals: _Totals) -> StepRow:

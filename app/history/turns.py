@@ -133,7 +133,7 @@ class Turn:
         for key in self.keys:
             if not key.step:
                 continue
-            node, label, status, ms, _ = key.step
+            node, label, status, ms = key.step.node, key.step.label, key.step.status, key.step.ms
             before = totals.get((node, label)) or StepTotal(node, label, None, 0, None, None)
             failure = key if key.flags & STEP_FAILED else before.failure
             ms = before.ms if ms is None else ms + (before.ms or 0)

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import orjson
 from sqlalchemy import (
     ColumnElement,
     LargeBinary,
@@ -23,16 +22,17 @@ from db.layout.resolve import Layout
 from db.layout.store import Store
 from db.layout.tables import ONE, ZERO, AnySelect, TableFields, in_list, json_rows, read_json_rows
 
-ROWS_AT_ONCE = 2000
+ROWS_AT_ONCE = 1500
 HEAD_CHARACTERS = 120
 # A row's flags. MATCHES is for the filter's conditions on messages, dates aside.
 IN_PERIOD, MATCHES, HAS_LONG_METADATA = 1, 2, 4
 
-# ROWS_AT_ONCE times this fits into `group_concat_max_len`.
+# With this much metadata each, ROWS_AT_ONCE rows fit into `group_concat_max_len`.
 _SHORT_METADATA_BYTES = 1800
 # Valid UTF-8 holds neither byte. In damaged text, the second replaces the first.
 _END, _DAMAGE = b"\xff", b"\xfd"
 _LARGEST = 2**63 - 1
+_NUMBERS, _TEXTS = 6, 7
 
 
 class Extent(NamedTuple):
@@ -59,19 +59,19 @@ class RowReader:
     def read(self, session_ids: Sequence[int], extent: Extent) -> list[list[Any]]:
         """Return the rows' columns, or none if there are no rows. The rows are in no order.
 
-        The first column holds each row's time, session, sequence number, id, flags and size. The
-        others are its execution id, role, status, display, node, the head of its content and its
-        metadata, as bytes.
+        The numbers are each row's time, session, sequence number, id, flags and size. Then come its
+        execution id, role, status, display, node, the head of its content and its metadata.
         """
-        ((count, numbers, *joined),) = self._store.rows(
-            self._statement, sessions=session_ids, **extent._asdict()
-        )
+        values = {"sessions": session_ids, **extent._asdict()}
+        ((count, joined),) = self._store.rows(self._statement, **values)
         if not count:
             return []
-        texts = [((each or b"") + b",").split(_END + b",")[:-1] for each in joined]
-        if any(len(column) != count for column in texts):
+        # Each row has one more field, for the comma between rows.
+        fields, width = joined.split(_END), _NUMBERS + _TEXTS + 1
+        if len(fields) != count * width + 1:
             raise DatabaseError("the server cut a result short: is max_allowed_packet below 4 MB?")
-        return [orjson.loads(f"[{numbers}]"), *texts]
+        numbers = [list(map(int, fields[1 + n :: width])) for n in range(_NUMBERS)]
+        return numbers + [fields[1 + _NUMBERS + n :: width] for n in range(_TEXTS)]
 
 
 def count_rows(store: Store, session_ids: Sequence[int]) -> dict[int, int]:
@@ -161,7 +161,7 @@ def _extents(layout: Layout) -> AnySelect:
 
 
 def _select_rows(message: TableFields, criteria: Criteria, only_matching: bool) -> AnySelect:
-    """Select each column as one value, since PyMySQL is slow over each row."""
+    """Select all rows as one value, since PyMySQL is slow over each row."""
     period, others = (criteria.filter.conditions(name, message) for name in ("period", "message"))
     is_long = func.length(message["metadata"]) > _SHORT_METADATA_BYTES
     metadata = case((~is_long, message.raw("metadata")))
@@ -178,17 +178,18 @@ def _select_rows(message: TableFields, criteria: Criteria, only_matching: bool) 
         (case((and_(true(), *test), flag), else_=ZERO) for flag, test in tests.items()), ZERO
     )
     size = func.coalesce(func.length(message["content"]), ZERO) if criteria.filter.words else ZERO
-    numbers = func.group_concat(func.json_array(*sort_columns(message), flags, size))
     fields = (message[name] for name in ("execution_id", "role", "status", "display", "node_id"))
-    texts = map(_joined, (*fields, head, metadata))
-    return select(func.count(), numbers, *texts).select_from(message.table).where(*where)
+    row = _literal(_END)
+    for field in (*sort_columns(message), flags, size, *map(_escaped, (*fields, head, metadata))):
+        row = row.concat(field).concat(_literal(_END))
+    joined = cast(func.group_concat(row), LargeBinary)
+    return select(func.count(), joined).select_from(message.table).where(*where)
 
 
-def _joined(text: ColumnElement[Any]) -> ColumnElement[Any]:
-    """Join all rows' values, each followed by _END, with commas. NULL reads as empty."""
+def _escaped(text: ColumnElement[Any]) -> ColumnElement[Any]:
+    """Return a text as bytes without _END. NULL reads as empty."""
     escaped = func.replace(cast(text, LargeBinary), _literal(_END), _literal(_DAMAGE))
-    ended = func.coalesce(escaped, _literal(b"")).concat(_literal(_END))
-    return cast(func.group_concat(ended), LargeBinary)
+    return func.coalesce(escaped, _literal(b""))
 
 
 def _literal(value: bytes) -> ColumnElement[Any]:

@@ -77,7 +77,7 @@ def read_root_field(store: Store, execution_ids: Iterable[bytes], field: str) ->
     ids = [int(text) for text in execution_ids if _ROW_ID.fullmatch(text)]
     if not (ids and store.layout.pipeline and field in store.layout.pipeline.columns):
         return {}
-    rows = store.rows(_root_field(store.layout, field), ids=ids)
+    rows = store.rows(store.statement(_root_field, field), ids=ids)
     return {b"%d" % row_id: value for row_id, value in rows if value}
 
 

@@ -44,9 +44,9 @@ class Store:
         return self.database.prepare(build(self.layout, *shape))
 
     @cachedmethod(lambda self: self._statements)
-    def statement(self, build: Callable[[Layout], Executable]) -> Executable:
-        """Return `build(layout)`, built only once so that SQLAlchemy compiles it only once."""
-        return build(self.layout)
+    def statement(self, build: Callable[..., Executable], *shape: Hashable) -> Executable:
+        """Return `build(layout, *shape)`, built once so that SQLAlchemy compiles it only once."""
+        return build(self.layout, *shape)
 
     def rows(self, statement: CompiledQuery | Executable, **values: object) -> Sequence[Row]:
         try:

@@ -249,7 +249,7 @@ def test_a_tag_keeps_a_long_integer(row):
     assert published["tags"] == [{"id": str(2**70), "label": "a"}]
 
 
-@pytest.mark.parametrize(("depth", "status", "rated"), [(200, 0, True), (300, 1, False)])
+@pytest.mark.parametrize(("depth", "status", "rated"), [(300, 0, True), (1100, 1, False)])
 def test_a_rating_beside_deep_metadata_is_exported_or_the_export_fails(
     site, invoke, depth, status, rated
 ):
