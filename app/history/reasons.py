@@ -44,7 +44,8 @@ def read_reasons(selection: Selection, turns: Sequence[Turn]) -> dict[Turn, Reas
     return {turn: reason for turn, reason in reasons.items() if str(reason)}
 
 
-def describe_failure(label: str | None, error: str | None) -> str:
+def describe_failure(key: Key, error: str | None) -> str:
+    label = key.step.label if key.step else None
     return f"{label or 'A step'} failed" + (f": {error}" if error else ".")
 
 
@@ -54,7 +55,7 @@ def shorten(error: str, length: int = _QUOTED_CHARACTERS) -> str:
 
 def _name(failures: list[Key], errors: dict[Key, str]) -> Iterator[str]:
     for key in failures[:_NAMED_STEPS]:
-        yield describe_failure(key.step and key.step.label, errors.get(key))
+        yield describe_failure(key, errors.get(key))
     if len(failures) > _NAMED_STEPS:
         yield f"{len(failures) - _NAMED_STEPS:,} more failed too."
 

@@ -154,8 +154,7 @@ class _Formatter:
         return entry, "".join((*omitted, _after(answer_text, MAX_CHARACTERS)))
 
     def _failure(self, row: Loaded) -> Markup:
-        label = row.key.step and row.key.step.label
-        return highlight(describe_failure(label, shorten(row.error())), self._words)
+        return highlight(describe_failure(row.key, shorten(row.error())), self._words)
 
     def _unformatted(self, text: str, limit: int, why: str = "") -> Text:
         return Text(highlight(text[:limit], self._words), max(0, len(text) - limit), False, why)

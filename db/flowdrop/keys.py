@@ -180,7 +180,8 @@ def _select_rows(message: TableFields, criteria: Criteria, only_matching: bool) 
     size = func.coalesce(func.length(message["content"]), ZERO) if criteria.filter.words else ZERO
     fields = (message[name] for name in ("execution_id", "role", "status", "display", "node_id"))
     row = _literal(_END)
-    for field in (*sort_columns(message), flags, size, *map(_escaped, (*fields, head, metadata))):
+    numbers = (cast(number, LargeBinary) for number in (*sort_columns(message), flags, size))
+    for field in (*numbers, *map(_escaped, (*fields, head, metadata))):
         row = row.concat(field).concat(_literal(_END))
     joined = cast(func.group_concat(row), LargeBinary)
     return select(func.count(), joined).select_from(message.table).where(*where)

@@ -108,8 +108,6 @@ class _Run:
         for _ in range(self._chance.choices(range(1, 8), (8, 5, 3, 1, 1, 1, 1))[0]):
             self._steps(_MODEL, "Choose tool", exchange.tool, "Format result")
             yield
-        found = json.dumps({"order": order, "found": True})
-        self._say("assistant", found, workflow_id="record_lookup")
         if ending == "waiting":
             self._say("assistant", exchange.prompt or "Is this order yours?", "pending", **_PROMPT)
             self._set_status("awaiting_input", "paused")
@@ -124,6 +122,7 @@ class _Run:
         yield
 
     def _reply(self, exchange: Exchange, order: int, owner: str, has_failed: bool) -> None:
+        self._say("assistant", json.dumps({"order": order}), workflow_id="record_lookup")
         if exchange.prompt:
             answer: dict[str, Any] = {"response_value": "Yes, please", "resolvedByUserName": owner}
             self._say("assistant", exchange.prompt, **_PROMPT, **answer)
