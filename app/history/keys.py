@@ -104,9 +104,11 @@ class KeyReader:
             key.flags |= rows.classify(role, status, display, content, metadata, workflow)
             return
         key.step = rows.read_step(node, content, metadata)
-        key.flags |= FOLDED | (FAILED if status == b"failed" else 0)
+        key.flags |= FOLDED
         if key.step.status == "failed":
             key.flags |= STEP_FAILED
+        elif status == b"failed" and not key.step.status:  # A step's row status says nothing.
+            key.flags |= FAILED
 
     def _sizes(self, session_ids: list[int]) -> dict[int, int]:
         """Return how many rows the server must read for each session."""

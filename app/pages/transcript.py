@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from app.history.lists import SEARCH_SECONDS
 from app.history.reasons import describe_failure, shorten
-from app.history.rows import STEP_FAILED, Key, Loaded, as_text, split_reasoning
+from app.history.rows import FAILED, STEP_FAILED, Key, Loaded, as_text, split_reasoning
 from app.history.search import Excerpt, around_match
 from app.history.transcript import Page, Transcript
 from app.history.turns import Turn
@@ -65,7 +65,7 @@ class Entry(NamedTuple):
     # A person's answer to a prompt, and their name.
     answer: Text | None
     answered_by: str
-    # For a step that failed, a sentence that says why.
+    # For a folded row that failed, a sentence that says why.
     failure: Markup | None
     # A search word in the text that was cut.
     later_match: Excerpt | None = None
@@ -126,6 +126,7 @@ class _Formatter:
         reasoning_length = len(self._cut([reasoning]))
         length = len(self._cut([content])) if self._is_folded else MAX_CHARACTERS
         self._was_cut = False
+        has_failed = row.key.flags & (FAILED | STEP_FAILED)
         feedback, answer = read_feedback(metadata), row.answer()
         answer_text = "" if answer is None else as_text(answer)
         entry = Entry(
@@ -148,13 +149,14 @@ class _Formatter:
             has_more_details=self._was_cut,
             answer=None if answer is None else self._unformatted(answer_text, MAX_CHARACTERS),
             answered_by=as_text(metadata.get("resolvedByUserName") or "")[:255],
-            failure=self._failure(row) if row.key.flags & STEP_FAILED else None,
+            failure=self._failure(row) if self._is_folded and has_failed else None,
         )
         omitted = _after(reasoning, reasoning_length), _after(content, length)
         return entry, "".join((*omitted, _after(answer_text, MAX_CHARACTERS)))
 
     def _failure(self, row: Loaded) -> Markup:
-        return highlight(describe_failure(row.key, shorten(row.error())), self._words)
+        error = row.error() if row.key.flags & STEP_FAILED else row.content()
+        return highlight(describe_failure(row.key, shorten(error)), self._words)
 
     def _unformatted(self, text: str, limit: int, why: str = "") -> Text:
         return Text(highlight(text[:limit], self._words), max(0, len(text) - limit), False, why)

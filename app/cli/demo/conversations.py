@@ -59,6 +59,10 @@ _WORKFLOWS = {
 # How a turn goes, and how often.
 _ENDINGS = {"answered": 85, "tool failed": 6, "model failed": 4, "stopped": 2, "waiting": 3}
 _MODEL = "Language model"
+_LABELS: dict[str, Any] = {
+    "hierarchy": [{"id": "agent", "label": "Agent"}, {"id": "output", "label": "Chat output"}],
+    "tags": [{"id": "tool", "label": "Used a tool", "color": "info"}],
+}
 _PROMPT: dict[str, Any] = {"type": "interrupt_request"}
 
 
@@ -132,7 +136,7 @@ class _Run:
             reply = "Sorry, I could not look that up. Please try again."
         self._steps(_MODEL, "Check reply", "Save memory", "Chat output")
         tools = [{"tool": exchange.tool, "order": order}]
-        self._say("assistant", reply, origin="workflow", toolArtifacts=tools)
+        self._say("assistant", reply, origin="workflow", toolArtifacts=tools, **_LABELS)
         self._say("system", "completed in 59ms", display="notice")
         self._set_status("completed", "completed")
 

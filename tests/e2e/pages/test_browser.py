@@ -59,7 +59,7 @@ def test_a_support_lead_finds_an_order_by_keyboard_and_reads_the_chat(site, open
     assert page.get_by_text("Rated unhelpful").is_visible()
     assert page.get_by_text("1 failed", exact=True).is_visible()
     assert not page.get_by_text("Fetched the order").is_visible()
-    page.locator(".chat > details > summary").first.press("Enter")
+    page.locator(".steps summary").first.press("Enter")
     assert page.locator(".trail li").all_inner_texts() == ["Support bot", "Order lookup"]
     colours = [
         tag.evaluate("e => getComputedStyle(e).color") for tag in page.locator("ul .label").all()
@@ -98,7 +98,7 @@ def test_an_owner_goes_from_a_count_of_failures_to_one_and_back(site, open_as):
     page.get_by_role("link", name="Row 120").click()
     expect(page.locator(":target")).to_contain_text(re.compile(r"Failed\s+Row 120"))
     page.get_by_role("link", name="Back to the turns").click()
-    expect(page.locator(".rows h2").first).to_have_text("Row 134")
+    expect(page.locator(".rows h2").first).to_have_text("Row 135")
 
 
 def test_back_from_a_conversation_leads_to_the_same_page(site, open_as):
@@ -184,7 +184,7 @@ def test_a_printed_table_fits_the_paper(site, open_as):
 def test_printing_unfolds_why_a_step_failed(site, open_as):
     site.add_message(2, 1, role="log", status="failed", metadata={"error": "Quota exceeded"})
     page = open_as("rita", f"/sessions/{session_uuid(2)}")
-    reason = page.get_by_text("Quota exceeded")
+    reason = page.get_by_text("error: Quota exceeded")
     assert not reason.evaluate("each => each.checkVisibility()")
     page.emulate_media(media="print")
     assert reason.evaluate("each => each.checkVisibility()")
@@ -192,7 +192,14 @@ def test_printing_unfolds_why_a_step_failed(site, open_as):
 
 def test_every_view_is_accessible_and_fits_a_phone(open_as):
     paths = ["/?q=order", f"/sessions/{session_uuid(1)}", "/usage?from=2026-01-01&to=2026-01-31"]
-    for path in (*paths, "/turns", "/people?to=2026-01-31", "/?from=soon", "/sessions/none"):
+    for path in (
+        *paths,
+        "/turns",
+        "/people?to=2026-01-31",
+        "/steps?to=2026-01-31",
+        "/?from=soon",
+        "/sessions/none",
+    ):
         page = open_as("rita", path)
         page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
         for scheme, width in (("light", 1200), ("dark", 320)):
@@ -227,6 +234,7 @@ def test_stored_and_typed_markup_stays_text(site, open_as, browser_page):
         f"/turns?{typed}=1&q=nowhere",
         "/usage?from=2026-01-01&to=2026-01-31",
         "/people?from=2026-01-01&to=2026-01-31",
+        "/steps?from=2026-01-01&to=2026-01-31",
     ):
         page = open_as("rita", path)
         assert "<script>window.hit=1</script>" in page.locator("main").text_content()
