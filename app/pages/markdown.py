@@ -1,81 +1,120 @@
-"""Renders a reply's Markdown, unless that would lose text or take too much work."""
+"""Renders a reply's Markdown, unless that would lose text or take too much work.
 
-import html
+Only marks that come in pairs are hidden: those around emphasis, code and a link's text, and a
+table's frame. Every other character is shown as typed, a list's and a heading's mark included.
+"""
+
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
 from markdown_it.token import Token
 from markupsafe import Markup
 
-from app.pages.markdown_parser import BREAK, HIDES_TEXT, NotRendered, ParseBudget, parse
-from app.pages.text import highlight, highlight_parts
+from app.pages.markdown_parser import EMPHASIS, NotRendered, ParseBudget, parse
+from app.pages.text import highlight, highlight_parts, with_directions
 
-_SYNTAX = re.compile(r"""[\s*_~`#>|:\[\]()!<"'\\\u200f-]+""")
-_RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff]")
+# In a table's cell, this is the only way to break a line.
+_BREAK = re.compile(r"(<br ?/?>)", re.IGNORECASE)
+_CELL_BORDER = re.compile(r"(?<!\\)\||\\(?=\|)")
+
+
+class _Replaced(str):
+    """A part of the source for which the tags beside it stand."""
 
 
 def render_markdown(text: str, words: Sequence[str], budget: ParseBudget) -> Markup:
     """Return the reply as HTML, with the search words marked. Raises NotRendered."""
-    rendered = highlight_parts(list(_parts(parse(text, budget), words)), words)
-    shown = html.unescape(re.sub("<[^>]*>", "", rendered))
-    if _without_syntax(shown) != _without_syntax(text) or (text.strip() and not shown.strip()):
-        raise NotRendered(HIDES_TEXT)
-    return rendered
+    return highlight_parts(_checked_parts(text, words, budget), words)
 
 
 def without_marks(text: str, budget: ParseBudget) -> str:
-    """Return the text without its Markdown syntax. Raises NotRendered."""
-    parts = _parts(parse(text, budget), ())
+    """Return the text without the marks that rendering hides. Raises NotRendered."""
+    parts = _checked_parts(text, (), budget)
     return "".join(part for part in parts if not isinstance(part, Markup))
 
 
-def _without_syntax(text: str) -> str:
-    return _SYNTAX.sub("", BREAK.sub("", text))
+def _checked_parts(text: str, words: Sequence[str], budget: ParseBudget) -> list[str]:
+    """Return tags and text, once sure that they account for each character but white space."""
+    tokens, lines = parse(text, budget), re.split(r"\r\n?|\n", text)
+    parts = list(_blocks(tokens, lines, words))
+    accounted = "".join(part for part in parts if not isinstance(part, Markup))
+    expected = "".join(_without_tables_frames(tokens, lines))
+    if "".join(accounted.split()) != "".join(expected.split()):
+        raise NotRendered("formatting it would hide some of its text")
+    return [part for part in parts if not isinstance(part, _Replaced)]
 
 
-def _parts(tokens: Iterable[Token], words: Sequence[str]) -> Iterator[str]:
-    """Yield tags as Markup, and the text between them."""
-    link = None
+def _without_tables_frames(tokens: list[Token], lines: list[str]) -> list[str]:
+    lines = lines.copy()
     for token in tokens:
+        if token.type == "table_open" and token.map:
+            start, end = token.map
+            lines[start + 1] = ""
+            lines[start:end] = (_CELL_BORDER.sub("", line) for line in lines[start:end])
+    return lines
+
+
+def _blocks(tokens: list[Token], lines: list[str], words: Sequence[str]) -> Iterator[str]:
+    """Yield tags as Markup, and the text between them."""
+    for before, token in pairwise([Token("start", "", 0), *tokens]):
+        start, end = token.map or (0, 0)
         match token.type:
             case "inline":
-                if _reads_right_to_left(token.content.partition("\n")[0]):
-                    yield Markup("&rlm;")
-                yield from (*_parts(token.children or (), words), "\n")
-            case "text":
-                yield token.content
-            case "softbreak" | "hardbreak":
-                yield from (Markup("<br>"), "\n")
-            case "code_inline":
-                yield from (Markup('<code dir="ltr">'), token.content, Markup("</code>"))
-            case "math":
-                yield from (
-                    Markup('<span class="math" dir="ltr">'),
-                    token.content,
-                    Markup("</span>"),
-                )
-            case "fence" | "code_block":
-                if token.info:
-                    yield Markup('<p class="muted language">%s</p>') % highlight(token.info, words)
-                yield from (Markup('<pre dir="ltr"><code>'), token.content, Markup("</code></pre>"))
-            case "link_open":
-                link = token
-                yield _open_link(token)
-            case "link_close" if link:
-                yield _close_link(link, words)
-            case "image":
-                yield from (_open_link(token), token.content, _close_link(token, words))
+                parts = list(_inline(token.children or [], words, before.tag in ("th", "td")))
+                if before.type == "heading_open":
+                    parts.insert(0, before.markup + " ")
+                yield from (*with_directions(parts), "\n")
+            case "hr":
+                yield from (Markup('<p class="muted">'), lines[start].strip(), Markup("</p>"), "\n")
+            case "fence":
+                yield from _fence(token, lines[start:end])
+            case "code_block":
+                yield from _code(token)
             case _ if not token.hidden:
                 yield from _tag(token)
 
 
-def _reads_right_to_left(line: str) -> bool:
-    """Return whether most of the words are in a right-to-left script.
+def _inline(tokens: Iterable[Token], words: Sequence[str], is_cell: bool) -> Iterator[str]:
+    link, text_before = None, ""
+    for token in tokens:
+        match token.type:
+            case "text":
+                pieces = _BREAK.split(token.content) if is_cell else [token.content]
+                for n, piece in enumerate(pieces):
+                    yield from (_Replaced(piece), Markup("<br>"), "\n") if n % 2 else [piece]
+            case "code_inline":
+                marks = _Replaced(token.markup)
+                yield from (marks, Markup('<code dir="ltr">'), token.content)
+                yield from (Markup("</code>"), marks)
+            case "emphasis":
+                marks, tags = _Replaced(token.markup), EMPHASIS[token.markup]
+                yield from (marks, *(Markup(f"<{tag}>") for tag in tags))
+                yield from _inline(token.children or [], words, is_cell)
+                yield from (*(Markup(f"</{tag}>") for tag in reversed(tags)), marks)
+            case "link_open":
+                link = token
+                yield from _open_link(token)
+            case "link_close" if link:
+                yield from _close_link(link, words)
+            case "image":
+                # Right after a word, the mark may end a sentence.
+                yield "!" if text_before[-1:].strip() else _Replaced("!")
+                yield from (*_open_link(token), token.content, *_close_link(token, words))
+        text_before = token.content
 
-    A browser judges by the first word, which may be a name in Latin letters.
-    """
-    words = re.findall(r"[^\W\d_]+", line)
-    return 2 * len(list(filter(_RIGHT_TO_LEFT.match, words))) > len(words)
+
+def _fence(token: Token, lines: list[str]) -> Iterator[str]:
+    """Yield a fenced block of code. Its marks are hidden only if they enclose some."""
+    is_pair = token.content.strip() and len(lines) > 1 + len(re.findall(r".*\n|.+", token.content))
+    yield _Replaced(token.markup if is_pair else "")
+    if label := token.info if is_pair else token.markup + token.info:
+        yield from (Markup('<p class="muted language">'), label + "\n", Markup("</p>"))
+    yield from (*_code(token), _Replaced(lines[-1] if is_pair else ""))
+
+
+def _code(token: Token) -> tuple[str, ...]:
+    return Markup('<pre tabindex="0" dir="ltr"><code>'), token.content, Markup("</code></pre>")
 
 
 def _tag(token: Token) -> Iterator[str]:
@@ -85,33 +124,36 @@ def _tag(token: Token) -> Iterator[str]:
     if token.nesting < 0:
         yield Markup("</table></div>" if name == "table" else f"</{name}>")
         return
-    # Keep list numbers as they were written. Keep "+" too, which may mark an argument in favour.
-    marker = token.info + token.markup if name == "li" and token.markup not in "*-" else ""
     # Align table cells by class, since the Content-Security-Policy blocks inline styles.
     style = str(token.attrs.get("style", "")).removeprefix("text-align:")
-    kind = "heading" if is_heading else "marked" if marker else style
+    kind = "heading" if is_heading else style
     wrapper = '<div class="table" tabindex="0" dir="auto">' if name == "table" else ""
     attributes = f' class="{kind}"' if kind else ""
     # A browser ignores inner elements that have `dir`, so only a reply's outermost blocks get it.
-    if token.block and not token.level and not wrapper:
+    if not token.level and not wrapper:
         attributes += ' dir="auto"'
     yield Markup(f"{wrapper}<{name}{attributes}>")
-    if marker:
-        yield from (Markup('<span class="marker">'), marker + " ", Markup("</span>"))
+    if name == "li":
+        marker = f"{token.info}{token.markup} "
+        yield from (Markup('<span class="marker">'), marker, Markup("</span>"))
 
 
 def _target(token: Token) -> str:
     return str(token.attrs.get("href") or token.attrs.get("src") or "")
 
 
-def _open_link(token: Token) -> Markup:
+def _open_link(token: Token) -> Iterator[str]:
     kind = Markup(' class="image"' if token.type == "image" else "")
-    return Markup('<a%s href="%s" rel="nofollow noreferrer">') % (kind, _target(token))
+    yield _Replaced("<" if token.markup == "autolink" else "[")
+    yield Markup('<a%s href="%s" rel="nofollow noreferrer">') % (kind, _target(token))
 
 
-def _close_link(token: Token, words: Sequence[str]) -> Markup:
+def _close_link(token: Token, words: Sequence[str]) -> Iterator[str]:
     """Close a link and append its address, which its text may hide and a printout would lose."""
     if token.markup == "autolink":
-        return Markup("</a>")
-    target = f"{_target(token)} {token.attrs.get('title', '')}".strip()
-    return Markup('</a> <span class="address" dir="ltr">(%s)</span>') % highlight(target, words)
+        yield from (Markup("</a>"), _Replaced(">"))
+        return
+    title = token.attrs.get("title")
+    address = f'({_target(token)} "{title}")' if title else f"({_target(token)})"
+    yield Markup('</a> <span class="address" dir="ltr">%s</span>') % highlight(address, words)
+    yield _Replaced(f"]{address}")

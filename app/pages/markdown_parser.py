@@ -1,27 +1,28 @@
-"""Parses a reply's Markdown within a budget of steps. Ambiguous syntax stays plain text."""
+"""Parses a reply's Markdown within a budget of steps. A doubtful mark stays plain text."""
 
 import re
 import unicodedata
 from dataclasses import dataclass
 
 from markdown_it import MarkdownIt
-from markdown_it.ruler import RuleOptionsType
-from markdown_it.rules_block import StateBlock, blockquote, table
+from markdown_it.rules_block import StateBlock
 from markdown_it.rules_core import StateCore
-from markdown_it.rules_inline import StateInline, emphasis
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 # The most steps for one reply. A step is one block token, or one attempt to parse a line or an
 # inline mark. A table cell takes four.
 MAX_STEPS = 5000
+# The tags that a pair of marks stands for. Backticks stand for code.
+EMPHASIS = {"*": ["em"], "_": ["em"], "**": ["strong"], "***": ["em", "strong"], "~~": ["s"]}
 
-HIDES_TEXT = "formatting it would hide some of its text"
 _LINK = re.compile(r"(https?://|mailto:|/(?!/))[^\s\\\0-\x1f]*", re.IGNORECASE)
-BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
-_MATH = {r"\(": r"\)", r"\[": r"\]", "$$": "$$"}
-# Not prices: "$5 or $6".
-_DOLLAR_MATH = re.compile(r"\$(?![\s)])[^$`\n]{1,200}(?<!\s)\$(?!\d)")
-_INDENT = re.compile(r"\n[ \t]+")
+_MARKS = re.compile(r"\*+|_+|~+|`+")
+# A phrase has more than punctuation, and neither starts nor ends in the middle of something.
+_PHRASE = re.compile(r"(?s)(?![\s)\]},;\u3001\u3002\uff0c])(?=.*[^\s!-/:-@\[-`{-~]).*[^\s(\[{/@=-]")
+_STARTS_WITH_LETTER = re.compile(r"""[*_~`"'(\[\u2018-\u201e«]*[^\W\d_]""")
+_BEFORE_WORD = re.compile(r"""[\s(\[{"':>-]|[^\w\0-\x7f]""")
+_WORD_GOES_ON = re.compile(r"[\w@(]|[-./]\d|\.\w")
 
 
 class NotRendered(Exception):
@@ -67,107 +68,54 @@ def _take_step(budget: ParseBudget) -> None:
 
 
 def _count(state: StateInline | StateBlock, *_: object) -> bool:
-    """Charge a step for an attempt to parse a mark or a line. This rule never matches.
-
-    Each level of a nested quotation parses its lines again, and so is charged again.
-    """
+    """Charge a step for an attempt to parse a mark or a line. This rule never matches."""
     _take_step(state.env["budget"])
     return False
 
 
-def _indent(state: StateInline, silent: bool) -> bool:
-    """Keep the indentation of JSON or code that has no fence."""
-    match = _INDENT.match(state.src, state.pos, state.posMax)
-    if match and not silent:
-        state.push("softbreak", "", 0)
-        state.push("math", "", 0).content = match[0][1:]
-    state.pos = match.end() if match else state.pos
-    return match is not None
-
-
-def _literal(state: StateInline, silent: bool) -> bool:
-    """Read `<br>`, and keep LaTeX and every backslash as typed."""
-    source, start, last = state.src, state.pos, state.posMax
-    closer = _MATH.get(source[start : start + 2])
-    if match := BREAK.match(source, start, last):
-        kind, end = "hardbreak", match.end()
-    elif closer and (end := source.find(closer, start + 2, last) + 2) > 1:
-        kind = "math"
-    elif match := _DOLLAR_MATH.match(source, start, last):
-        kind, end = "math", match.end()
-    elif source[start] == "\\":
-        kind, end = "text", start + 1 + (source[start + 1 : last][:1] not in ("", "\n"))
-    else:
+def _pair(state: StateInline, silent: bool) -> bool:
+    """Read a run of marks as emphasis or code if the next equal run closes it, or else as text."""
+    source, end = state.src, state.posMax
+    opening = _MARKS.match(source, state.pos, end)
+    if not opening:
         return False
-    if not silent:
-        state.push(kind, "", 0).content = source[start:end]
-    state.pos = end
-    return True
-
-
-def _math_block(state: StateBlock, line: int, end_line: int, silent: bool) -> bool:
-    """Keep a formula of several lines verbatim, since its lines may look like list items."""
-    text, start = _line(state, line), state.bMarks[line] + state.tShift[line]
-    closer = "\\end{" if text.startswith("\\begin{") else _MATH.get(text[:2])
-    end = state.src.find(closer, start + 2, state.eMarks[end_line - 1]) if closer else -1
-    if end <= state.eMarks[line]:
-        return False
-    if not silent:
-        state.line = line + 1 + state.src.count("\n", start, end)
-        formula = state.getLines(line, state.line, state.blkIndent, False)
-        state.push("code_block", "code", 0).content = formula
-    return True
-
-
-def _quotation(state: StateBlock, line: int, end_line: int, silent: bool) -> bool:
-    """Require a space after the mark, so that ">50%" stays as it is."""
-    is_marked = re.match(r">+(\s|$)", _line(state, line)) is not None
-    return is_marked and blockquote(state, line, end_line, silent)
-
-
-def _table(state: StateBlock, line: int, end_line: int, silent: bool) -> bool:
-    """Refuse a row with too many cells, which the parser would drop."""
-    is_table = table(state, line, end_line, silent)
-    if is_table and not silent:
-        columns = len(re.findall("-+", _line(state, line + 1)))
-        for row in range(line + 2, state.line):
-            cells = re.split(r"(?<!\\)\|", _line(state, row).removeprefix("|"))
-            if "".join(cells[columns:]).strip():
-                raise NotRendered(HIDES_TEXT)
-    return is_table
-
-
-def _line(state: StateBlock, line: int) -> str:
-    return state.src[state.bMarks[line] + state.tShift[line] : state.eMarks[line]]
-
-
-def _emphasis(state: StateInline, silent: bool) -> bool:
-    """Parse emphasis by our own rules, since CommonMark's suit neither formulas nor Chinese."""
-    start = state.pos
-    if not emphasis.tokenize(state, silent):
-        return False
-    marks = state.src[start : state.pos]
-    before, after = state.src[start - 1 : start] or " ", state.src[state.pos :][:1] or " "
-    opens, closes = _emphasis_roles(before, marks, after)
-    for delimiter in state.delimiters[-len(marks) :]:
-        delimiter.open, delimiter.close = opens, closes
-    return True
-
-
-def _emphasis_roles(before: str, marks: str, after: str) -> tuple[bool, bool]:
-    """Return whether marks may open and close emphasis. In doubt, as in 2*3*4, they are text."""
-    if marks.startswith("__"):
-        return False, False
-    is_bold = len(marks) > 1
-    # Chinese, Japanese and Korean put no space beside a bold word.
-    if is_bold and {"W", "F"} & set(map(unicodedata.east_asian_width, before + after)):
-        return not after.isspace(), not before.isspace()
-    follows_punctuation = before in "([{\"'*_~-:>" or not (before.isascii() or before.isalnum())
-    opens = not after.isspace() and (
-        before.isspace() or (follows_punctuation and after not in ")]}.,;/")
+    marks, state.pos = opening[0], opening.end()
+    closing = next(
+        (run for run in _MARKS.finditer(source, state.pos, end) if run[0] == marks), None
     )
-    goes_on = after.isdigit() and before.isalnum() if is_bold else after.isalnum() or after == "("
-    return opens, not (goes_on or before.isspace() or before in "([{/")
+    if closing:
+        before = source[opening.start() - 1] if opening.start() else " "
+        inner, after = source[state.pos : closing.start()], source[closing.end() : end][:2]
+        if _encloses_words(marks, before, inner, after):
+            state.pos = closing.end()
+            if not silent:
+                token = state.push("emphasis" if marks in EMPHASIS else "code_inline", "", 0)
+                token.markup, token.content, token.children = marks, inner, []
+                if marks in EMPHASIS:
+                    state.md.inline.parse(inner, state.md, state.env, token.children)
+            return True
+    if not silent:
+        state.pending += marks
+    return True
+
+
+def _encloses_words(marks: str, before: str, inner: str, after: str) -> bool:
+    """Return whether marks surround whole words, unlike those in 2*3*4 or jo**@example.com."""
+    is_code = marks.startswith("`")
+    if not is_code and not (marks in EMPHASIS and _PHRASE.fullmatch(inner)):
+        return False
+    starts = not before.isalnum() if is_code else bool(_BEFORE_WORD.match(before))
+    ends = not _WORD_GOES_ON.match(after)
+    if not (is_code or marks in ("**", "~~")):
+        return starts and ends and bool(_STARTS_WITH_LETTER.match(inner))
+    # A label or a plural may go on without a space. So may Chinese, Japanese and Korean.
+    ends = ends or inner.endswith(":") or bool(re.match(r"s\b", after))
+    ends = ends or (_is_wide(inner[-1] + after[0]) and not after[0].isdigit())
+    return ends and (starts or _is_wide(before + inner[0]))
+
+
+def _is_wide(characters: str) -> bool:
+    return any(unicodedata.east_asian_width(each) in "WF" for each in characters)
 
 
 class _Parser(MarkdownIt):
@@ -181,16 +129,9 @@ class _Parser(MarkdownIt):
         return link
 
 
-# Definitions of links, entities and underlined headings stay text, since they would vanish.
-_parser = _Parser("commonmark", {"html": False})
-_parser.enable(["table", "strikethrough"]).disable(["reference", "entity", "lheading"])
-# The blocks that a rule may interrupt. The list is markdown-it's own.
-_ENDS_ANY: RuleOptionsType = {"alt": ["paragraph", "blockquote", "list"]}
-_parser.block.ruler.before("table", "count", _count, _ENDS_ANY)
-_parser.block.ruler.at("table", _table, {"alt": ["paragraph"]})
-_parser.block.ruler.at("blockquote", _quotation, _ENDS_ANY)
-_parser.block.ruler.before("fence", "math", _math_block, {"alt": ["paragraph"]})
+# Only these rules are on. The others would drop characters, such as backslashes or ">".
+_parser = _Parser("zero").enable(["table", "code", "fence", "hr", "list", "heading"])
+_parser.enable(["link", "image", "autolink"])
+_parser.block.ruler.before("table", "count", _count, {"alt": ["paragraph", "list"]})
 _parser.inline.ruler.before("text", "count", _count)
-_parser.inline.ruler.before("newline", "indent", _indent)
-_parser.inline.ruler.at("escape", _literal)
-_parser.inline.ruler.at("emphasis", _emphasis)
+_parser.inline.ruler.before("link", "pair", _pair)

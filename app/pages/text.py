@@ -22,6 +22,7 @@ _COLOUR_NAMES = {
     **dict.fromkeys(("primary", "purple", "pink"), "violet"),
     **{"success": "green", "info": "blue", "cyan": "teal"},
 }
+_RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 # A browser shows nothing for these, so they become their symbols, such as ␀.
 _CONTROLS = {code: 0x2400 + code for code in range(0x20) if chr(code) not in "\t\n\r"}
 # These would reverse the text after them, so that $001 reads as $100.
@@ -30,7 +31,32 @@ _CONTROLS |= dict.fromkeys((0x202D, 0x202E), ord("⇄"))
 
 def highlight(text: str, words: Sequence[str]) -> Markup:
     """Escape the text, and mark the search words in it."""
-    return highlight_parts([text], words)
+    return highlight_parts(with_directions([text]), words)
+
+
+def with_directions(parts: list[str]) -> list[str]:
+    """Start a line with a direction mark if its first word runs against most of the others.
+
+    A browser judges a line by its first word, which may be a name in another script.
+    """
+    whole = "".join(part for part in parts if type(part) is str)
+    if not _RIGHT_TO_LEFT.search(whole):
+        return parts
+    marks = map(_direction_mark, whole.split("\n"))
+    directed: list[str] = [next(marks)]
+    for part in parts:
+        for piece in re.split(r"(?<=\n)", part) if type(part) is str else [part]:
+            directed.append(piece)
+            if type(piece) is str and piece.endswith("\n"):
+                directed.append(next(marks))
+    return directed
+
+
+def _direction_mark(line: str) -> Markup:
+    directions = [bool(_RIGHT_TO_LEFT.match(word)) for word in re.findall(r"[^\W\d_]+", line)]
+    if directions and 2 * directions.count(directions[0]) < len(directions):
+        return Markup("&lrm;" if directions[0] else "&rlm;")
+    return Markup()
 
 
 def highlight_parts(parts: Sequence[str], words: Sequence[str]) -> Markup:

@@ -20,6 +20,10 @@ def text_of(markup):
     return html.unescape(re.sub("<[^>]*>", "", markup))
 
 
+def words_in(markup):
+    return text_of(markup.replace("</p>", " ")).split()
+
+
 @pytest.fixture
 def show(site, get):
     """Stores one message, and returns its HTML."""
@@ -59,12 +63,33 @@ def test_only_replies_are_markdown(show, role):
         ">50% agree",
         "#",
         "| Meaning | Operator |\n|--|--|\n| or | `||` |",
-        '{\n  "a": {\n    "b": 1\n  }\n}',
         "> " * 30 + "deep",
+        "> 5 items are left",
+        "Paid with card ****1234. The receipt went to jo****@example.com.",
+        "Card ***1234, and mail to jo***@example.com or **hn Sm**h, born **/**/1990",
+        "We have ***-***-1234 on file, and **-**-99.",
+        "+ 50 EUR refund\n- 20 EUR fee",
+        "* * * * *",
+        "# of orders: 5",
+        "## C ##",
+        "Dial *100# or #31*, it`s Bob`s, ``quoted'' and ``again''",
+        "About ~~5 to ~~10, _private_name_here, (a+b)**c + (d)**(e)",
+        "张**、李**",
+        "Use <br> for a line break.",
+        "~~~~~~\nA decorated line",
+        "```\n```",
     ],
 )
-def test_a_reply_keeps_what_markdown_would_drop(show, typed):
-    assert typed in text_of(show(typed).replace("<br>", ""))
+def test_a_reply_keeps_what_markdown_would_drop(site, get, show, typed):
+    site.add_message(2, 0, role="user")
+    assert typed.split() == words_in(show(typed).split("</p>", 1)[1])[: len(typed.split())]
+    listed = " ".join(text_of(get(f"/turns?session={session_uuid(2)}")).split())
+    assert " ".join(typed.split()) in listed
+
+
+def test_indentation_without_a_fence_is_kept(show):
+    typed = '{\n  "a": {\n    "b": 1\n  }\n}'
+    assert typed in text_of(show(typed))
 
 
 @pytest.mark.parametrize(
@@ -80,7 +105,15 @@ def test_a_reply_keeps_what_markdown_would_drop(show, typed):
         ("[Policy](/policy)", '<a href="/policy" rel="nofollow noreferrer">Policy</a>.*/policy'),
         ("![A chart](https://example.com/a.png)", 'class="image" href="https://.*>A chart</a>'),
         ("3. a\n3. b\n\n+ c", r">3\. <.*>3\. <.*>\+ <"),
-        ("```js\nlet a\n```", '>js</p><pre dir="ltr"><code>let a'),
+        ("```js\nlet a\n```", '>js\n</p><pre tabindex="0" dir="ltr"><code>let a'),
+        (
+            "- a\n  - **3 days**",
+            '<ul dir="auto"><li><span class="marker">- <.*<ul>.*<strong>3 days',
+        ),
+        ("## Use `a*b`s", 'class="heading" dir="auto">## Use <code dir="ltr">a\\*b</code>s'),
+        ("**a *b* [c](/d)**", "<strong>a <em>b</em> <a .*</strong>"),
+        ("Thanks![Track it](/t)", "Thanks!<a "),
+        ("Hello\nPython هي لغة", "Hello\n&rlm;Python"),
     ],
 )
 def test_a_reply_is_formatted(show, get, stored, expected):
@@ -113,8 +146,8 @@ def test_a_list_shows_a_reply_after_its_reasoning(site, get, stored, start):
     assert f"Assistant: {start}" in text_of(get(f"/turns?session={session_uuid(2)}"))
 
 
-def test_lines_that_are_read_again_and_again_count_as_work(show):
-    assert "too much to format" in show("> #\na\n" * 200)
+def test_each_line_counts_as_work(show):
+    assert "too much to format" in show("a\n" * 3000)
 
 
 def test_tool_results_metadata_and_every_tag_are_shown(show):
