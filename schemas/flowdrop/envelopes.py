@@ -46,7 +46,8 @@ class OneStatusSchema(_SuccessSchema):
     data = fields.Nested(MessageStatusSchema, required=True)
 
 
-class ErrorSchema(_SuccessSchema):
+class ErrorSchema(Schema):
+    success = fields.Boolean(required=True, metadata={"enum": [False]})
     error = fields.String(required=True)
     code = fields.String(required=True)
     error_code = fields.String(required=True)

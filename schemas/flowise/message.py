@@ -94,7 +94,7 @@ class DeletedSchema(Schema):
 
 class FlowiseErrorSchema(Schema):
     statusCode = fields.Integer(required=True)
-    success = fields.Boolean(required=True)
+    success = fields.Boolean(required=True, metadata={"enum": [False]})
     message = fields.String(required=True)
 
 

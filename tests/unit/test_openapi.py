@@ -37,3 +37,9 @@ def test_the_document_suits_a_generator_of_clients(app):
     assert [each["$ref"].split("/")[-1] for each in events] == ["PageEvent", "UpdateEvent"]
     role = described["components"]["schemas"]["Message"]["properties"]["role"]
     assert ("`assistant`" in role["description"], "enum" in role) == (True, False)
+
+
+def test_an_errors_example_is_no_success(app):
+    schemas = document(app)["components"]["schemas"]
+    for name in ("Error", "FlowiseError"):
+        assert schemas[name]["properties"]["success"]["enum"] == [False]
