@@ -129,3 +129,11 @@ class DatabaseMisconfigured(ApiError):
         "The database's grants, tables or settings do not fit the sidecar."
         " The operator can find the cause with `flowdrop-sidecar doctor`."
     )
+
+
+class FilterError(Exception):
+    """A history filter's value is invalid. `name` is the filter, and the text says what to do."""
+
+    def __init__(self, name: str, text: str) -> None:
+        super().__init__(text)
+        self.name = name

@@ -11,10 +11,10 @@ import click
 
 from app.cli.common import Command, connected_site, settings_from_environment
 from app.cli.signals import interruptible
-from app.errors import DeleteDisabled
+from app.errors import DeleteDisabled, FilterError
 from app.factory import open_writer
 from app.history.access import operators_history
-from app.history.filters import FILTERS, FILTERS_BY_NAME, FilterError
+from app.history.filters import FILTERS, FILTERS_BY_NAME
 from app.history.selection import Selection
 from app.history.service import History
 
@@ -66,7 +66,7 @@ def select(history: History, options: Mapping[str, str | None]) -> Selection:
     try:
         return history.select(history.parse(raw))
     except FilterError as error:
-        raise click.UsageError(f"--{error.name} {error}") from None
+        raise click.UsageError(f"--{error.name}: {error}") from None
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any, TypeVar
 
@@ -57,7 +58,7 @@ class Export:
             yield self._format.header(self.columns)
             for group in self._selection.session_groups():
                 self._names = user_names(self._selection.store, {each.owner for each in group})
-                yield from self._lines(group)
+                yield from self._group_lines(group)
                 on_sessions(len(group))
 
         return in_chunks(lines(), self._format.error_line)
@@ -67,8 +68,16 @@ class Export:
         with audited_export(self._selection.audit) as counts:
             yield from self.chunks(counts)
 
-    def _lines(self, group: Sessions) -> Iterator[bytes]:
-        selection, sessions = self._selection, {session.id: session for session in group}
+    def _group_lines(self, group: Sessions) -> Iterator[bytes]:
+        """Yield some sessions' lines. One that matches by its title alone has all its messages."""
+        selection = self._selection
+        unsearched = selection.with_filter(replace(selection.filter, words=()))
+        titled = Scan(selection, group).matched_by_title()
+        for is_titled, sessions in groupby(group, lambda session: session.id in titled):
+            yield from self._lines(unsearched if is_titled else selection, list(sessions))
+
+    def _lines(self, selection: Selection, group: Sessions) -> Iterator[bytes]:
+        sessions = {session.id: session for session in group}
 
         def encode(row: Loaded) -> bytes:
             session, zone = sessions[row.key.session_id], selection.actor.zone
@@ -103,11 +112,11 @@ class TurnExport(Export):
         *("outcome", "seconds", "rating", "reason", "prompts", "steps"),
     )
 
-    def _lines(self, group: Sessions) -> Iterator[bytes]:
+    def _lines(self, selection: Selection, group: Sessions) -> Iterator[bytes]:
         def encode(item: tuple[Turn, dict[Key, Loaded], Reason | None]) -> bytes:
             return self._encode(self._values(*item))
 
-        turns = (turn for turn in Scan(self._selection, group).turns() if turn.matches)
+        turns = (turn for turn in Scan(selection, group).turns() if turn.matches)
         for batch in in_groups(turns, lambda turn: len(turn.keys), _KEYS_AT_ONCE):
             items = self._with_texts(batch)
             yield from self._map(
@@ -133,7 +142,7 @@ class TurnExport(Export):
         asked_at = turn.question.time
         answers = [rows[key].content() for key in turn.answers if key in rows]
         prompts = [rows[key] for key in turn.prompts if key in rows]
-        self._counts.update(turns=1, rows=turn.message_count)
+        self._counts.update(turns=1, rows=turn.count_messages(turn.keys))
         return {
             **self._start(turn.session),
             "timestamp": iso_time(asked_at, self._selection.actor.zone) if asked_at else None,
@@ -163,8 +172,8 @@ class ConversationExport(Export):
 
     formats = ("jsonl",)
 
-    def _lines(self, group: Sessions) -> Iterator[bytes]:
-        matching = (session for session, _ in Scan(self._selection, group).sessions())
+    def _lines(self, selection: Selection, group: Sessions) -> Iterator[bytes]:
+        matching = (session for session, _ in Scan(selection, group).sessions())
         sessions = [session for session in matching if self._selection.allows(session.id)]
         whole = self._selection.with_filter(HistoryFilter())
         keys = (key for turn in Scan(whole, sessions).turns() for key in turn.dialogue)

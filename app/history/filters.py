@@ -8,8 +8,10 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
+from itertools import islice
 from typing import Any, Literal, NamedTuple
 
+from app.errors import FilterError
 from app.history.actor import Actor
 from app.history.search import parse_query
 from app.history.turns import ANY_STEP, OUTCOMES, RATINGS
@@ -29,20 +31,12 @@ _DURATION = re.compile(
 )
 
 
-class FilterError(ValueError):
-    """A filter's value is invalid. `name` is the filter, and the message says what is wrong."""
-
-    def __init__(self, name: str, text: str) -> None:
-        super().__init__(text)
-        self.name = name
-
-
 class Filter(NamedTuple):
     # The option is --name.
     name: str
     # Which field of `HistoryFilter` it sets.
     field: str
-    # Turns the text into that field's value. Raises ValueError, whose text follows the name.
+    # Turns the text into that field's value. Raises ValueError, whose text follows the value.
     parse: Callable[[Store, Actor, str], Any]
     metavar: str
     help: str
@@ -51,6 +45,8 @@ class Filter(NamedTuple):
     input_type: Literal["text", "search", "date"] = "text"
     placeholder: str = ""
     choices: Callable[[Store, Actor], Iterable[str]] | None = None
+    # Whether the field is outside the form's folded part.
+    is_common: bool = False
     # Whether a form has the field even while it is empty. The flag says if its page has ratings.
     is_offered: Callable[[Actor, bool], bool] = lambda *_: True
     # The query parameter that links use, where it is not the name.
@@ -65,7 +61,9 @@ def _workflow(store: Store, actor: Actor, name: str) -> str:
     # Report an unknown name only to those who see every session. Others must not learn which
     # workflows exist.
     if actor.scope.owners is None and not workflow_exists(store, name):
-        raise ValueError("is no workflow's machine name.")
+        examples = ", ".join(islice(_workflows(store, actor), 3))
+        remedy = "Give its machine name" + (f", such as {examples}." if examples else ".")
+        raise FilterError("workflow", f"No workflow is named {name}. {remedy}")
     return name
 
 
@@ -109,6 +107,7 @@ FILTERS = (
         label="Search",
         input_type="search",
         placeholder='Words, or a "whole phrase"',
+        is_common=True,
         short_name="q",
     ),
     Filter(
@@ -119,6 +118,7 @@ FILTERS = (
         help="A workflow's machine name.",
         label="Workflow",
         choices=_workflows,
+        is_common=True,
     ),
     Filter(
         "user",
@@ -211,24 +211,25 @@ def parse_filters(store: Store, actor: Actor, raw: Mapping[str, str | None]) -> 
     """Read filters by name. None is one that was not given. Raises FilterError."""
     values = {}
     for name, text in raw.items():
-        declared = FILTERS_BY_NAME[name]
+        if text is None:
+            continue
+        declared, text = FILTERS_BY_NAME[name], _clean(name, text)
         try:
-            if text is not None:
-                values[declared.field] = declared.parse(store, actor, _clean(text))
+            values[declared.field] = declared.parse(store, actor, text)
         except ValueError as error:
-            raise FilterError(name, str(error)) from None
+            raise FilterError(name, f"“{text}” {error}") from None
     filters = HistoryFilter(**values)
     first, last = filters.first_second, filters.last_second
     if first is not None and last is not None and first > last:
-        raise FilterError("from", "is later than the end of the period.")
+        raise FilterError("from", "The period starts after it ends. Swap the two dates.")
     return filters
 
 
-def _clean(text: str) -> str:
+def _clean(name: str, text: str) -> str:
     if len(text) > MAX_LENGTH:
-        raise ValueError(f"is longer than {MAX_LENGTH} characters.")
+        raise FilterError(name, f"The value is longer than {MAX_LENGTH} characters. Shorten it.")
     if re.search("[\0\ud800-\udfff]", text):
-        raise ValueError("is not valid text. Type it in UTF-8.")
+        raise FilterError(name, "The value is not valid text. Type it in UTF-8.")
     if not text.strip():
-        raise ValueError("is empty. Give a value, or leave it out.")
+        raise FilterError(name, "The value is empty. Give one, or leave the filter out.")
     return unicodedata.normalize("NFC", text.strip())

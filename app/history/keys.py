@@ -131,7 +131,7 @@ class KeyReader:
         self._selection.actor.check_cancelled()
         columns = self._reader.read(ids, extent) if ids else []
         executions = set(columns[6]) if columns and not self._only_matching else ()
-        statuses = read_root_field(self._store, executions, "status")
+        statuses = read_root_field(self._store, executions, "status", None)
         runs = {run: rows.RUN_FLAGS.get(status, 0) for run, status in statuses.items()}
         return Chunk(sessions, columns, runs)
 

@@ -65,6 +65,8 @@ class ListedTurn(NamedTuple):
     # A reply, and the row that holds the search words if that is another.
     excerpts: list[Excerpt]
     reason: Reason | None
+    # The UUID of the message that holds the search words, or else the question's.
+    target: str
 
 
 def list_conversations(selection: Selection, below: Cursor = ()) -> Page[Conversation]:
@@ -78,7 +80,8 @@ def list_conversations(selection: Selection, below: Cursor = ()) -> Page[Convers
             last = next(reversed(matches))
             further = last.changed or 0, last.id
             break
-        matches[session] = match
+        # Dates choose conversations, but single no message out.
+        matches[session] = match if selection.filter.tests("message", "turn") else None
     _audit(selection, list(matches))
     rows = list(_describe_conversations(selection, matches))
     further, stopped_at = further or scan.stopped_at, scan.stopped_at
@@ -195,7 +198,7 @@ def _count(selection: Selection, sessions: list[StoredSession]) -> dict[int, Cou
     for turn in Scan(selection.with_filter(without_turns), sessions).turns():
         is_selected = turn.matches and all(test(turn, value) for test, value in tests)
         counts[turn.session.id].update(
-            messages=turn.message_count,
+            messages=turn.count_messages(turn.keys),
             failed=is_selected and turn.outcome == "failed",
             rated=bool(turn.rating),
         )
@@ -211,7 +214,9 @@ def _describe_turns(selection: Selection, turns: list[Turn]) -> Iterator[ListedT
         if question in excerpts:
             name = names.get(turn.session.owner)
             rest = [excerpts[key] for key in others if key in excerpts]
-            yield ListedTurn(turn, name, excerpts[question], rest, reasons.get(turn))
+            matches = [key for key in shown[turn] if key.flags & MATCHES and key in excerpts]
+            target = excerpts[matches[0] if matches else question].message_uuid
+            yield ListedTurn(turn, name, excerpts[question], rest, reasons.get(turn), target)
 
 
 def _rows_to_show(turn: Turn, is_search: bool) -> list[Key]:

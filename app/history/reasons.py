@@ -14,17 +14,20 @@ from app.history.rows import (
 )
 from app.history.selection import Selection
 from app.history.turns import Turn
-from db.flowdrop.runs import MAX_FIELD_CHARACTERS, read_root_field
+from db.flowdrop.runs import read_root_field
 from schemas.common.stored import text
 
 # A reason names this many failed steps, and quotes this much of each one's error.
 _NAMED_STEPS, _QUOTED_CHARACTERS = 3, 1000
+_RUN_ERROR_CHARACTERS = 8000
 
 
 class Reason(NamedTuple):
     # Each is a line of the reason.
     failed_steps: list[str]
     ending: str | None
+    # If the ending quotes only the start of a run's error, the UUID of a message of that run.
+    cut_at: str | None
 
     def __str__(self) -> str:
         return "\n".join(filter(None, [*self.failed_steps, self.ending]))
@@ -36,12 +39,13 @@ def read_reasons(selection: Selection, turns: Sequence[Turn]) -> dict[Turn, Reas
     named = (key for keys in failed.values() for key in keys[:_NAMED_STEPS])
     errors = {row.key: shorten(row.error()) for row in selection.load(named)}
     run_errors = _run_errors(selection, turns)
-    reasons = {
-        turn: Reason(list(_name(failed[turn], errors)), _ending(turn, run_errors.get(turn)))
-        for turn in turns
-        if turn.outcome
-    }
-    return {turn: reason for turn, reason in reasons.items() if str(reason)}
+    reasons = {}
+    for turn in turns:
+        run_error, cut_at = run_errors.get(turn, (None, None))
+        reason = Reason(list(_name(failed[turn], errors)), _ending(turn, run_error), cut_at)
+        if turn.outcome and str(reason):
+            reasons[turn] = reason
+    return reasons
 
 
 def describe_failure(key: Key, error: str | None) -> str:
@@ -81,17 +85,25 @@ def _ending(turn: Turn, run_error: str | None) -> str | None:
     return None
 
 
-def _run_errors(selection: Selection, turns: Sequence[Turn]) -> dict[Turn, str]:
-    """Return what the actor may know of the error of each turn's failed run."""
+def _run_errors(selection: Selection, turns: Sequence[Turn]) -> dict[Turn, tuple[str, str | None]]:
+    """Return what the actor may know of the error of each turn's failed run, and `cut_at`."""
     in_failed_run = {
         next(key for key in turn.keys if key.flags & RUN_FAILED): turn
         for turn in turns
         if turn.flags & RUN_FAILED
     }
-    rows = selection.load(in_failed_run)
-    runs = {in_failed_run[row.key]: row.message.execution_id or b"" for row in rows}
-    stored = read_root_field(selection.store, runs.values(), "error_message")
-    errors = {turn: text(stored[run]) or "" for turn, run in runs.items() if run in stored}
+    runs = {
+        in_failed_run[row.key]: (row.message.execution_id or b"", row.message.uuid.decode())
+        for row in selection.load(in_failed_run)
+    }
+    executions = (run for run, _ in runs.values())
+    stored = read_root_field(selection.store, executions, "error_message", _RUN_ERROR_CHARACTERS)
+    errors: dict[Turn, tuple[str, str | None]] = {}
+    for turn, (run, message_uuid) in runs.items():
+        if error := text(stored.get(run)):
+            quoted = shorten(error, _RUN_ERROR_CHARACTERS)
+            errors[turn] = quoted, None if quoted == error else message_uuid
     if not selection.actor.administers:  # Drupal has an access rule of its own for runs.
-        return dict.fromkeys(errors, "it has an error message, which only administrators may see.")
-    return {turn: shorten(error, MAX_FIELD_CHARACTERS) for turn, error in errors.items()}
+        hidden = "it has an error message, which only administrators may see."
+        return dict.fromkeys(errors, (hidden, None))
+    return errors

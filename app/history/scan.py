@@ -91,6 +91,11 @@ class Scan:
                 self._skipped_id = item.session.id
                 yield item.session, max(keys, key=is_dialogue, default=None)
 
+    def matched_by_title(self) -> set[int]:
+        """Return the row ids of those sessions that match by their title alone."""
+        titled = filter(self._title_matches, self._sessions)
+        return {session.id for session, key in Scan(self._selection, titled).sessions() if not key}
+
     def _matches(self) -> Iterator[tuple[_Item, list[Key]]]:
         for item in self._items(by_turn=bool(self._turn_tests)):
             keys = item.turn.matching_keys() if item.turn else item.keys

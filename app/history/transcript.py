@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
-from app.errors import NotFound
+from app.errors import AccessDenied, NotFound
 from app.fairness import heavy_work, paced_map
-from app.history.reasons import read_reasons
+from app.history.reasons import Reason, read_reasons
 from app.history.rows import FAILED, STEP_FAILED, Key, Loaded
 from app.history.scan import Scan
 from app.history.selection import Selection
 from app.history.turns import Turn
 from db.flowdrop.records import StoredSession
+from db.flowdrop.runs import read_root_field
 from schemas.common.lines import json_line
 from schemas.flowdrop.message import MessageSchema, message_values
 from schemas.flowdrop.query import parse_uuid
@@ -42,16 +43,23 @@ class Page:
     """One page of a transcript, numbered from 1, with the totals of the whole."""
 
     number: int = 0
+    # Why this is not the page that was asked for.
+    problem: str = ""
     # Each turn on the page, with those of its keys that are on it.
     keys: dict[Turn, list[Key]] = field(default_factory=dict)
     # How each of those turns ended, if not simply in a reply.
-    endings: dict[Turn, str | None] = field(default_factory=dict)
+    reasons: dict[Turn, Reason] = field(default_factory=dict)
     last_number: int = 1
     total_turns: int = 0
     total_messages: int = 0
     total_failures: int = 0
     # The first MAX_FAILURES of them.
     failures: list[Failure] = field(default_factory=list)
+
+    @property
+    def messages(self) -> int:
+        """How many of `total_messages` are on this page."""
+        return sum(turn.count_messages(keys) for turn, keys in self.keys.items())
 
 
 class Transcript:
@@ -61,30 +69,32 @@ class Transcript:
 
     def page(self, number: int = 1, message_uuid: str = "") -> Page:
         """Return the page with this number or, if a message is named, the page that holds it."""
-        target_id = self._find(message_uuid).id if message_uuid else None
-        page, pager = Page(0 if message_uuid else number), _Pager()
+        target = self._find(message_uuid) if message_uuid else None
+        page, pager = Page(0 if target else number), _Pager()
+        if message_uuid and not target:
+            page.problem = _NO_SUCH_MESSAGE
         failed: dict[Key, tuple[int, bool]] = {}
         for turn in Scan(self._selection, [self.session]).turns():
             page.total_turns += bool(turn.outcome)
-            page.total_messages += turn.message_count
+            page.total_messages += turn.count_messages(turn.keys)
             first = next((key for key in turn.keys if key.flags & (FAILED | STEP_FAILED)), None)
             if first or turn.outcome == "failed":
                 page.total_failures += 1
                 if page.total_failures <= MAX_FAILURES:
                     failed[first or turn.question] = page.total_turns, turn.outcome == "failed"
             for key in pager.add(turn):
-                if key.id == target_id:
+                if target and key.id == target.id:
                     page.number = pager.number
                 if page.number == pager.number:
                     page.keys = pager.keys
         page.last_number = pager.number
         if not 0 < page.number <= page.last_number:
-            raise NotFound(f"This conversation ends on page {page.last_number}.")
+            page.number, page.keys = pager.number, pager.keys
+            page.problem = f"This conversation ends on page {page.last_number}."
         for row in self._selection.load(failed):
             turn_number, fails_turn = failed[row.key]
             page.failures.append(Failure(turn_number, row.message.uuid.decode(), fails_turn))
-        reasons = read_reasons(self._selection, list(page.keys))
-        page.endings = {turn: reason.ending for turn, reason in reasons.items()}
+        page.reasons = read_reasons(self._selection, list(page.keys))
         return page
 
     def read(self, page: Page, render: Callable[[Turn, Loaded, dict[str, Any]], T]) -> Iterator[T]:
@@ -107,15 +117,21 @@ class Transcript:
         with heavy_work():
             return json_line(self._published(row))
 
-    def _find(self, message_uuid: str) -> Key:
+    def run_error(self, message_uuid: str) -> bytes:
+        """Return the whole error of the run that wrote a message."""
+        if not self._selection.actor.administers:
+            raise AccessDenied("Only an administrator may see a run's error.")
+        run = self._load(message_uuid).message.execution_id or b""
+        return read_root_field(self._selection.store, [run], "error_message", None).get(run, b"")
+
+    def _find(self, message_uuid: str) -> Key | None:
         if uuid := parse_uuid(message_uuid):
             only = self._selection.with_filter(replace(self._selection.filter, message_uuid=uuid))
-            for key in Scan(only, [self.session]).messages():
-                return key
-        raise NotFound(_NO_SUCH_MESSAGE)
+            return next(Scan(only, [self.session]).messages(), None)
+        return None
 
     def _load(self, message_uuid: str) -> Loaded:
-        for row in self._selection.load([self._find(message_uuid)]):
+        for row in self._selection.load(filter(None, [self._find(message_uuid)])):
             self._audit(1)
             return row
         raise NotFound(_NO_SUCH_MESSAGE)

@@ -97,16 +97,18 @@ class Turn:
         return [key for key in self.keys if key.flags & (QUESTION | ANSWERED) or key in replies]
 
     @property
-    def message_count(self) -> int:
-        """How many questions, replies and answers to prompts it has."""
-        answers = sum(bool(key.flags & ANSWERED) for key in self.prompts)
-        return bool(self.outcome) + len(self.replies) + answers
-
-    @property
     def matches(self) -> bool:
         """Whether it was asked in the filter's period, and holds a matching message."""
         is_in_period = self.outcome and self.question.flags & IN_PERIOD
         return bool(is_in_period) and any(key.flags & MATCHES for key in self.keys)
+
+    def count_messages(self, keys: Iterable[Key]) -> int:
+        """Count the questions, replies and answers to prompts among some of the turn's keys."""
+        replies = set(self.replies)
+        return sum(
+            bool(key.flags & QUESTION or key in replies) + bool(key.flags & ANSWERED)
+            for key in keys
+        )
 
     def is_folded(self, key: Key) -> bool:
         """Return whether a row is a step, a notice or output that was not meant for the person."""

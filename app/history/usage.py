@@ -11,8 +11,7 @@ from itertools import accumulate, groupby
 from operator import attrgetter
 from typing import NamedTuple
 
-from app.errors import DrupalUnavailable, NotFound
-from app.history.filters import FilterError
+from app.errors import DrupalUnavailable, FilterError, NotFound
 from app.history.formats import FORMATS
 from app.history.scan import Scan
 from app.history.selection import Selection
@@ -26,6 +25,7 @@ from schemas.common.stored import text
 DEFAULT_DAYS = 30
 MAX_DAYS = 366
 PEOPLE_PER_PAGE = 100
+NO_SEARCH = "A search does not apply to usage, people or steps. Search the conversations instead."
 
 # A turn's outcome, rating and reply time.
 _Kind = tuple[str | None, str | None, int | None]
@@ -91,9 +91,7 @@ def select_period(history: History, filters: HistoryFilter) -> Selection:
     zone = history.actor.zone
     # A list's search can stop at a time limit, but a count would have to search every message.
     if filters.words:
-        raise FilterError(
-            "search", "does not apply to usage, people or steps. Search the conversations instead."
-        )
+        raise FilterError("search", NO_SEARCH)
     start, end = filters.first_second, filters.last_second
     if end is None:
         latest = max(datetime.now(zone).date(), _day(start or 0, zone))
@@ -101,7 +99,7 @@ def select_period(history: History, filters: HistoryFilter) -> Selection:
     if start is None:
         start = start_of_day(_day(end, zone) - timedelta(DEFAULT_DAYS - 1), zone)
     if (_day(end, zone) - _day(start, zone)).days >= MAX_DAYS:
-        raise FilterError("from", f"is too early: the period can be at most {MAX_DAYS} days.")
+        raise FilterError("from", f"The period can be at most {MAX_DAYS} days. Start it later.")
     return history.select(replace(filters, first_second=start, last_second=end))
 
 

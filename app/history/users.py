@@ -2,6 +2,7 @@
 
 import re
 
+from app.errors import FilterError
 from app.history.actor import Actor
 from db.drupal.users import user_names, users_named, users_with_mail
 from db.flowdrop.filters import Criteria, HistoryFilter
@@ -11,9 +12,8 @@ from db.layout.store import Store
 # A uid that owns no session, so that a filter on it matches nothing.
 NOBODY = -1
 
-_NO_SUCH_MAIL = "is no user's name or email address. For a deleted user, give the uid."
 _MAIL_UNREADABLE = (
-    "is no user's name, and this database account may not read email addresses."
+    "This database account may not read email addresses."
     " Give the name or the uid, which Drupal's People page shows."
 )
 # A uid, bare or as the pages show an owner who has no name.
@@ -21,9 +21,10 @@ _UID = re.compile(r"(?:deleted user )?([0-9]{1,18})|anonymous", re.IGNORECASE | 
 
 
 def find_user(store: Store, actor: Actor, text: str) -> int:
-    """Return the uid for a uid, a name or, for the operator, an email address. Raises ValueError.
+    """Return the uid for a uid, a name or, for the operator, an email address.
 
-    `uid:`, `name:` or `mail:` before the text settles which is meant.
+    `uid:`, `name:` or `mail:` before the text settles which is meant. Raises ValueError or
+    FilterError.
     """
     kind, value = re.findall(r"(?s)^(?:(uid|name|mail):)?(.*)", text)[0]
     digits = _UID.fullmatch(value) if kind in ("", "uid") else None
@@ -36,10 +37,12 @@ def find_user(store: Store, actor: Actor, text: str) -> int:
     meanings = {n: f"the name of user {n}" for n in named}
     if uid is not None and (not named or (value.isdigit() and _is_known(store, actor, uid))):
         meanings.setdefault(uid, f"uid {uid}")
-    hint = "is no user's name. For a deleted user, give the uid."
+    other_way = "give the uid" if actor.is_operator else "pick from People"
+    problem = f"Nobody is named {value}. Type the whole user name, or {other_way}."
     if actor.is_operator and "@" in value and kind in ("", "mail"):
         addresses = users_with_mail(store, value)
-        hint = _NO_SUCH_MAIL if addresses is not None else _MAIL_UNREADABLE
+        problem = f"Nobody has the name or address {value}. For a deleted user, give the uid."
+        problem = _MAIL_UNREADABLE if addresses is None else problem
         for n, mail in (addresses or {}).items():
             if _same(mail, value):
                 meanings.setdefault(n, f"the email address of user {n}")
@@ -51,7 +54,7 @@ def find_user(store: Store, actor: Actor, text: str) -> int:
             f"is ambiguous: it is {' and '.join(meanings.values())}. Write {' or '.join(choices)}."
         )
     if not meanings:
-        raise ValueError(hint)
+        raise FilterError("user", problem)
     return next(iter(meanings))
 
 

@@ -32,4 +32,5 @@ def show_excerpt(excerpt: Excerpt, words: Sequence[str]) -> Markup:
             start = text.find(" ", start, spans[0][0]) + 1 or start
         before = "…" if start or excerpt.starts_late else ""
         after = "…" if text[start + _LENGTH :].strip() else ""
-        return highlight(before + " ".join(text[start : start + _LENGTH].split()) + after, words)
+        shown = highlight(before + text[start : start + _LENGTH].strip() + after, words)
+        return Markup(" ").join(shown.split())

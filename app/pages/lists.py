@@ -6,14 +6,15 @@ from typing import Any
 
 from flask import Response, request
 
+from app.errors import FilterError
 from app.history.empty import why_empty
-from app.history.filters import FILTERS, FilterError
+from app.history.filters import FILTERS, FILTERS_BY_NAME, Filter
 from app.history.lists import Page, list_conversations, list_turns
 from app.history.selection import Selection
 from app.history.service import History
 from app.history.steps import count_steps
 from app.history.turns import RATINGS
-from app.history.usage import count_usage, days_of, list_people, select_period
+from app.history.usage import NO_SEARCH, count_usage, days_of, list_people, select_period
 from app.pages import query
 from app.pages.render import HEADERS, link, render
 from db.flowdrop.filters import HistoryFilter
@@ -78,6 +79,7 @@ VIEWS: dict[str, tuple[str, Callable[[History, HistoryFilter], Values]]] = {
     "/people": ("people.html", _people),
     "/steps": ("steps.html", _steps),
 }
+_SEARCHED = ("/", "/turns")
 _PAGED_BY = {"/": ["after"], "/turns": ["after"], "/people": ["page"]}
 
 
@@ -94,7 +96,7 @@ def show(path: str, history: History) -> Response:
         target = link(request.environ, path, kept, {"from": start})
         return Response(status=303, headers={**HEADERS, "Location": target})
     try:
-        filters = query.requested_filter(history)
+        filters = query.requested_filter(history, _filters_of(path))
         return _render(path, history, None, words=filters.words, **VIEWS[path][1](history, filters))
     except FilterError as error:
         return show_error(path, history, error)
@@ -102,6 +104,10 @@ def show(path: str, history: History) -> Response:
 
 def show_error(path: str, history: History, error: FilterError) -> Response:
     return _render(path, history, error)
+
+
+def _filters_of(path: str) -> list[Filter]:
+    return [declared for declared in FILTERS if path in _SEARCHED or declared.name != "search"]
 
 
 def _render(path: str, history: History, error: FilterError | None, **values: Any) -> Response:
@@ -113,12 +119,16 @@ def _render(path: str, history: History, error: FilterError | None, **values: An
         path=path,
         error=error,
         unknown=None if error else query.describe_unknown("by", "days", *_PAGED_BY.get(path, ())),
-        filters=raw_filters,
+        # A page that takes no search says so, and only its tabs pass the words on.
+        filters={
+            declared.parameter: raw_filters[declared.parameter] for declared in _filters_of(path)
+        },
+        tab_filters=raw_filters | ({FILTERS_BY_NAME[error.name].parameter: ""} if error else {}),
+        no_search=NO_SEARCH if raw_filters["q"] and path not in _SEARCHED else None,
         after=request.args.get("after", ""),
-        by=request.args.get("by", ""),
         fields=[
             (declared, history.choices(declared))
-            for declared in FILTERS
+            for declared in _filters_of(path)
             if raw_filters[declared.parameter]
             or declared.is_offered(actor, values.get("has_ratings", False))
         ],

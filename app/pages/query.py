@@ -1,12 +1,12 @@
 """Reads the query parameters of the history pages."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from flask import request
 
-from app.errors import BadRequest
-from app.history.filters import FILTERS, Filter, FilterError
+from app.errors import BadRequest, FilterError
+from app.history.filters import FILTERS, Filter
 from app.history.service import History
 from db.flowdrop.filters import HistoryFilter
 
@@ -18,13 +18,15 @@ def raw_filters() -> dict[str, str]:
     return {declared.parameter: next(iter(_values(declared)), "") for declared in FILTERS}
 
 
-def requested_filter(history: History) -> HistoryFilter:
-    """Parse the filters in the request's query. Raises FilterError."""
+def requested_filter(history: History, filters: Iterable[Filter] = FILTERS) -> HistoryFilter:
+    """Parse these filters in the request's query. Raises FilterError."""
     raw: dict[str, str] = {}
-    for declared in FILTERS:
+    for declared in filters:
         for value in _values(declared):
             if raw.setdefault(declared.name, value) != value:
-                raise FilterError(declared.name, "is given twice.")
+                raise FilterError(
+                    declared.name, "The filter is given twice. Keep one of its values."
+                )
     return history.parse(raw)
 
 

@@ -10,6 +10,7 @@ from wsgiref.types import WSGIEnvironment
 
 from flask import Response
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from app import __version__
 from app.http.error_handlers import Problem
@@ -26,6 +27,7 @@ HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
+_FIRST_SCREEN_CHARACTERS = 1000
 _TITLES = {
     400: "Check the address",
     401: "The password or token is not valid",
@@ -58,6 +60,16 @@ def _milliseconds(ms: float) -> str:
     return _duration(float(f"{ms / 1000:.3g}") if ms < 100_000 else round(ms / 1000))
 
 
+def _anchored_at_match(html: Markup, anchor: str) -> Markup:
+    """Move a message's anchor to its first search word, if that may be below the first screen."""
+    attribute = Markup(' id="%s"') % anchor
+    if html.find("<mark>") < _FIRST_SCREEN_CHARACTERS:
+        return html
+    return html.replace(attribute, "", 1).replace(
+        Markup("<mark>"), Markup("<mark%s>") % attribute, 1
+    )
+
+
 def _is_plain_date(raw: str) -> bool:
     with suppress(ValueError):
         return date.fromisoformat(raw).isoformat() == raw
@@ -80,6 +92,7 @@ _templates.filters |= {
     "day": lambda day: f"{day.day} {day:%b}",
     "number": "{:,}".format,
     "highlight": highlight,
+    "anchored_at_match": _anchored_at_match,
     "excerpt": show_excerpt,
     "label_colour": label_colour,
 }

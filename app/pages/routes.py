@@ -8,10 +8,10 @@ from importlib.resources import files
 from flask import Blueprint, Response, request
 
 from app.auth.authenticator import Authenticator
-from app.errors import BadRequest
+from app.errors import BadRequest, FilterError
 from app.history.access import HistoryAccess, HistoryRequest
 from app.history.export import EXPORTS
-from app.history.filters import FilterError
+from app.history.filters import FILTERS_BY_NAME
 from app.history.formats import FORMATS
 from app.history.usage import count_usage, select_period
 from app.http.history_request import history_request
@@ -69,10 +69,8 @@ class HistoryViews:
                 raise BadRequest(
                     "Whole conversations come only as JSON Lines. For CSV, take turns."
                 )
-            # Ignore an empty `session` from the form, which always sends `q` too. From a script,
-            # refuse it: an unset variable must not export every session.
-            uuid = request.args.get("session")
-            if uuid or (uuid is not None and "q" not in request.args):
+            # Even an empty one counts: a script's unset variable must not export every session.
+            if (uuid := request.args.get("session")) is not None:
                 history.session(uuid)  # Raises if the caller may not view its transcript.
             try:
                 selection = history.select(query.requested_filter(history))
@@ -96,10 +94,12 @@ class HistoryViews:
     def transcript(self, incoming: HistoryRequest, uuid: str) -> Response:
         with self._access.viewing(incoming) as history:
             transcript = history.transcript(uuid)
+            # The other filters only lead back to the list, so a stale one does no harm.
+            words, problem = tuple[str, ...](), ""
             try:
-                words = query.requested_filter(history).words
+                words = query.requested_filter(history, [FILTERS_BY_NAME["search"]]).words
             except FilterError as error:
-                raise BadRequest(f"The filter “{error.name}” {error}") from None
+                problem = f"Search: {error}"
             target = request.args.get("message", "").lower()
             page = transcript.page(query.number("page"), target)
             return render(
@@ -112,7 +112,8 @@ class HistoryViews:
                 words=words,
                 target=target,
                 zone=history.actor.zone,
-                filters=query.raw_filters(),
+                problem=problem or page.problem,
+                tab_filters=query.raw_filters(),
                 # The place in the list that led here.
                 origin={name: request.args.get(name, "") for name in ("list", "after")},
             )
@@ -121,10 +122,14 @@ class HistoryViews:
         with ExitStack() as stack:
             history = stack.enter_context(self._access.exporting(incoming))
             transcript = history.transcript(uuid)
-            if query.choice("format", ("text", "json")) == "json":
-                content, kind = transcript.as_json(message_id), "application/json"
-            else:
-                content, kind = transcript.content(message_id), "text/plain; charset=utf-8"
+            formats = {
+                "text": transcript.content,
+                "json": transcript.as_json,
+                "error": transcript.run_error,
+            }
+            name = query.choice("format", formats)
+            content = formats[name](message_id)
+            kind = "application/json" if name == "json" else "text/plain; charset=utf-8"
             response = streamed([content], kind, stack.pop_all().close)
         response.headers.update(HEADERS)
         response.content_length = len(content)

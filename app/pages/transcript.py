@@ -17,6 +17,7 @@ from app.history.turns import Turn
 from app.pages.markdown import render_markdown
 from app.pages.markdown_parser import NotRendered, ParseBudget
 from app.pages.text import highlight
+from db.fold import unescape
 from schemas.common.feedback import Feedback, read_feedback
 
 # The most characters shown of a message's text, and of each extra: reasoning, tool results,
@@ -55,6 +56,8 @@ class Entry(NamedTuple):
     status: str | None
     reasoning: Text | None
     content: Text
+    # Whether the stored text has JSON's escapes, which `content` shows as their characters.
+    has_escapes: bool
     hierarchy: list[dict[str, str]]
     tags: list[dict[str, str]]
     feedback: Feedback | None
@@ -122,7 +125,12 @@ class _Formatter:
         """Return the entry, and the part of its text that it leaves out."""
         role, metadata = published["role"] or "", published["metadata"]
         is_reply = role == "assistant" and not self._is_folded
-        reasoning, content = split_reasoning(row.content()) if is_reply else ("", row.content())
+        stored = row.content()
+        # Programs write JSON, which spells "für" as "f\\u00fcr".
+        is_typed = role == "user" and not turn.has_no_message
+        is_prose = is_reply and not stored.lstrip().startswith(("{", '["', "[{"))
+        readable = stored if is_typed or is_prose else _read_escapes(stored)
+        reasoning, content = split_reasoning(readable) if is_reply else ("", readable)
         reasoning_length = len(self._cut([reasoning]))
         length = len(self._cut([content])) if self._is_folded else MAX_CHARACTERS
         self._was_cut = False
@@ -138,6 +146,7 @@ class _Formatter:
             status=published["status"],
             reasoning=self._unformatted(reasoning, reasoning_length) if reasoning else None,
             content=self._reply(content) if is_reply else self._unformatted(content, length),
+            has_escapes=readable != stored,
             hierarchy=self._labels(published.get("hierarchy", [])),
             tags=self._labels(published.get("tags", [])),
             feedback=feedback and feedback._replace(content=self._cut([feedback.content or ""])),
@@ -156,7 +165,7 @@ class _Formatter:
 
     def _failure(self, row: Loaded) -> Markup:
         error = row.error() if row.key.flags & STEP_FAILED else row.content()
-        return highlight(describe_failure(row.key, shorten(error)), self._words)
+        return highlight(describe_failure(row.key, unescape(shorten(error))), self._words)
 
     def _unformatted(self, text: str, limit: int, why: str = "") -> Text:
         return Text(highlight(text[:limit], self._words), max(0, len(text) - limit), False, why)
@@ -187,6 +196,12 @@ class _Formatter:
                 break
         self._characters -= min(len(text), limit)
         return text[:limit]
+
+
+def _read_escapes(text: str) -> str:
+    """Read the escapes in as much of a text as a page can show."""
+    shown = 12 * MAX_CHARACTERS
+    return unescape(text[:shown]) + text[shown:]
 
 
 def _after(text: str, limit: int) -> str:

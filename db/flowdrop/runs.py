@@ -20,8 +20,6 @@ from db.layout.resolve import Layout
 from db.layout.store import Store
 from db.layout.tables import ONE, AnySelect, TableFields, core_table, in_list, json_row
 
-MAX_FIELD_CHARACTERS = 8000
-
 _ROW_ID = re.compile(rb"[1-9][0-9]{0,17}")
 
 
@@ -68,8 +66,10 @@ def join_pipeline(
     return source.outerjoin(pipeline.table, same_id)
 
 
-def read_root_field(store: Store, execution_ids: Iterable[bytes], field: str) -> dict[bytes, bytes]:
-    """Return the start of a field of each execution's run, where it has a value.
+def read_root_field(
+    store: Store, execution_ids: Iterable[bytes], field: str, length: int | None
+) -> dict[bytes, bytes]:
+    """Return a field of each execution's run, or its first characters, where it has a value.
 
     The run is the root of the execution's pipeline, since a root may recover from a failed child.
     """
@@ -77,14 +77,14 @@ def read_root_field(store: Store, execution_ids: Iterable[bytes], field: str) ->
     ids = [int(text) for text in execution_ids if _ROW_ID.fullmatch(text)]
     if not (ids and store.layout.pipeline and field in store.layout.pipeline.columns):
         return {}
-    rows = store.rows(store.statement(_root_field, field), ids=ids)
+    rows = store.rows(store.statement(_root_field, field, length), ids=ids)
     return {b"%d" % row_id: value for row_id, value in rows if value}
 
 
-def _root_field(layout: Layout, field: str) -> AnySelect:
+def _root_field(layout: Layout, field: str, length: int | None) -> AnySelect:
     assert layout.pipeline is not None
     own, root = TableFields(layout.pipeline, "p"), TableFields(layout.pipeline, "root")
     source = join_pipeline(own.table, root, own["root_pipeline_id"])
     value = func.coalesce(root[field], own[field])
-    start = cast(func.substr(value, ONE, MAX_FIELD_CHARACTERS), LargeBinary)
+    start = cast(func.substr(value, ONE, length) if length else value, LargeBinary)
     return select(own["id"], start).select_from(source).where(in_list(own["id"], "ids"))

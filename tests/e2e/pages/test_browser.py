@@ -81,8 +81,9 @@ def test_an_owner_goes_from_a_day_or_a_workflow_to_its_conversations(open_as):
 def test_a_user_sees_and_downloads_only_their_own(open_as):
     page = open_as("bob")
     assert page.locator(".rows h2").all_inner_texts() == ["Another owner"]
+    page.get_by_text("Download all").click()
     with page.expect_download() as download:
-        page.get_by_role("button", name="JSON Lines").click()
+        page.get_by_role("link", name="messages, as JSON Lines").click()
     rows = list(map(json.loads, download.value.path().read_text().splitlines()))
     assert [row["owner"]["uid"] for row in rows] == [BOB] * 4
 
@@ -113,17 +114,39 @@ def test_back_from_a_conversation_leads_to_the_same_page(site, open_as):
     expect(page.locator(".rows h2").first).to_have_text("Chat 109")
 
 
-def test_shortcuts_and_downloads_take_what_was_typed(open_as):
+def test_shortcuts_take_what_was_typed_and_downloads_what_is_listed(open_as):
     page = open_as("rita", "/?to=2026-02-01")
     page.get_by_label("Search").fill("4711")
+    page.get_by_text("More filters").click()
     page.get_by_label("Person").fill("alice")
-    page.get_by_label("Download").select_option("turn")
+    page.keyboard.press("Enter")
+    page.wait_for_url(re.compile("user=alice"))
+    page.get_by_text("Download all").click()
     with page.expect_download() as download:
-        page.get_by_role("button", name="JSON Lines").click()
+        page.get_by_role("link", name="answers, as JSON Lines").click()
     (turn,) = map(json.loads, download.value.path().read_text().splitlines())
     assert (turn["question"], bool(turn["answer"])) == ("Where is order 4711?", True)
+    page.get_by_label("Search").fill("4712")
     page.get_by_role("button", name="Last 7 days").click()
-    page.wait_for_url(re.compile(r"\?q=4711&user=alice&from=[0-9-]+$"))
+    page.wait_for_url(re.compile(r"\?q=4712&user=alice&from=[0-9-]+$"))
+
+
+def test_a_phone_shows_results_and_errors_without_scrolling(site, open_as):
+    site.sql(f"UPDATE users_field_data SET name = :name WHERE uid = {ALICE}", name="a" * 60)
+    site.add_message(2, 1, role="user")
+    site.add_message(2, 2, content="Some words.\n\n" * 200 + "A needle")
+    for path, selector in {
+        "/?q=order": ".rows h2",
+        "/turns?user=Jane": "#problem",
+        "/people?to=2026-01-31": "td a",
+    }.items():
+        page = open_as("rita", path)
+        page.set_viewport_size({"width": 390, "height": 720})
+        expect(page.locator(selector).first).to_be_in_viewport(ratio=1)
+    page = open_as("rita", "/turns?q=needle")
+    for key in ("Tab", "Enter", "Tab", "Enter"):  # Skip to the results, and open the first.
+        page.keyboard.press(key)
+    expect(page.locator("mark")).to_be_in_viewport()
 
 
 def test_the_browsers_back_shows_the_form_that_gave_the_results(open_as):
@@ -147,6 +170,11 @@ def test_usage_on_a_phone_and_on_paper(open_as):
     dates = page.locator(".chart.conversations .dates text:visible").all_text_contents()
     assert dates == ["31 Jan", "21 Jan", "11 Jan", "1 Jan"]
 
+    page.set_viewport_size({"width": 390, "height": 720})
+    by_day = page.locator(".scrolls").last
+    by_day.evaluate("table => { table.scrollIntoView(); table.scrollTop = 9999 }")
+    expect(by_day.get_by_role("columnheader", name="Failed")).to_be_in_viewport(ratio=1)
+
     page.set_viewport_size({"width": 680, "height": 600})  # A4, less its margins.
     page.emulate_media(media="print")
     assert table.evaluate("table => table.scrollWidth") <= 680
@@ -166,6 +194,28 @@ def test_tables_keep_their_numbers_and_code_its_order(site, open_as):
     directions = blocks.evaluate_all("all => all.map(each => getComputedStyle(each).direction)")
     assert directions == ["rtl", "ltr", "ltr", "rtl"]
     assert Axe().run(page).violations_count == 0
+
+
+def test_code_scrolls_and_each_line_runs_its_own_way(site, open_as):
+    site.add_message(2, 1, role="user", content="Drupal هو نظام جيد")
+    site.add_message(2, 2, content=f"```\n{'x = 1; ' * 40}\n```\n\n1. שלום עולם\n2. Drupal")
+    page = open_as("rita", f"/sessions/{session_uuid(2)}")
+    assert page.locator("pre").evaluate("e => e.scrollWidth > e.clientWidth && e.offsetHeight < 70")
+    # How far an element's last line of text ends before its right edge.
+    gap = """e => {
+        const text = document.createRange();
+        text.selectNodeContents(e.lastChild);
+        return e.getBoundingClientRect().right - text.getClientRects()[0].right;
+    }"""
+    assert page.locator(".user .content").evaluate(gap) < 2
+    assert page.locator(".content li").last.evaluate(gap) < 2
+
+
+def test_a_printout_says_that_it_is_one_page_of_several(site, open_as):
+    site.add_messages([message(2, n, role="user") for n in range(159)])
+    page = open_as("rita", f"/sessions/{session_uuid(2)}")
+    page.emulate_media(media="print")
+    assert page.get_by_text("This is page 1 of 2, with 100 of them.").is_visible()
 
 
 def test_a_printed_table_fits_the_paper(site, open_as):

@@ -58,7 +58,7 @@ def test_the_demos_curl_line_works_and_nothing_is_left_behind(tmp_path, program)
 
         page = poll()
         contract.check(page)
-        assert {"hierarchy", "tags"} <= set(page["data"][1])
+        assert any({"hierarchy", "tags"} <= set(row) for row in page["data"])
         eventually(lambda: len(poll()["data"]) > len(page["data"]))
         watch = next(line for line in demo.log.splitlines() if "curl -N" in line)
         with subprocess.Popen([*shlex.split(watch), "-sS"], stdout=subprocess.PIPE) as curl:

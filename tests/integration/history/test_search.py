@@ -151,7 +151,7 @@ def test_what_is_found_is_marked(site, get):
 
 def test_a_phrase_runs_across_the_lines_of_a_quotation(site, get):
     store(site, ["> one\n> two"], role="assistant")
-    assert marked(get("/", q='"one two"')) == ["one two"]
+    assert marked(get("/", q='"one two"')) == ["one > two"]
 
 
 def test_what_differs_is_neither_found_nor_marked(site, get):
@@ -262,7 +262,7 @@ def test_a_result_opens_at_the_reply_and_not_at_its_log_row(site, get, more):
     site.add_message(2, 3, role="log", content="Sent: the needle")
     page = get("/", q="needle", **more)
     assert f"#m-{reply}" in page
-    assert "Assistant: Done The needle is here." in re.sub("<[^>]*>", "", page)
+    assert "Assistant: ## Done The needle is here." in re.sub("<[^>]*>", "", page)
 
 
 @pytest.mark.parametrize(

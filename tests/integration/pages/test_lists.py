@@ -3,10 +3,11 @@
 import html
 import json
 import re
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from tests.support.drupal import ALICE, BOB, RITA, message, session_uuid
+from tests.support.drupal import ALICE, BOB, RITA, alice_under, message, session_uuid
 from tests.support.processes import free_port
 
 PERIOD = "from=2026-01-01&to=2026-12-01"
@@ -98,13 +99,64 @@ def test_a_transcript_is_guarded_as_the_poll_is(get, client):
     own, other = (f"/sessions/{session_uuid(number)}" for number in (1, 4))
     for path in (other, f"{other}/messages/{private}", f"/download?session={session_uuid(4)}"):
         assert "Private" not in get(path, "alice", 403)
-    for path in (
-        f"{own}/messages/{private}",
-        f"{own}?message={private}",
-        "/sessions/é",
-        f"{own}?page=2",
-    ):
+    for path in (f"{own}/messages/{private}", "/sessions/é"):
         assert "Nothing here" in get(path, "alice", 404)
+    assert "Private" not in get(f"{own}?message={private}", "alice")
+
+
+@pytest.mark.parametrize(
+    ("query", "notice"),
+    [
+        ("user=gone&workflow=gone&from=soon", ""),
+        (f"message={session_uuid(9)}", "has no such message"),
+        ("message=damaged", "has no such message"),
+        ("page=9", "ends on page 1"),
+        (f"q={'a' * 600}", "longer than 500"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_stale_link_still_opens_the_conversation(get, query, notice):
+    page = get(f"/sessions/{session_uuid(1)}?{query}")
+    assert ("Where is order 4711?" in page, notice in page) == (True, True)
+
+
+def test_the_tabs_keep_the_filters_but_not_an_invalid_one(get):
+    def tabs(page):
+        links = re.search('aria-label="Views".*?</nav>', page, re.S)[0]
+        return [html.unescape(each) for each in re.findall('"/flowdrop-history([^"]*)"', links)]
+
+    query = f"q=order&workflow=support_bot&{PERIOD}"
+    expected = [f"{path}?{query}" for path in ("/", "/turns", "/usage", "/steps", "/people")]
+    for path in (*expected, f"/sessions/{session_uuid(1)}?{query}"):
+        assert tabs(get(path)) == expected
+    assert tabs(get("/?user=Jane&role=log", status=400))[-1] == "/people?role=log"
+
+
+def test_usage_says_that_it_does_not_search(get):
+    page = get(f"/usage?q=zebra&{PERIOD}")
+    assert "A search does not apply" in page
+    assert "zebra" not in page.split("<main")[1]
+
+
+def test_dates_alone_single_no_message_out(site, get):
+    site.add_message(1, 99, role="log", content="GET /records", timestamp=1_780_000_000)
+    page = get("/?from=2026-05-01")
+    assert (listed(page), "Match on" in page, "GET /records" in page) == ([1], False, False)
+    assert "Where is order 4711?" in page
+
+
+@pytest.mark.sql
+@pytest.mark.parametrize(("by", "lines"), [("message", 3), ("turn", 2), ("conversation", 2)])
+def test_a_conversation_that_is_listed_for_its_title_downloads(site, get, by, lines):
+    for number, name in ((7, "Zebra"), (8, "Zebra too"), (9, "Horse")):
+        site.add_session(number, name=name)
+        site.add_message(number, 1, role="user", content="zebra" if number == 8 else "Hello")
+        site.add_message(number, 2)
+    page = get("/?q=zebra")
+    link = re.search(f'href="/flowdrop-history(/download[^"]*by={by}&amp;format=jsonl)"', page)[1]
+    rows = [json.loads(line) for line in get(html.unescape(link)).splitlines()]
+    assert {row["sessionId"] for row in rows} == set(map(session_uuid, listed(page)))
+    assert (len(rows), listed(page)) == (lines, [8, 7])
 
 
 def test_what_the_poll_withholds_is_not_shown(site, make_client):
@@ -185,14 +237,16 @@ def test_a_whole_message_is_plain_text_and_audited(site, client, capsys):
 
 
 def test_a_page_does_not_reveal_who_has_an_email_address(get):
-    assert "is no user&#39;s name. For" in get("/?user=bob@example.invalid", status=400)
+    assert "Nobody is named bob@" in get("/?user=bob@example.invalid", status=400)
 
 
 @pytest.mark.parametrize(
     ("path", "cause"),
     [
-        ("/?from=03/04/2026", "“From” is ambiguous"),
-        ("/?user=nobody", "“Person” is no user"),
+        ("/?from=03/04/2026", "From:</strong> “03/04/2026” is ambiguous"),
+        ("/?user=Jane", "Nobody is named Jane. Type the whole user name, or pick from People."),
+        ("/?from=2026-02-01&to=2026-01-01", "Swap the two dates."),
+        ("/?workflow=suport_bot", "Give its machine name, such as summariser, support_bot."),
         ("/?user=2&user=3", "given twice"),
         (f"/?q={'a+' * 300}", "longer than"),
         ("/?after=1", "damaged"),
@@ -208,7 +262,6 @@ def test_a_page_does_not_reveal_who_has_an_email_address(get):
         ("/?days=0", "number from 1"),
         ("/download?to=soon", "not a date"),
         ("/usage?from=2020-01-01", "at most 366 days"),
-        ("/usage?q=a", "does not apply"),
         (f"/sessions/{session_uuid(1)}?page=0", "number from 1"),
     ],
 )
@@ -216,12 +269,21 @@ def test_a_bad_query_gets_a_page_that_names_it(get, path, cause):
     assert cause in get(path, status=400)
 
 
-def test_a_visitor_gets_a_link_to_drupals_login(make_client, site_file):
-    client = make_client(site_file=site_file(urls=["http://127.0.0.1/base"]))
-    response = client.request("/base/flowdrop-history/usage?user=a%26b", "nobody")
-    link = "/base/user/login?destination=%2Fbase%2Fflowdrop-history%2Fusage%3Fuser%3Da%2526b"
-    assert (response.status_code, link in response.text) == (403, True)
-    assert 'href="/base/flowdrop-history/style.css' in response.text
+@pytest.mark.parametrize("root", ["", "/base", "/base/index.php"])
+def test_a_visitor_goes_to_drupals_login_and_back(make_client, site_file, root):
+    base = root.removesuffix("/index.php")
+    client = make_client(site_file=site_file(urls=[f"http://127.0.0.1{base}"]))
+    page = client.request(
+        f"{root}/flowdrop-history/turns?q=%22K%C3%B6ln+%26%22+%23&role=", "nobody"
+    )
+    assert (page.status_code, f'href="{root}/flowdrop-history/style' in page.text) == (403, True)
+    login = urlsplit(html.unescape(re.search('href="([^"]*)">Log in', page.text)[1]))
+    assert login.path == f"{root}/user/login"
+    # Drupal sets its cookie, and redirects to a destination only if that is on the same site.
+    (destination,) = parse_qs(login.query)["destination"]
+    assert destination.startswith(f"{base}/")
+    back = client.request(destination, alice_under(f"127.0.0.1{base}"))
+    assert (back.status_code, 'value="&#34;Köln &amp;&#34; #"' in back.text) == (200, True)
 
 
 def test_a_database_that_is_down_gets_a_page(make_client):
@@ -241,8 +303,8 @@ def test_a_site_without_the_optional_columns(make_client):
 @pytest.mark.parametrize("path", ["/", "/download", "/usage"])
 @pytest.mark.sql
 def test_an_unknown_workflow_is_named_to_whoever_may_view_every_session(get, path):
-    assert "is no workflow" in get(f"{path}?workflow=suport_bot", status=400)
-    assert "is no workflow" not in get(f"{path}?workflow=suport_bot", "bob")
+    assert "No workflow is named" in get(f"{path}?workflow=suport_bot", status=400)
+    assert "No workflow is named" not in get(f"{path}?workflow=suport_bot", "bob")
 
 
 def test_a_date_that_does_not_exist_stays_in_the_form(get):
@@ -311,7 +373,7 @@ def test_the_list_shows_the_date_that_orders_it_and_labels_the_matchs(site, get)
         ("/?user=alice&user=bob&days=7", "is given twice"),
         ("/turns?page=3", "“page” is not one of the filters"),
         ("/?days=", "Every kind of row"),
-        ("/download?q=&session=", "Every kind of row"),
+        ("/download?q=&user=", "Every kind of row"),
         ("/people?user=999", "No user has the ID 999"),
     ],
 )

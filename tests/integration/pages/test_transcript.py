@@ -122,6 +122,22 @@ def test_a_reply_is_formatted(show, get, stored, expected):
     assert get(re.search(r'href="/flowdrop-history([^"]*)">Source', shown)[1]) == stored
 
 
+@pytest.mark.parametrize(
+    ("role", "start", "is_read"),
+    [
+        ("tool", "", True),
+        ("log", "", True),
+        ("assistant", "", True),
+        ("assistant", "Type ", False),
+        ("user", "", False),
+    ],
+)
+def test_jsons_escapes_are_read_in_what_programs_write(show, role, start, is_read):
+    shown = show(start + r'{"note": "f\u00fcr"}', role=role)
+    assert ("für" in shown, r"f\u00fcr" in shown) == (is_read, not is_read)
+    assert role == "user" or ">Source<" in shown
+
+
 def test_control_characters_become_visible(show):
     assert "a␀b␛⇄" in show("a\0b\x1b\u202e")
 

@@ -84,6 +84,29 @@ def test_only_an_administrator_sees_a_runs_error(site, make_client):
         assert ["The run failed: &lt;Boom&gt;" in page for page in pages] == [False, True]
 
 
+@pytest.mark.sql
+def test_a_long_error_is_marked_as_cut_and_one_link_away(site, get):
+    error = "Line one\n" + "x" * 9000 + "END"
+    site.sql("ALTER TABLE flowdrop_pipeline ADD error_message TEXT")
+    site.sql("UPDATE flowdrop_pipeline SET status = 'failed', error_message = :e", e=error)
+    site.add_message(2, 0, role="user")
+    site.add_messages([message(2, 1 + n, execution_id="2") for n in range(150)])
+    failure = re.search(r'href="/flowdrop-history([^"#]*)#m-[^"]*">Turn 1', get(TRANSCRIPT, "boss"))
+    page = get(html.unescape(failure[1]), "boss")
+    assert re.search('typed error">The run failed: Line one\nx+…<', page)
+    link = re.search('href="/flowdrop-history([^"]*)">Read the whole error', page)[1]
+    assert get(link, "boss") == error
+    assert "Line one" not in get(link, "rita", 403) + get(TRANSCRIPT, "rita")
+
+
+def test_a_result_opens_at_its_match(site, get):
+    site.add_message(2, 0, role="user")
+    *_, uuid = site.add_messages([message(2, 1 + n, content=f"<{n}>") for n in range(150)])
+    link = re.search(r'href="/flowdrop-history(/sessions[^"#]*)#m-([^"]*)', get("/turns?q=<149>"))
+    assert link[2] == uuid
+    assert f'id="m-{uuid}"' in get(html.unescape(link[1]))
+
+
 @pytest.mark.parametrize(
     "columns",
     ["pipeline.status=none", "pipeline.root_pipeline_id=none", "message.execution_id=none"],

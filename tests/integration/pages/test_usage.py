@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 
 import pytest
 
@@ -42,3 +43,8 @@ def test_people_are_paged_with_the_busiest_first(get, monkeypatch):
     assert ">alice<" in get(path)
     assert ">bob<" in get(f"{path}&page=2")
     assert "ends on page 2" in get(f"{path}&page=3", status=404)
+
+
+def test_days_of_two_years_are_told_apart(get):
+    page = get("/usage?from=2025-12-29&to=2026-12-29")
+    assert re.findall(r'"row">(\w+ 29 Dec[^<]*)', page) == ["Tue 29 Dec 2026", "Mon 29 Dec 2025"]
