@@ -11,6 +11,7 @@ import click
 from app.cli.destination import destination, is_standard_output
 from app.cli.history import every_filter_option, json_option, open_history, progress, select
 from app.cli.output import print_receipt, warn, write_all
+from app.cli.records import export_records
 from app.history.audit import audited_export
 from app.history.empty import why_empty
 from app.history.export import EXPORTS
@@ -18,6 +19,8 @@ from app.history.formats import EXCEL_CELL_LENGTH, EXCEL_ROWS, FORMATS
 from schemas.common.limits import IncompleteRow, whole_rows
 from schemas.common.stored import MAX_DEPTH
 
+# Not among EXPORTS, which downloads offer too, since it withholds nothing.
+_RECORD = "record"
 # Names that promise a format which we do not write.
 _OTHER_SUFFIXES = (
     *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers", ".tsv"),
@@ -31,7 +34,7 @@ _OTHER_SUFFIXES = (
 @every_filter_option
 @click.option(
     "--by",
-    type=click.Choice(EXPORTS, case_sensitive=False),
+    type=click.Choice([*EXPORTS, _RECORD], case_sensitive=False),
     default="message",
     show_default=True,
     help="What a line holds.",
@@ -52,13 +55,16 @@ _OTHER_SUFFIXES = (
 def export(
     by: str, format_name: str | None, name: str | None, as_json: bool, **options: str | None
 ) -> None:
-    """Write messages, turns or whole conversations, session by session."""
+    """Write messages, turns, conversations or stored rows, session by session."""
     if name and name.endswith("/"):
         raise click.UsageError("--output names a folder. Add the file's name.")
     output = None if name in (None, "-") else Path(name or "")
     format_name = _format_for(output, format_name)
-    if format_name not in EXPORTS[by].formats:
+    if format_name not in (("jsonl",) if by == _RECORD else EXPORTS[by].formats):
         raise click.UsageError(f"--by {by} is written only as JSON Lines. For CSV, use --by turn.")
+    if by == _RECORD:
+        export_records(options, output, as_json)
+        return
     with open_history("export") as history, _whole_rows():
         selection = select(history, options)
         with (

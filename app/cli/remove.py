@@ -3,12 +3,13 @@
 import json
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import click
 
-from app.cli.common import Command
+from app.cli.common import Command, settings_from_environment
 from app.cli.history import (
     filter_option,
     json_option,
@@ -19,11 +20,15 @@ from app.cli.history import (
 )
 from app.cli.output import print_receipt, warn
 from app.deletion.external_cache import ExternalCache
-from app.deletion.retention import Receipt, SessionIds, SessionRemoval
-from app.deletion.warnings import GALERA_WARNING, is_on_galera, tables_that_may_hold_text
+from app.deletion.policy import Policy
+from app.deletion.reach import GALERA_WARNING, Reach
+from app.deletion.removal import MISSING_GRANTS, Receipt, SessionIds, SessionRemoval
+from app.deletion.sources import is_older_session
+from app.history.selection import Selection
 from app.history.service import History
+from schemas.flowdrop.query import parse_uuid
 
-_SKIPPED_EXIT_STATUS = 3
+_TEXT_REMAINS_EXIT_STATUS = 3
 _MAX_DAYS = 36500
 _MAX_LISTED = 20
 
@@ -44,69 +49,87 @@ def _removal_options(command: Command) -> Command:
         is_flag=True,
         help="Also take running sessions that have been silent for an hour.",
     )
+    keep_runs = click.option(
+        "--keep-runs", is_flag=True, help="Remove only the sessions and their messages."
+    )
     yes = click.option("--yes", is_flag=True, help="Remove them. Without this, only count.")
-    return running(yes(json_option(command)))
+    return running(keep_runs(yes(json_option(command))))
 
 
 @click.command()
-@single_option(
-    "--older-than", "days", required=True, type=_days, metavar="DAYS", help="Such as 90 or 90d."
-)
+@single_option("--older-than", "days", type=_days, metavar="DAYS", help="Such as 90 or 90d.")
+@click.option("--deleted-users", is_flag=True, help="Sessions whose owner's account is gone.")
 @filter_option("workflow")
 @_removal_options
-def prune(days: int, workflow: str | None, **options: bool) -> None:
-    """Remove whole sessions whose last activity is more than DAYS days ago."""
-    _remove("prune", {"workflow": workflow}, int(time.time()) - days * 86400, **options)
+def prune(days: int | None, workflow: str | None, yes: bool, as_json: bool, **flags: bool) -> None:
+    """Remove whole conversations: the old ones, or those of deleted accounts."""
+    if days is None and not flags["deleted_users"]:
+        raise click.UsageError("Give --older-than DAYS, --deleted-users, or both.")
+    before = None if days is None else int(time.time()) - days * 86400
+    _remove("prune", {"workflow": workflow}, Policy(before, **flags), yes, as_json)
 
 
 @click.command()
-@filter_option("user", required=True)
+@filter_option("user")
+@filter_option("session")
 @_removal_options
-def erase(user: str, **options: bool) -> None:
-    """Remove all of one person's sessions. Exits 3 if some had to be skipped."""
-    if _remove("erase", {"user": user}, None, **options).skipped:
-        raise SystemExit(_SKIPPED_EXIT_STATUS)
+def erase(user: str | None, session: str | None, yes: bool, as_json: bool, **flags: bool) -> None:
+    """Remove one person's conversations, or a single one. Exits 3 while a copy may remain."""
+    if (user is None) == (session is None):
+        raise click.UsageError("Give either --user USER or --session UUID.")
+    filters = {"user": user, "session": session}
+    receipt = _remove("erase", filters, Policy(None, **flags), yes, as_json)
+    if receipt["skipped"] or receipt["mayRemainIn"] or receipt["run"]:
+        raise SystemExit(_TEXT_REMAINS_EXIT_STATUS)
+
+
+def select_sessions(history: History, filters: Mapping[str, str | None]) -> Selection:
+    """As `select`, but --session may also name a session that only the older pair has."""
+    uuid = parse_uuid((filters.get("session") or "").strip())
+    if uuid is None or not is_older_session(history, uuid):
+        return select(history, filters)
+    others = select(history, {**filters, "session": None}).filter
+    return history.select(replace(others, session_uuid=uuid))
 
 
 def _remove(
-    command: str,
-    filter_options: dict[str, str | None],
-    before: int | None,
-    *,
-    include_running: bool,
-    yes: bool,
-    as_json: bool,
-) -> Receipt:
-    with open_history(command, to_delete=yes) as history:
-        selection = select(history, filter_options)
+    command: str, filters: dict[str, str | None], policy: Policy, yes: bool, as_json: bool
+) -> dict[str, Any]:
+    # A dry run uses the deleting account too, if there is one, since its grants decide what goes.
+    uses_writer = yes or settings_from_environment().write_database_url is not None
+    with open_history(command, to_delete=uses_writer) as history:
+        selection = select_sessions(history, filters)
         uid = selection.filter.owner
         if uid == 0:
-            raise click.UsageError("--user 0 is every anonymous visitor, not a person. Use prune.")
+            raise click.UsageError(
+                "--user 0 is every anonymous visitor, not a person. Use --session, or prune."
+            )
         # Read beforehand, so that the receipt can be printed even if the database fails.
-        details = {"command": command, "dryRun": not yes} | _describe(history, uid)
-        if is_on_galera(selection):
+        user = {"user": {"uid": uid, "name": history.user_name(uid)}} if uid else {}
+        cache = ExternalCache.of(history.settings, history.site.config)
+        reach = Reach(selection.store, policy, uses_writer)
+        if reach.is_on_galera:
             warn(" ".join(GALERA_WARNING))
-        removal = SessionRemoval(selection, before, include_running)
-        receipt = removal.receipt
+        removal = SessionRemoval(selection, history.site.store, policy, reach)
         try:
             with progress(selection) as advance:
                 (removal.remove if yes else removal.count)(advance)
         finally:
-            if yes or receipt.complete:
-                details |= _outcome(receipt)
-                print_receipt(json.dumps(details) if as_json else "\n".join(_as_text(details)))
+            receipt = {"command": command, "dryRun": not yes, **user}
+            receipt |= _remains(reach, cache) | _outcome(removal.receipt)
+            if yes or removal.receipt.complete:
+                print_receipt(json.dumps(receipt) if as_json else "\n".join(_as_text(receipt)))
             if yes:
-                ExternalCache.of(history.settings, history.site.config).warn(removal.audit)
+                cache.warn(removal.audit)
     return receipt
 
 
-def _describe(history: History, uid: int | None) -> dict[str, Any]:
-    user = {"user": {"uid": uid, "name": history.user_name(uid)}} if uid else {}
-    tables = tables_that_may_hold_text(history)
+def _remains(reach: Reach, cache: ExternalCache) -> dict[str, Any]:
     return {
-        **user,
-        "mayRemainIn": tables,
-        "run": ExternalCache.of(history.settings, history.site.config).commands,
+        "mayRemainIn": sorted(reach.remains),
+        "advice": dict(sorted(reach.remains.items())),
+        "grants": reach.grants,
+        "run": cache.commands,
     }
 
 
@@ -114,8 +137,11 @@ def _outcome(receipt: Receipt) -> dict[str, Any]:
     return {
         "complete": receipt.complete,
         "sessions": len(receipt.removed),
-        "messages": receipt.messages,
-        "orphanedMessages": receipt.orphans,
+        "messages": receipt.counts["message"],
+        "runs": receipt.counts["pipeline"],
+        "orphanedMessages": receipt.orphans["message"],
+        "orphanedRuns": receipt.orphans["pipeline"],
+        "tables": dict(sorted((+receipt.tables).items())),
         "removed": receipt.removed,
         "awaitingInput": receipt.awaiting_input,
         "skipped": [{"sessionId": uuid, "reason": why} for uuid, why in receipt.skipped.items()],
@@ -123,6 +149,31 @@ def _outcome(receipt: Receipt) -> dict[str, Any]:
 
 
 def _as_text(receipt: dict[str, Any]) -> Iterator[str]:
+    yield from _removed_as_text(receipt)
+    if skipped := receipt["skipped"]:
+        yield "Left for a later run:"
+        yield from (f"  {each['sessionId']}  {each['reason']}" for each in skipped)
+    reasons = {each["reason"] for each in skipped}
+    if "running" in reasons:
+        yield "--include-running takes a running session once it has been silent for an hour."
+    if MISSING_GRANTS in reasons:
+        yield "Their runs can be found only through them. --keep-runs takes them all the same."
+    yield "The text may remain in:"
+    yield from (f"  the table {name}. {advice}" for name, advice in receipt["advice"].items())
+    yield "  backups, binary logs, and any old_... table that this account cannot see"
+    if receipt["run"]:
+        yield "  Drupal's cache, until you"
+        yield from (f"    run `{command}`" for command in receipt["run"])
+    if receipt["grants"]:
+        yield "Run these as the database's administrator, or follow the steps of `refresh`:"
+        yield from (f"  {statement}" for statement in receipt["grants"])
+    if receipt["dryRun"]:
+        yield "This was a dry run. Add --yes to remove them."
+    elif not receipt["complete"]:
+        yield "It stopped before the end. Run it again to finish."
+
+
+def _removed_as_text(receipt: dict[str, Any]) -> Iterator[str]:
     whose = ""
     if user := receipt.get("user"):
         name = json.dumps(user["name"], ensure_ascii=False) if user["name"] else "no account"
@@ -133,24 +184,12 @@ def _as_text(receipt: dict[str, Any]) -> Iterator[str]:
     if receipt["awaitingInput"]:
         yield "Of those, these were awaiting input. Their paused runs stay in Drupal:"
         yield from _listed(receipt["awaitingInput"])
-    if receipt["orphanedMessages"]:
-        yield f"{verb} {receipt['orphanedMessages']:,} old messages whose session was gone."
-    if skipped := receipt["skipped"]:
-        yield "Left for a later run:"
-        yield from (f"  {each['sessionId']}  {each['reason']}" for each in skipped)
-    if any(each["reason"] == "running" for each in skipped):
-        yield "--include-running takes a running session once it has been silent for an hour."
-    yield "The text may remain in:"
-    yield from (f"  the table {name}" for name in receipt["mayRemainIn"])
-    yield "  any old_... copy of these tables that this account cannot see"
-    yield "  backups, binary logs, and running sidecars' row caches until they restart"
-    if receipt["run"]:
-        yield "  Drupal's cache, until you"
-        yield from (f"    run `{command}`" for command in receipt["run"])
-    if receipt["dryRun"]:
-        yield "This was a dry run. Add --yes to remove them."
-    elif not receipt["complete"]:
-        yield "It stopped before the end. Run it again to finish."
+    for noun, key in (("messages", "orphanedMessages"), ("runs", "orphanedRuns")):
+        if receipt[key]:
+            yield f"{verb} {receipt[key]:,} old {noun} whose session was gone."
+    if receipt["tables"]:
+        yield "In all, by table:"
+        yield from (f"  {count:>9,}  {name}" for name, count in receipt["tables"].items())
 
 
 def _listed(sessions: Sequence[SessionIds]) -> Iterator[str]:

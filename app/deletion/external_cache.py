@@ -10,7 +10,10 @@ REBUILD_CACHE = "drush cache:rebuild"
 CACHE_MODULES = frozenset({"redis", "memcache", "memcache_storage"})
 
 # These remove the cached text. `drush cache:rebuild` only marks the entries as stale.
-_PURGE_REDIS = "redis-cli --scan --pattern '*:entity:values:flowdrop_*' | xargs -r redis-cli unlink"
+_PURGE_REDIS = (
+    "redis-cli --scan --pattern '*:entity:values:*'"
+    " | grep -E ':values:(flowdrop_|state_checkpoint:)' | xargs -r redis-cli unlink"
+)
 _PURGE_MEMCACHED = "systemctl restart memcached"
 
 
@@ -20,10 +23,9 @@ class ExternalCache(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings, config: SiteConfig) -> Self:
-        site = settings.site_file
-        is_external = "entity_cache" in site.external or (
-            site.format is None and bool(config.modules & CACHE_MODULES)
-        )
+        """Go by the site file if it lists anything as external, and else by the site's modules."""
+        listed = settings.site_file.external
+        is_external = "entity_cache" in listed if listed else bool(config.modules & CACHE_MODULES)
         return cls(remedy(config) if is_external else ())
 
     def warn(self, audit: Audit) -> None:

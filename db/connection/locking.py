@@ -36,16 +36,19 @@ class YieldingTransaction:
             connection.exec_driver_sql("SET SESSION innodb_lock_wait_timeout = 0")
         connection.exec_driver_sql("SAVEPOINT alive")
 
-    def stop_waiting(self) -> None:
-        """From now on, roll back at the first lock that is refused."""
-        self._waited_seconds = _HOLD_SECONDS
-
     def read(self, statement: Executable) -> Sequence[Any]:
         return list(self._run(statement))
 
-    def lock(self, statement: Select[*tuple[Any, ...]], shared: bool = False) -> Sequence[Any]:
+    def lock(self, statement: Select[*tuple[Any, ...]]) -> Sequence[Any]:
         """Lock the selected rows, and return them."""
-        return list(self._run(statement.with_for_update(read=shared, nowait=self._has_nowait)))
+        return list(self._run(statement.with_for_update(nowait=self._has_nowait)))
+
+    def lock_shared(self, statement: Select[*tuple[Any, ...]]) -> Sequence[Any]:
+        """Keep the selected rows from changing, and return them. It needs no grant but SELECT.
+
+        Unlike `read`, it does not pass over a row that Drupal has yet to commit.
+        """
+        return list(self._run(statement.with_for_update(read=True, nowait=self._has_nowait)))
 
     def change(self, statement: Executable, rows: Sequence[dict[str, Any]] | None = None) -> int:
         """Change rows, which `lock` must have locked if they exist. Returns how many."""

@@ -1,36 +1,34 @@
 """Deletes entities as Drupal would: with their field rows, cached copies and cache tags."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Mapping
 
-from sqlalchemy import ColumnElement, TableClause, and_, delete, func, literal_column, select
+from sqlalchemy import ColumnElement, TableClause, delete, func, select
 from sqlalchemy.dialects import mysql, sqlite
 
+from db.connection.database import Row
 from db.connection.errors import NO_SUCH_TABLE, DatabaseError
 from db.connection.locking import YieldingTransaction
 from db.drupal.config import unserialize
 from db.layout.resolve import TableLayout
-from db.layout.store import Store
-from db.layout.tables import ONE, AnySelect, core_table, in_ids, named_table
-
-T = TypeVar("T")
+from db.layout.store import Read, Store
+from db.layout.tables import ONE, AnySelect, core_table, in_ids, in_keys, named_table
 
 # From 1,000 values, MariaDB turns a list into a join, which may scan the table.
 _CHUNK = 500
 
 
 class EntityStorage:
-    """The tables of one entity type. Raises DatabaseError if one is out of the account's reach."""
+    """The tables of one entity type. Raises DatabaseError if one is out of the account's reach.
 
-    def __init__(self, store: Store, table: TableLayout) -> None:
+    `fields` has its field tables, each with the column that holds the entity's id.
+    """
+
+    def __init__(self, store: Store, table: TableLayout, fields: Mapping[str, str]) -> None:
         prefix = store.layout.prefix
         self._type = table.name.removeprefix(prefix)
-        self._id = table.columns["id"]
-        self._table = named_table(table.name, [self._id])
+        self._table = named_table(table.name, [table.columns["id"]])
         self._fields = [
-            named_table(name, ["entity_id"])
-            for name in field_tables(store, table)
-            if _exists(store, name, "entity_id")
+            named_table(name, [key]) for name, key in fields.items() if _exists(store, name, key)
         ]
         self._cache = self._tags = None
         if _exists(store, prefix + "cache_entity", "cid"):
@@ -38,53 +36,44 @@ class EntityStorage:
         if _exists(store, prefix + "cachetags", "tag"):
             self._tags = named_table(prefix + "cachetags", ["tag", "invalidations"])
 
-    def delete(
-        self, transaction: YieldingTransaction, ids: Sequence[int], *only_if: ColumnElement[bool]
-    ) -> int:
-        """Delete entities. Then call `invalidate_list_tag`, commit, and `purge_entity_cache`."""
-        deleted = self.delete_rows(transaction, ids, *only_if)
+    def lock(self, transaction: YieldingTransaction, ids: Iterable[int]) -> None:
         for chunk in chunks(ids):
-            self.invalidate(transaction, chunk)
-        return deleted
+            transaction.lock(_count_by_key(self._table, in_ids(self._table.c[0], chunk)))
 
-    def delete_rows(
-        self, transaction: YieldingTransaction, ids: Sequence[int], *only_if: ColumnElement[bool]
-    ) -> int:
-        """Delete entities and their field rows, but leave Drupal's cache as it is.
+    def delete(self, transaction: YieldingTransaction, ids: Iterable[int]) -> int:
+        """Delete locked entities, and return how many.
 
-        An entity stays if, once it is locked, its row does not meet the conditions.
+        Follow with `invalidate_list_tag` and, after the commit, `purge_entity_cache`.
         """
-        deleted, row_id = 0, self._table.c[self._id]
+        deleted = 0
         for chunk in chunks(ids):
-            counted = _count(self._table, and_(in_ids(row_id, chunk), *only_if))
-            # Counting is far cheaper than reading the ids, and nearly always finds them all.
-            if transaction.lock(counted)[0][0] != len(chunk):
-                chunk = [row[0] for row in transaction.lock(counted.with_only_columns(row_id))]
-            if chunk:
-                deleted += transaction.change(delete(self._table).where(in_ids(row_id, chunk)))
-                for field in self._fields:
-                    _delete(transaction, field, in_ids(field.c.entity_id, chunk))
+            entities = in_ids(self._table.c[0], chunk)
+            deleted += transaction.change(delete(self._table).where(entities))
+            for field in self._fields:
+                rows = in_ids(field.c[0], chunk)
+                if transaction.lock(select(func.count(field.c[0])).where(rows))[0][0]:
+                    transaction.change(delete(field).where(rows))
+            self.purge_entity_cache(transaction, chunk)
+            self._invalidate_tags(transaction, [f"{self._type}:{row_id}" for row_id in chunk])
         return deleted
-
-    def invalidate(self, transaction: YieldingTransaction, ids: Sequence[int]) -> None:
-        """Drop the entities' cached copies, and outdate whatever was built from them."""
-        self.purge_entity_cache(transaction, ids)
-        self._invalidate_tags(transaction, [f"{self._type}:{row_id}" for row_id in ids])
 
     def invalidate_list_tag(self, transaction: YieldingTransaction) -> None:
         """Invalidate the list cache tag. Call this last: every save in Drupal needs its lock."""
         self._invalidate_tags(transaction, [f"{self._type}_list"])
 
-    def purge_entity_cache(self, transaction: YieldingTransaction, ids: Sequence[int]) -> None:
-        if self._cache is not None:
-            cached = (f"values:{self._type}:{row_id}" for row_id in ids)
-            _delete(transaction, self._cache, _in_keys(self._cache.c.cid, cached))
+    def purge_entity_cache(self, transaction: YieldingTransaction, ids: Iterable[int]) -> None:
+        if self._cache is None:
+            return
+        for chunk in chunks(ids):
+            copies = in_keys(self._cache.c.cid, (f"values:{self._type}:{n}" for n in chunk))
+            if transaction.lock(_count_by_key(self._cache, copies))[0][0]:
+                transaction.change(delete(self._cache).where(copies))
 
     def _invalidate_tags(self, transaction: YieldingTransaction, tags: list[str]) -> None:
         counters = self._tags
         if counters is None:
             return
-        transaction.lock(_count(counters, _in_keys(counters.c.tag, tags)))
+        transaction.lock(_count_by_key(counters, in_keys(counters.c.tag, tags)))
         raised = {"invalidations": counters.c.invalidations + ONE}
         transaction.change(
             sqlite.insert(counters).on_conflict_do_update(["tag"], set_=raised)
@@ -94,50 +83,53 @@ class EntityStorage:
         )
 
 
-def field_tables(store: Store, table: TableLayout) -> list[str]:
-    """Return the entity's field tables, as Drupal's storage schema records them.
+def recorded_tables(store: Store, start: str) -> dict[str, set[str]]:
+    """Return the tables, with their columns, in those schema records whose names start so.
 
-    Their names cannot be guessed: Drupal hashes long ones, and an unrelated table may look alike.
+    Drupal names each record after its entity type. They also list tables that the account cannot
+    see.
     """
     prefix = store.layout.prefix
     schema = core_table(prefix, "key_value")
     statement = select(schema.c.value).where(
         schema.c.collection == "entity.storage_schema.sql",
-        schema.c.name.startswith(
-            f"{table.name.removeprefix(prefix)}.field_schema_data.", autoescape=True
-        ),
+        schema.c.name.startswith(start, autoescape=True),
     )
-    recorded = {
-        prefix + name
-        for (blob,) in store.rows(statement)
-        for name, definition in unserialize(blob).items()
-        if "entity_id" in definition.get("fields", ())
-    }
-    return sorted(recorded - {table.name})
+    tables: dict[str, set[str]] = {}
+    for (blob,) in store.rows(statement):
+        for name, definition in unserialize(blob).items():
+            tables.setdefault(prefix + name, set()).update(definition.get("fields", ()))
+    return tables
 
 
-def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK))
+def field_tables(store: Store, table: str, id_column: str) -> dict[str, str]:
+    """Return an entity type's further tables, each with the column that holds the entity's id.
+
+    Their names cannot be guessed: Drupal hashes long ones, and an unrelated table may look alike.
+    """
+    recorded = recorded_tables(store, f"{table.removeprefix(store.layout.prefix)}.")
+    # Tables of revisions and translations repeat the entity's own id column.
+    keys = {name: "entity_id" if "entity_id" in recorded[name] else id_column for name in recorded}
+    return {name: key for name, key in keys.items() if name != table and key in recorded[name]}
 
 
-def _in_keys(column: ColumnElement[str], keys: Iterable[str]) -> ColumnElement[bool]:
-    """As `in_ids`, for cache keys. These hold only our own table names and numbers."""
-    listed = ",".join(f"'{key}'" for key in keys)
-    return column.op("IN", is_comparison=True)(literal_column(f"({listed})"))
+def chunks(ids: Iterable[int], size: int = _CHUNK) -> Iterator[list[int]]:
+    """Yield the ids in order, in lists that are short enough for one statement."""
+    ordered = sorted(ids)
+    return (ordered[start : start + size] for start in range(0, len(ordered), size))
 
 
-def _delete(
-    transaction: YieldingTransaction, table: TableClause, which: ColumnElement[bool]
-) -> int:
-    locked = transaction.lock(_count(table, which))[0][0]
-    return transaction.change(delete(table).where(which)) if locked else 0
+def read_in_chunks(
+    read: Read, statement: AnySelect, column: ColumnElement[int], ids: Iterable[int]
+) -> Iterator[Row]:
+    """Yield the statement's rows in which the column holds one of the ids."""
+    for chunk in chunks(ids):
+        yield from read(statement.where(in_ids(column, chunk)))
 
 
-def _count(table: TableClause, which: ColumnElement[bool]) -> AnySelect:
-    statement = select(func.count(table.c[0])).where(which)
-    if "entity_id" in table.c:
-        return statement
+def _count_by_key(table: TableClause, which: ColumnElement[bool]) -> AnySelect:
     # Left alone, the optimiser may scan a small table, and so ask for every row's lock.
+    statement = select(func.count(table.c[0])).where(which)
     return statement.with_hint(table, "FORCE INDEX (PRIMARY)", "mysql")
 
 

@@ -1,18 +1,31 @@
-"""Finds what `prune` and `erase` would remove."""
+"""Reads what decides whether a session may be deleted: its state, its activity and its owner."""
 
-from collections.abc import Collection, Iterator, Sequence
-from itertools import chain
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
-from sqlalchemy import case, func, select
+from sqlalchemy import ColumnElement, case, exists, func, select
 
-from db.flowdrop.filters import EVERY_SESSION, Criteria, HistoryFilter
-from db.flowdrop.keys import ROWS_AT_ONCE
-from db.layout.resolve import Layout
-from db.layout.store import Store
-from db.layout.tables import AnySelect, TableFields, in_ids
+from db.drupal.entities import read_in_chunks
+from db.flowdrop.filters import Criteria
+from db.layout.store import Read, Store
+from db.layout.tables import ZERO, AnySelect, TableFields, core_table, in_ids
 
-_SESSION_IDS_AT_ONCE = 900
+SESSIONS_AT_ONCE = 200
+# Stands for the session of a message that names none.
+_NO_SESSION = -1
+
+
+class SessionState(NamedTuple):
+    id: int
+    uuid: str
+    status: bytes | None
+    owner: int | None
+    workflow: bytes | None
+    changed: int | None
+
+    @property
+    def is_running(self) -> bool:
+        return self.status == b"running"
 
 
 class Activity(NamedTuple):
@@ -27,46 +40,100 @@ class Activity(NamedTuple):
         return any((now or 0) > (then or 0) for now, then in zip(self, earlier, strict=True))
 
 
-def select_activity(layout: Layout, session_ids: Collection[int], above_id: int = 0) -> AnySelect:
-    """Select the messages above a row id, for `to_activity`."""
-    message = TableFields(layout.message, "m")
-    session, row_id = message["session_id"], message["id"]
-    statement = select(session, func.count(), func.max(message["timestamp"]), func.max(row_id))
-    statement = statement.where(in_ids(session, session_ids), row_id > above_id).group_by(session)
-    return message.using(layout.session_index, statement)
+class SelectedSession(NamedTuple):
+    """A session as it was when it was selected."""
+
+    state: SessionState
+    activity: Activity
+
+    def is_silent_since(self, second: int) -> bool:
+        """Return whether its last activity is earlier. If it has no time at all, it is not."""
+        times = [t for t in (self.state.changed, self.activity.newest_time) if t is not None]
+        return bool(times) and max(times) < second
 
 
-def to_activity(rows: Sequence[Any]) -> dict[int, Activity]:
-    """Return the activity of those sessions that have messages."""
-    return {session_id: Activity(*values) for session_id, *values in rows}
+def read_states(store: Store, criteria: Criteria) -> Iterator[list[SessionState]]:
+    """Yield the sessions that meet the criteria, in groups."""
+    session = TableFields(store.layout.session, "s")
+    statement = _states(session).where(*criteria.on_session(session)).order_by(session["id"])
+    after = -1
+    while rows := store.rows(statement.where(session["id"] > after).limit(SESSIONS_AT_ONCE)):
+        yield list(map(SessionState._make, rows))
+        after = rows[-1][0]
 
 
-def read_activity(store: Store, session_ids: Collection[int]) -> dict[int, Activity]:
-    return to_activity(store.rows(select_activity(store.layout, session_ids)))
+def read_states_by_id(read: Read, store: Store, session_ids: Iterable[int]) -> list[SessionState]:
+    session = TableFields(store.layout.session, "s")
+    statement = session.using("PRIMARY", _states(session))
+    return list(
+        map(SessionState._make, read_in_chunks(read, statement, session["id"], session_ids))
+    )
 
 
-def read_message_ids(store: Store, session_ids: Collection[int]) -> list[int]:
+def existing_sessions(read: Read, store: Store, session_ids: Iterable[int]) -> set[int]:
+    return {state.id for state in read_states_by_id(read, store, session_ids)}
+
+
+def with_activity(read: Read, store: Store, states: list[SessionState]) -> list[SelectedSession]:
     message = TableFields(store.layout.message, "m")
-    statement = select(message["id"]).where(in_ids(message["session_id"], session_ids))
-    return [row[0] for row in store.rows(message.using(store.layout.session_index, statement))]
+    session = message["session_id"]
+    values = func.count(), func.max(message["timestamp"]), func.max(message["id"])
+    statement = message.using(
+        store.layout.session_index, select(session, *values).group_by(session)
+    )
+    rows = read_in_chunks(read, statement, session, (state.id for state in states))
+    activities = {session_id: Activity(*activity) for session_id, *activity in rows}
+    return [SelectedSession(state, activities.get(state.id, Activity())) for state in states]
 
 
-def read_orphans(store: Store, before: int) -> Iterator[dict[int, int | None]]:
-    """Yield batches of the earlier messages that have no session, as row id and session id."""
-    earlier = Criteria(EVERY_SESSION, HistoryFilter(last_second=before - 1))
+def read_first_roles(
+    read: Read, store: Store, session_ids: Iterable[int], above_id: int
+) -> dict[int, bytes | None]:
+    """Return the sessions with a message above a row id, each with the first such one's role."""
     message = TableFields(store.layout.message, "m")
-    row_id, session = message["id"], message["session_id"]
-    statement = select(row_id, session).where(*earlier.on_message(message)).order_by(row_id)
-    statement = message.using(store.layout.session_index, statement.limit(ROWS_AT_ONCE))
-    missing = (in_ids(session, session_ids) for session_ids in _missing_sessions(store))
-    for has_no_session in chain(missing, [session.is_(None)]):
-        after = 0
-        while rows := store.rows(statement.where(has_no_session, row_id > after)):
-            yield dict(rows)
-            after = rows[-1][0]
+    session = message["session_id"]
+    statement = select(message["id"], session, message.raw("role")).where(message["id"] > above_id)
+    statement = message.using(store.layout.session_index, statement)
+    rows = sorted(read_in_chunks(read, statement, session, session_ids), reverse=True)
+    return {session_id: role for _, session_id, role in rows}
 
 
-def _missing_sessions(store: Store) -> Iterator[list[int]]:
+def read_message_ids(
+    read: Read,
+    store: Store,
+    session_ids: Collection[int],
+    before: int | None = None,
+    among: Collection[int] | None = None,
+) -> set[int]:
+    """Return these sessions' messages: only those before a time, or among some ids, if given."""
+    message = TableFields(store.layout.message, "m")
+    session = message["session_id"]
+    has_session = session.is_(None) if _NO_SESSION in session_ids else in_ids(session, session_ids)
+    statement = select(message["id"]).where(has_session)
+    if before is not None:
+        statement = statement.where(message["timestamp"] < before)
+    if among is None:
+        return {row[0] for row in read(message.using(store.layout.session_index, statement))}
+    return {row[0] for row in read_in_chunks(read, statement, message["id"], among)}
+
+
+def read_earlier_messages(
+    store: Store, selected: SelectedSession, size: int
+) -> Iterator[list[int]]:
+    """Yield a session's messages in lists of this size, but not the newest, which date it."""
+    message = TableFields(store.layout.message, "m")
+    row_id, (_, newest_time, highest_id) = message["id"], selected.activity
+    statement = select(row_id, message["timestamp"]).order_by(row_id).limit(size)
+    statement = statement.where(message["session_id"] == selected.state.id, row_id <= highest_id)
+    statement = message.using(store.layout.session_index, statement)
+    after, newest_id = -1, None
+    while rows := store.rows(statement.where(row_id > after)):
+        newest_id = newest_id or next((n for n, time in rows if time == newest_time), None)
+        yield [n for n, _ in rows if n != newest_id]
+        after = rows[-1][0]
+
+
+def read_missing_sessions(store: Store) -> Iterator[list[int]]:
     """Yield the session ids that messages name and no session has. It reads only indexes."""
     message = TableFields(store.layout.message, "m")
     session = TableFields(store.layout.session, "s")
@@ -74,10 +141,41 @@ def _missing_sessions(store: Store) -> Iterator[list[int]]:
     named = message.using(store.layout.session_index, named.order_by(message["session_id"]))
     after = -1
     while after is not None:
-        step = named.where(message["session_id"] > after).limit(_SESSION_IDS_AT_ONCE).subquery()
+        step = named.where(message["session_id"] > after).limit(SESSIONS_AT_ONCE).subquery()
         (session_id,) = step.c
         missing = func.group_concat(case((session["id"].is_(None), session_id)))
         joined = step.outerjoin(session.table, session["id"] == session_id)
         ((after, listed),) = store.rows(select(func.max(session_id), missing).select_from(joined))
         if listed:
             yield list(map(int, listed.split(",")))
+    yield [_NO_SESSION]
+
+
+def sessions_of_deleted_users(store: Store, states: list[SessionState]) -> list[SessionState]:
+    """Return those sessions whose owner has no account.
+
+    One statement reads the session and the account, so a lagging replica misses neither.
+    """
+    session = TableFields(store.layout.session, "s")
+    statement = select(session["id"], session["uid"]).where(
+        in_ids(session["id"], (state.id for state in states)), _owner_is_deleted(store, session)
+    )
+    owners: dict[int, int] = dict(store.rows(statement))
+    return [state for state in states if state.id in owners and owners[state.id] == state.owner]
+
+
+def count_sessions_of_deleted_users(store: Store) -> int:
+    session = TableFields(store.layout.session, "s")
+    statement = select(func.count(session["id"])).where(_owner_is_deleted(store, session))
+    return int(store.rows(statement)[0][0])
+
+
+def _owner_is_deleted(store: Store, session: TableFields) -> ColumnElement[bool]:
+    user = core_table(store.layout.prefix, "users_field_data")
+    account = select(user.c.uid).where(user.c.uid == session["uid"])
+    return (session["uid"] > ZERO) & ~exists(account)
+
+
+def _states(session: TableFields) -> AnySelect:
+    columns = session.raw("status"), session["uid"], session.raw("workflow_id"), session["changed"]
+    return select(session["id"], session["uuid"], *columns)

@@ -22,6 +22,7 @@ _OPTIONAL = Column()
 _NUMBER = Column(integer=True)
 _JSON = Column(long=True, format="JSON")
 _WORD = Column(format="a plain word")
+_TIMES = {"changed": _NUMBER, "created": _NUMBER}
 
 _Text = bytes | None
 
@@ -79,5 +80,25 @@ FIELDS: Mapping[str, Mapping[str, Column]] = {
         "status": _OPTIONAL,
         "changed": _NUMBER,
         "error_message": Column(aliases=("error_message__value",)),
+        "session_id": _OPTIONAL,
+        "created": _NUMBER,
+    },
+    # Only `erase`, `prune` and `export --by record` read the remaining tables.
+    "pipeline_job": {"entity_id": _NUMBER, "job_id_target_id": _NUMBER},
+    "job": {"id": _NUMBER},
+    "interrupt": {"id": _NUMBER, "session_id": _OPTIONAL, "pipeline_id": _OPTIONAL, **_TIMES},
+    "memory": {"id": _NUMBER, "scope": _OPTIONAL, "scope_id": _OPTIONAL, **_TIMES},
+    "checkpoint": {"id": _NUMBER, "thread_id": _OPTIONAL},
+    "playground_session": {
+        "id": _NUMBER,
+        "uuid": _OPTIONAL,
+        "uid": _NUMBER,
+        "workflow_id": _OPTIONAL,
+        "changed": _NUMBER,
+    },
+    "playground_message": {
+        "id": _NUMBER,
+        "session_id": _NUMBER,
+        "timestamp": _NUMBER._replace(aliases=("created",)),
     },
 }

@@ -15,6 +15,17 @@ TABLE_PAIRS = (
     ("flowdrop_playground_session", "flowdrop_playground_message"),
 )
 PIPELINE_TABLE = "flowdrop_pipeline"
+# The other tables that hold a conversation, by their kind in FIELDS.
+LINKED_TABLES = {
+    "pipeline": PIPELINE_TABLE,
+    "pipeline_job": "flowdrop_pipeline__job_id",
+    "job": "flowdrop_job",
+    "interrupt": "flowdrop_interrupt",
+    "memory": "flowdrop_memory_record",
+    "checkpoint": "state_checkpoint",
+    "playground_session": TABLE_PAIRS[1][0],
+    "playground_message": TABLE_PAIRS[1][1],
+}
 # Drupal creates `sessions` at the first login. The others come with simple_oauth and ban.
 _OPTIONAL_TABLES = ("sessions", "oauth2_token__scopes", "ban_ip")
 
@@ -32,6 +43,7 @@ class TableLayout:
 @dataclass(frozen=True)
 class Layout:
     prefix: str
+    overrides: Overrides
     session: TableLayout
     message: TableLayout
     pipeline: TableLayout | None
@@ -82,6 +94,7 @@ def read_layout(database: Database, prefix: str, overrides: Overrides) -> Layout
     by_sequence = (*by_session, message.columns["sequence_number"])
     return Layout(
         prefix,
+        overrides,
         session,
         message,
         pipeline,
@@ -93,6 +106,28 @@ def read_layout(database: Database, prefix: str, overrides: Overrides) -> Layout
         or indexes.get((*by_sequence, message.columns["id"])),
         session_index=indexes.get(by_session),
     )
+
+
+def linked_names(layout: Layout) -> dict[str, str]:
+    """Return the names of LINKED_TABLES on this site, without the older pair if that is in use."""
+    names = {kind: layout.prefix + name for kind, name in LINKED_TABLES.items()}
+    in_use = (layout.session.name, layout.message.name)
+    return {kind: name for kind, name in names.items() if name not in in_use}
+
+
+def read_linked_tables(database: Database, layout: Layout) -> dict[str, TableLayout]:
+    """Return those of LINKED_TABLES that the account can see."""
+    names = linked_names(layout)
+    catalog = read_columns(database, names.values())
+    problems: list[str] = []
+    tables = {
+        kind: _resolve(kind, name, catalog[name], layout.overrides, problems)
+        for kind, name in names.items()
+        if name in catalog
+    }
+    if problems:
+        raise LayoutError("\n".join(problems))
+    return tables
 
 
 def _find_tables(database: Database, catalog: Catalog, prefix: str) -> tuple[str, str]:
@@ -127,7 +162,7 @@ def _resolve(
         fitting = [
             candidate
             for candidate in candidates
-            if candidate in types and (not field.integer or _is_integer(types[candidate]))
+            if candidate in types and (not field.integer or is_integer(types[candidate]))
         ]
         if fitting:
             columns[name] = fitting[0]
@@ -141,5 +176,5 @@ def _resolve(
     return TableLayout(table, columns, tuple(c for c in types if c not in columns.values()))
 
 
-def _is_integer(sql_type: str) -> bool:
+def is_integer(sql_type: str) -> bool:
     return re.match(r"(tiny|small|medium|big)?int", sql_type) is not None

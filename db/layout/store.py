@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 from cachetools import cachedmethod
-from sqlalchemy import ClauseElement, Executable
+from sqlalchemy import ClauseElement, Executable, Select
 
 from db.connection.database import Database, Row
 from db.connection.errors import DatabaseError
@@ -13,6 +14,8 @@ from db.layout.resolve import Layout
 
 # Entered around each statement, which it may delay or refuse.
 Guard = Callable[[], AbstractContextManager[object]]
+# Runs a statement, by itself or within a transaction, and returns its rows.
+Read = Callable[[Select[*tuple[Any, ...]]], Sequence[Row]]
 
 
 class Store:

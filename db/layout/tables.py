@@ -62,6 +62,12 @@ def in_ids(subject: ColumnElement[Any], ids: Iterable[int]) -> ColumnElement[boo
     )
 
 
+def in_keys(subject: ColumnElement[Any], keys: Iterable[str]) -> ColumnElement[bool]:
+    """As `in_ids`, for keys that hold only our own words and numbers. They are not escaped."""
+    listed = ",".join(f"'{key}'" for key in keys)
+    return subject.op("IN", is_comparison=True)(literal_column(f"({listed})"))
+
+
 class _ListParameter(FunctionElement[Any]):
     inherit_cache = True
 

@@ -1,6 +1,5 @@
 """Queries for `doctor`, `compare` and receipts. Serving needs none of them."""
 
-import re
 from collections.abc import Iterator
 
 from sqlalchemy import exists, func, or_, select, text
@@ -9,22 +8,11 @@ from db.connection.database import Database
 from db.connection.mysql import VERSION_QUERY
 from db.flowdrop.filters import SessionScope
 from db.flowdrop.messages import load_messages
-from db.layout.catalog import table_names
 from db.layout.fields import Message
 from db.layout.resolve import Layout
 from db.layout.store import Store
 from db.layout.tables import TableFields, core_table, in_ids, named_table
 from db.tools.grants import GrantStatus, RequiredGrant, check
-
-# Where FlowDrop can repeat a message's text.
-_TEXT_TABLES = (
-    "flowdrop_pipeline",
-    "flowdrop_job",
-    "flowdrop_interrupt",
-    "flowdrop_workflow_snapshot",
-    "memory_record",
-    "state_checkpoint",
-)
 
 
 def server_version(database: Database) -> str:
@@ -87,19 +75,6 @@ def read_route_paths(store: Store) -> list[str] | None:
     if status is GrantStatus.DENIED:
         return None
     return [row[0] for row in store.rows(select(router))] if status is GrantStatus.GRANTED else []
-
-
-def tables_that_may_hold_text(store: Store) -> list[str]:
-    """Return FlowDrop's other tables, and the copies that a Drupal schema update leaves."""
-    prefix, database = store.layout.prefix, store.database
-    others = "flowdrop_.*(pipeline|job|interrupt|memory|checkpoint|snapshot)|" + "|".join(
-        _TEXT_TABLES
-    )
-    pattern = rf"{prefix}({others}).*|({prefix})?old_[0-9a-f]{{6}}({prefix})?(flowdrop_|{others}).*"
-    visible = {name for name in table_names(database) if re.fullmatch(pattern, name)}
-    # Without a grant on a table, the server does not say whether it exists.
-    usual = (RequiredGrant("SELECT", prefix + name) for name in _TEXT_TABLES)
-    return sorted(visible | {g.table for g in usual if check(database, g) is GrantStatus.DENIED})
 
 
 def is_galera(database: Database) -> bool:

@@ -1,6 +1,6 @@
 """The least privileges that the sidecar needs, and whether an account has them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from enum import Enum
 from typing import NamedTuple
 
@@ -58,17 +58,20 @@ def read_grants(prefix: str, layout: Layout | None, further: Iterable[str]) -> l
 
 
 def entity_delete_grants(
-    prefix: str, table: str, field_tables: Iterable[str]
+    prefix: str, table: str, field_tables: Mapping[str, str]
 ) -> list[RequiredGrant]:
-    """Return the least grants for deleting the entities in a table."""
+    """Return the least grants for deleting entities. Each field table comes with its key column."""
     required = [RequiredGrant("SELECT", table), RequiredGrant("DELETE", table)]
     verbs = ("SELECT", "INSERT", "UPDATE")
     required += (RequiredGrant(verb, prefix + "cachetags", optional=True) for verb in verbs)
-    keyed = {prefix + "cache_entity": "cid"} | dict.fromkeys(field_tables, "entity_id")
-    for name, key in keyed.items():
+    for name, key in {prefix + "cache_entity": "cid", **field_tables}.items():
         required.append(RequiredGrant("SELECT", name, (key,), optional=True))
         required.append(RequiredGrant("DELETE", name, optional=True))
     return required
+
+
+def denied(database: Database, required: Iterable[RequiredGrant]) -> list[RequiredGrant]:
+    return [g for g in dict.fromkeys(required) if check(database, g) is GrantStatus.DENIED]
 
 
 def check(database: Database, grant: RequiredGrant) -> GrantStatus:

@@ -4,7 +4,7 @@ from db.connection.errors import DatabaseError
 from db.drupal.entities import field_tables
 from db.layout.resolve import TableLayout
 from db.layout.store import Store
-from db.tools.grants import GrantStatus, RequiredGrant, check, entity_delete_grants
+from db.tools.grants import RequiredGrant, denied, entity_delete_grants
 
 
 def write_grants(store: Store) -> list[RequiredGrant]:
@@ -20,12 +20,12 @@ def write_grants(store: Store) -> list[RequiredGrant]:
 
 def delete_grants(store: Store, table: TableLayout) -> list[RequiredGrant]:
     """Return the least grants for deleting the entities in this table."""
-    return entity_delete_grants(store.layout.prefix, table.name, field_tables(store, table))
+    fields = field_tables(store, table.name, table.columns["id"])
+    return entity_delete_grants(store.layout.prefix, table.name, fields)
 
 
 def require_delete_grants(store: Store) -> None:
     """Raise DatabaseError if a grant is missing, before a large session is partly deleted."""
     for table in (store.layout.message, store.layout.session):
-        for grant in delete_grants(store, table):
-            if check(store.database, grant) is GrantStatus.DENIED:
-                raise DatabaseError(f"the writing account lacks {grant.privilege} on {grant.table}")
+        for grant in denied(store.database, delete_grants(store, table)):
+            raise DatabaseError(f"the writing account lacks {grant.privilege} on {grant.table}")

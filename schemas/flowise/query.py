@@ -75,7 +75,9 @@ class DeleteQuerySchema(_FilterSchema):
         unknown = RAISE
 
     hardDelete = fields.Boolean(metadata={"description": "Also removes log and system rows."})
-    isClearFromViewMessageDialog = fields.Boolean(metadata={"description": "Has no effect."})
+    isClearFromViewMessageDialog = fields.Boolean(
+        metadata={"description": "Refuses to delete more than Flowise's dialog may have shown."}
+    )
 
 
 def load_query(schema: Schema, pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:

@@ -13,9 +13,11 @@ from app.api.flowise.export import encode_array
 from app.api.flowise.filters import parse_query, select
 from app.auth.authenticator import Authenticator
 from app.deletion import messages as deletion
+from app.deletion.batches import MAX_ROWS
 from app.deletion.external_cache import ExternalCache
 from app.errors import BadRequest
 from app.history.access import HistoryAccess, HistoryRequest
+from app.history.service import History
 from app.history.timeline import count_stats
 from app.http.documented import View, documented, error_responses, in_query, json_response
 from app.http.error_handlers import Problem
@@ -23,8 +25,9 @@ from app.http.history_request import history_request
 from app.http.middleware import MAX_BODY_BYTES
 from app.http.streaming import download
 from app.messages.decorators import retry_after_schema_change
+from schemas.common.feedback import RATINGS
 from schemas.flowise import message as schemas
-from schemas.flowise.query import DeleteQuerySchema, ListQuerySchema, StatsQuerySchema
+from schemas.flowise.query import CHAT_TYPES, DeleteQuerySchema, ListQuerySchema, StatsQuerySchema
 
 PREFIX = "/api/v1/"
 PATHS = tuple(PREFIX + name for name in ("chatmessage", "internal-chatmessage", "stats"))
@@ -40,7 +43,7 @@ _ERRORS = {
     500: "Internal error.",
     503: "Maintenance mode, too many exports, or the database is unavailable.",
 }
-_DELETE_ERRORS = {405: "Deleting is off.", 409: "A session with selected messages is running."}
+_DELETE_ERRORS = {405: "Deleting is off.", 409: "A selected session is in the middle of a turn."}
 
 
 def blueprint(authenticator: Authenticator, access: HistoryAccess) -> Blueprint:
@@ -116,14 +119,35 @@ def _delete(access: HistoryAccess, caller: HistoryRequest, query: dict[str, Any]
         selection = select(history, query)
         selection.audit = selection.audit.bind(filters=query)
         try:
+            if query.get("isClearFromViewMessageDialog") and "chatId" not in query:
+                _require_what_the_dialog_shows(history, query)
             affected = deletion.delete_messages(selection)
         except deletion.TooManyMessages:
             raise BadRequest(
-                f"More than {deletion.MAX_ROWS:,} messages match."
+                f"More than {MAX_ROWS:,} messages match."
                 " Narrow the range with startDate and endDate."
             ) from None
         ExternalCache.of(history.settings, history.site.config).warn(selection.audit)
         return affected
+
+
+def _require_what_the_dialog_shows(history: History, query: dict[str, Any]) -> None:
+    """Refuse a "Delete All" from Flowise's dialog if it may ask for more than the dialog shows.
+
+    The dialog leaves a filter out of its request when several of its values are ticked.
+    """
+
+    def count(**changes: object) -> int:
+        return len(deletion.selected_messages(select(history, query | changes)))
+
+    if "chatType" not in query:
+        total = count()
+        if any(0 < count(chatType=[each]) < total for each in CHAT_TYPES):
+            raise BadRequest("chatType: The chats have several sources. Tick just one.")
+    if "feedbackType" not in query and 0 < count(feedbackType=RATINGS) < count(hardDelete=False):
+        raise BadRequest(
+            "feedbackType: Only some messages are rated. Tick just one rating, or clear each chat."
+        )
 
 
 def _documented(

@@ -4,16 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from app.deletion.warnings import GALERA_WARNING
+from app.deletion.reach import GALERA_WARNING, advice_on_untraceable
 from app.factory import BULK_CONNECTIONS
 from app.observability.findings import Finding, fail, ok, warn
 from db.connection.database import Database
+from db.connection.errors import LayoutError
+from db.flowdrop.retention import count_sessions_of_deleted_users
 from db.layout.fields import FIELDS, MESSAGE_COLUMNS
 from db.layout.resolve import PIPELINE_TABLE, Layout
 from db.layout.store import Store
 from db.site import Snapshot
 from db.tools import diagnostics, grants
 from db.tools.grants import GrantStatus, RequiredGrant
+from db.tools.inventory import Inventory
 from db.tools.write_grants import delete_grants, write_grants
 from schemas.common.stored import MAX_DEPTH, decode_json
 
@@ -53,10 +56,11 @@ def check_grants(
 
 
 def check_session_grants(writer: Database, store: Store) -> Iterator[Finding]:
-    further = [
-        g for g in delete_grants(store, store.layout.session) if g not in write_grants(store)
-    ]
-    if denied := [grant for grant in further if grants.check(writer, grant) is GrantStatus.DENIED]:
+    inventory, advised = Inventory(store), write_grants(store)
+    required = delete_grants(store, store.layout.session)
+    required += (RequiredGrant(v, t) for t in inventory.linked_tables for v in ("SELECT", "DELETE"))
+    required += (RequiredGrant("SELECT", name) for name in inventory.other_tables())
+    if denied := grants.denied(writer, (grant for grant in required if grant not in advised)):
         yield warn(
             "`prune` and `erase` need further grants:", *grants.grant_statements(writer, denied)
         )
@@ -114,6 +118,38 @@ def check_columns(layout: Layout) -> Iterator[Finding]:
 
 
 def check_rows(store: Store) -> Iterator[Finding]:
+    yield from _check_recent_messages(store)
+    if count := count_sessions_of_deleted_users(store):
+        yield warn(
+            f"Sessions of deleted accounts: {count:,}.", "`prune --deleted-users` removes them."
+        )
+    try:
+        yield from _check_links(store)
+    except LayoutError as error:
+        yield fail("`prune` and `erase` cannot follow FlowDrop's links.", str(error))
+
+
+def _check_links(store: Store) -> Iterator[Finding]:
+    inventory = Inventory(store)
+    others = inventory.other_tables()
+    tables = inventory.own_tables + inventory.linked_tables + others
+    if denied := inventory.missing_grants(tables, "SELECT"):
+        yield warn(
+            "Dry runs and `export --by record` need further grants:",
+            *grants.grant_statements(store.database, denied),
+        )
+    if names := [table.name for table in inventory.traceable.values()]:
+        yield ok("These go with a session:", *names)
+    unseen = {grant.table for grant in denied}
+    for name in others:
+        if name not in unseen and inventory.may_have_rows(name):
+            yield warn(
+                f"`prune` and `erase` leave the text in {name}.",
+                advice_on_untraceable(inventory.linked, name),
+            )
+
+
+def _check_recent_messages(store: Store) -> Iterator[Finding]:
     places: Counter[tuple[int, int]] = Counter()
     undecodable: Counter[str] = Counter()
     unnumbered = php_serialized = 0

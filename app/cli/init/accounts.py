@@ -9,6 +9,7 @@ from app.cli.init.description import Description
 from app.cli.init.installation import digest
 from app.cli.init.storage import flowdrop_tables
 from db.connection.url import format_url, read_login, with_password, without_password
+from db.layout.resolve import LINKED_TABLES
 from db.layout.tables import CORE_COLUMNS, OAUTH_COLUMNS
 from db.tools.grants import (
     RequiredGrant,
@@ -17,6 +18,7 @@ from db.tools.grants import (
     entity_delete_grants,
     select_grant,
 )
+from db.tools.inventory import is_text_table
 
 _PRUNER_SUFFIX = "_prune"
 # Matches the accounts that `init` creates. Any other is the operator's, and is never altered.
@@ -48,6 +50,9 @@ class Accounts(NamedTuple):
         oauth = OAUTH_COLUMNS if database["prefix"] + "oauth2_token" in database["tables"] else ()
         names = (*CORE_COLUMNS, *oauth, *flowdrop_tables(self.description).values())
         grants = [select_grant(database["prefix"], name) for name in names]
+        # Dry runs and `export --by record` read all that an erasure removes.
+        grants += (RequiredGrant("SELECT", name) for name in self._text_tables())
+        grants = list(dict.fromkeys(grants))
         return self._account("", current_url, [g for g in grants if g.table in database["tables"]])
 
     def pruner(self, current_url: str) -> DatabaseAccount | None:
@@ -58,15 +63,31 @@ class Accounts(NamedTuple):
     def _delete_grants(self) -> Iterator[RequiredGrant]:
         prefix = self.description["database"]["prefix"]
         yield select_grant(prefix, "key_value")
-        for kind, name in flowdrop_tables(self.description).items():
-            if kind == "pipeline":
-                yield RequiredGrant("SELECT", prefix + name)
-                continue
-            fields = self.description["storage"][name]["fields"].values()
-            tables = {field["table"] for field in fields} - {None, name}
-            yield from entity_delete_grants(
-                prefix, prefix + name, sorted(prefix + t for t in tables)
-            )
+        served = flowdrop_tables(self.description)
+        for name in (served["session"], served["message"]):
+            yield from entity_delete_grants(prefix, prefix + name, {})
+        removable = self._entity_tables(
+            served["session"], served["message"], *LINKED_TABLES.values()
+        )
+        for table in self._text_tables():
+            yield RequiredGrant("SELECT", table)
+            if table in removable:
+                yield RequiredGrant("DELETE", table)
+
+    def _text_tables(self) -> list[str]:
+        """Return the tables that can hold a conversation."""
+        database = self.description["database"]
+        named = {name for name in database["tables"] if is_text_table(database["prefix"], name)}
+        return sorted(named | self._entity_tables(*self.description["storage"]))
+
+    def _entity_tables(self, *types: str) -> set[str]:
+        """Return the tables of those entity types that the site has, with their field tables."""
+        database, storage = self.description["database"], self.description["storage"]
+        names = {name for name in types if database["prefix"] + name in database["tables"]}
+        for entity in (storage[name] for name in types if name in storage):
+            fields = dict(entity["fields"]).values()
+            names.update(entity.get("tables", ()), filter(None, (f["table"] for f in fields)))
+        return {database["prefix"] + name for name in names}
 
     def _account(
         self, suffix: str, current_url: str, grants: list[RequiredGrant]

@@ -83,7 +83,7 @@ function flowdrop_sidecar_database(): array {
     'client_host' => substr($user, strrpos($user, '@') + 1),
     'tables' => array_values(array_filter(
       $connection->query('SHOW TABLES')->fetchCol(),
-      fn($table) => preg_match('/^' . $found['prefix'] . '(config|key_value|cache_entity|cachetags|sessions|ban_ip|user|oauth2_token|consumer|flowdrop)/', $table),
+      fn($table) => preg_match('/^' . $found['prefix'] . '(config|key_value|cache_entity|cachetags|sessions|ban_ip|user|oauth2_token|consumer|flowdrop|state_checkpoint)/', $table),
     )),
   ];
 }
@@ -172,7 +172,7 @@ function flowdrop_sidecar_storage(): array {
   $manager = \Drupal::entityTypeManager();
   $found = [];
   foreach ($manager->getDefinitions() as $id => $type) {
-    if (!preg_match('/^flowdrop_(pipeline|session(_message)?|playground_(session|message))$/', $id)) {
+    if (!preg_match('/^(flowdrop_(pipeline|job|interrupt|memory_record|session(_message)?|playground_(session|message))|state_checkpoint)$/', $id)) {
       continue;
     }
     $storage = $manager->getStorage($id);
@@ -182,12 +182,14 @@ function flowdrop_sidecar_storage(): array {
     }
     $mapping = $storage->getTableMapping();
     $found[$id]['table'] = $type->getBaseTable();
+    $found[$id]['tables'] = $mapping->getTableNames();
     foreach (\Drupal::service('entity_field.manager')->getFieldStorageDefinitions($id) as $name => $field) {
       $columns = $field->hasCustomStorage() ? [] : $field->getColumns();
       $property = $field->getMainPropertyName() ?? array_key_first($columns);
       $is_stored = isset($columns[$property]);
       $found[$id]['fields'][$name] = [
         'type' => $field->getType(),
+        'target' => $field->getSetting('target_type'),
         'table' => $is_stored ? $mapping->getFieldTableName($name) : NULL,
         'column' => $is_stored ? $mapping->getFieldColumnName($field, $property) : NULL,
         'column_type' => $columns[$property]['type'] ?? NULL,
@@ -263,7 +265,7 @@ function flowdrop_sidecar_describe(): array {
     'language_negotiation' => ['url' => \Drupal::config('language.negotiation')->get('url')],
     'overrides' => (object) flowdrop_sidecar_overrides(),
     'external' => flowdrop_sidecar_external(),
-    'access_hooks' => flowdrop_sidecar_access_hooks(array_keys($storage)),
+    'access_hooks' => flowdrop_sidecar_access_hooks(preg_grep('/pipeline|session|message/', array_keys($storage))),
     'message_hooks' => flowdrop_sidecar_message_hooks(),
     'storage' => (object) $storage,
     'routes' => flowdrop_sidecar_routes(),

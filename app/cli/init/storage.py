@@ -7,10 +7,14 @@ import click
 
 from app.cli.init.description import Description
 from db.layout.fields import FIELDS, Column
-from db.layout.resolve import PIPELINE_TABLE, TABLE_PAIRS, Overrides
+from db.layout.resolve import LINKED_TABLES, PIPELINE_TABLE, TABLE_PAIRS, Overrides
 
 # The entity key that names each of these fields.
 _ENTITY_KEYS = {"id": "id", "uuid": "uuid", "uid": "owner"}
+# The kind of entity that each of these links refers to.
+_TARGETS = {"session_id": "session", "pipeline_id": "pipeline"}
+# Only deleting needs these. It says what it cannot find, so `init` need not fail on them.
+_DELETION_FIELDS = ("pipeline.session_id", "pipeline.created")
 
 
 def flowdrop_tables(description: Description) -> dict[str, str]:
@@ -26,6 +30,13 @@ def flowdrop_tables(description: Description) -> dict[str, str]:
     )
 
 
+def linked_types(description: Description) -> dict[str, str]:
+    """Return the further entity types that hold a conversation, by their kind."""
+    storage, served = description["storage"], flowdrop_tables(description).values()
+    types = LINKED_TABLES.items()
+    return {kind: name for kind, name in types if name in storage and name not in served}
+
+
 def find_columns(description: Description, overrides: Overrides) -> dict[str, str]:
     """Return the columns that the sidecar would not find by a field's name, with `overrides`."""
     columns = dict(overrides)
@@ -39,9 +50,10 @@ def find_columns(description: Description, overrides: Overrides) -> dict[str, st
             continue
         field = key.partition(".")[2]
         remedy = f"{key}={'COLUMN' if declared.required else 'none'}"
-        for problem in _problems(description["storage"][name], stored, declared):
-            problems.append(f"{name}: {field} {problem}. To go on, pass --columns {remedy}.")
-        if stored and stored["column"] != field:
+        faults = list(_problems(description["storage"][name], stored, declared))
+        if name not in linked_types(description).values() and key not in _DELETION_FIELDS:
+            problems += (f"{name}: {field} {f}. To go on, pass --columns {remedy}." for f in faults)
+        if stored and not faults and stored["column"] != field:
             columns[key] = stored["column"]
     if problems:
         lines = ["The sidecar cannot read FlowDrop's storage on this site:", *problems]
@@ -62,11 +74,17 @@ def column_exists(description: Description, key: str, column: str) -> bool:
 
 def _fields(description: Description) -> Iterator[tuple[str, str, Column, Any]]:
     """Yield each field's key, entity type and declaration, and its storage on the site."""
-    for kind, name in flowdrop_tables(description).items():
+    types = flowdrop_tables(description) | linked_types(description)
+    for kind, name in types.items():
         entity = description["storage"][name]
+        fields = dict(entity["fields"])
         for field, declared in FIELDS[kind].items():
             names = (dict(entity["keys"]).get(_ENTITY_KEYS.get(field)), field, *declared.aliases)
-            stored = next(filter(None, map(entity["fields"].get, names)), None)
+            stored = next(filter(None, map(fields.get, names)), None)
+            if stored is None and (target := types.get(_TARGETS.get(field, ""))):
+                # A link by another name counts if it is the only reference to that entity type.
+                references = [each for each in fields.values() if each.get("target") == target]
+                stored = references[0] if len(references) == 1 else None
             yield f"{kind}.{field}", name, declared, stored
 
 

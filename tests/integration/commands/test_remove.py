@@ -10,22 +10,15 @@ from sqlalchemy.exc import OperationalError
 
 from db.connection.locking import YieldingTransaction
 from db.drupal.entities import EntityStorage
-from db.flowdrop.delete import SessionDeleter
+from db.flowdrop.delete import Deleter
 from tests.support.drupal import ALICE, BOB, message, session_uuid
 from tests.support.flowise import stored
-from tests.support.removal import ago, empty, ids, logged
+from tests.support.removal import ago, empty, ids, logged, small_limits
 
 
 @pytest.fixture
 def site_settings(site_settings, site):
     return site_settings | {"write_database_url": site.url}
-
-
-def small_limits(monkeypatch, short=2, whole=4):
-    """A few rows then make a large transaction, and a few more a session that takes several."""
-    for module in ("app.deletion.retention", "db.flowdrop.delete"):
-        monkeypatch.setattr(f"{module}.SHORT_TRANSACTION_ROWS", short)
-    monkeypatch.setattr("app.deletion.retention.MAX_ROWS", whole)
 
 
 def skipped(number, reason):
@@ -50,7 +43,7 @@ def test_export_the_dry_run_and_the_delete_agree_with_a_model(
     site, invoke, remove, monkeypatch, given_sessions, scope
 ):
     small_limits(monkeypatch)
-    monkeypatch.setattr("db.flowdrop.history.SESSIONS_AT_ONCE", 3)
+    monkeypatch.setattr("db.flowdrop.retention.SESSIONS_AT_ONCE", 3)
     empty(site)
     rows, in_scope, selected = {}, [], []
     for number, session in enumerate(given_sessions, 1):
@@ -67,6 +60,7 @@ def test_export_the_dry_run_and_the_delete_agree_with_a_model(
             if scope == "alice" or (known and min(known) > 30):
                 selected.append(number)
     running = [n for n in selected if given_sessions[n - 1]["status"] == "running"]
+    running = running if scope == "alice" else []  # Its age shows that it has crashed.
     going = [n for n in selected if n not in running]
 
     filters = {"alice": ["--user=alice"], "all": [], "support_bot": ["--workflow=support_bot"]}[
@@ -76,7 +70,7 @@ def test_export_the_dry_run_and_the_delete_agree_with_a_model(
     assert exported == [uuid for number in in_scope for uuid in rows[number]]
 
     command = ["erase", *filters] if scope == "alice" else ["prune", "--older-than=30", *filters]
-    status = 3 if running and scope == "alice" else 0
+    status = 3 if running else 0
     dry = remove(*command, status=status, write_database_url="")
     assert len(stored(site)) == sum(map(len, rows.values()))
     assert remove(*command, "--yes", status=status) == dry | {"dryRun": False}
@@ -96,11 +90,11 @@ def test_the_session_goes_as_drupal_would_remove_it(site, run, site_file):
         "cache_entity", *({"cid": f"values:flowdrop_session:{n}", "checksum": "0"} for n in (1, 4))
     )
     for table in ("old_1a2b3cflowdrop_session_message", "flowdrop_job"):
-        site.sql(f"CREATE TABLE {table} (id INT)")
+        site.sql(f"CREATE TABLE {table} AS SELECT 1 AS id")
     status, said = run(
         "erase", "--user=bob", "--yes", site_file=site_file(external=["entity_cache"])
     )
-    assert (status, 'Removed 1 sessions of user 3 ("bob"), with 4 messages.' in said) == (0, True)
+    assert (status, 'Removed 1 sessions of user 3 ("bob"), with 4 messages.' in said) == (3, True)
     for part in ("table old_1a2b3c", "table flowdrop_job", "table flowdrop_pipeline", "run `drush"):
         assert part in said
     assert '"rows":4,"sessions":1,"complete":true' in said
@@ -115,7 +109,13 @@ def test_the_session_goes_as_drupal_would_remove_it(site, run, site_file):
     [
         ("erase --user=0 --yes", "not a person"),
         ("erase --user= --yes", "is empty"),
-        ("erase --yes", "--user"),
+        ("erase --yes", "either --user"),
+        (f"erase --user=bob --session={session_uuid(4)} --yes", "either --user"),
+        ("erase --session=4 --yes", "not a UUID"),
+        ("erase --session= --yes", "is empty"),
+        (f"erase --session={session_uuid(99)} --yes", "no session's UUID"),
+        ("prune --yes", "--older-than DAYS, --deleted-users"),
+        ("prune --workflow=support_bot --yes", "--older-than DAYS, --deleted-users"),
         ("erase --user=alice --user=bob --yes", "twice"),
         ("prune --older-than=0 --yes", "not in the range"),
         ("prune --older-than=1 --workflow= --yes", "is empty"),
@@ -172,6 +172,7 @@ def count(site, session):
 
 
 PRUNE, ERASE = "prune --older-than=30 --workflow=support_bot", "erase --user=bob"
+ANY_OLD = "prune", "--older-than=30", "--yes"
 NEW_MESSAGE = (
     "INSERT INTO flowdrop_session_message (id, uuid, session_id, timestamp)"
     " VALUES ({}, 'new', 1, {})"
@@ -194,8 +195,8 @@ CHANGES = {
     ),
 }
 MOMENTS = [
-    pytest.param((SessionDeleter, "delete_batch"), id="before the transaction"),
-    pytest.param((EntityStorage, "delete_rows"), id="during it", marks=pytest.mark.server),
+    pytest.param((Deleter, "delete"), id="before the transaction"),
+    pytest.param((EntityStorage, "lock"), id="during it", marks=pytest.mark.server),
 ]
 
 
@@ -264,7 +265,7 @@ def test_a_huge_session_that_is_resumed_is_called_partly_removed(
     site, invoke, remove, meanwhile, monkeypatch
 ):
     small_limits(monkeypatch, short=15, whole=39)
-    meanwhile(SessionDeleter, "delete_batch", lambda: site.add_message(1, 40), call=2)
+    meanwhile(Deleter, "delete", lambda: site.add_message(1, 40), call=2)
     done = invoke(*ERASE.split(), "--yes", "--json")
     receipt = json.loads(done.stdout)
     assert (done.exit_code, receipt["skipped"]) == (3, skipped(1, "partly removed"))
@@ -283,7 +284,7 @@ def test_a_large_transaction_clears_the_cache_too(site, remove, meanwhile, monke
     row_id = site.value("SELECT MIN(id) FROM flowdrop_session_message")
     cids = (f"values:flowdrop_session_message:{row_id}", "values:flowdrop_session:1")
     copies = [{"cid": cid, "checksum": "0"} for cid in cids]
-    meanwhile(SessionDeleter, "finish_batch", lambda: site.insert("cache_entity", *copies))
+    meanwhile(Deleter, "clear_cache", lambda: site.insert("cache_entity", *copies))
     assert remove(*ERASE.split(), "--yes")["messages"] == 40
     tags = dict(site.sql("SELECT tag, invalidations FROM cachetags"))
     assert tags["flowdrop_session_list"] == tags["flowdrop_session_message_list"] == 1
@@ -306,6 +307,7 @@ def test_include_running_takes_sessions_that_are_silent_for_an_hour(site, remove
         site.add_message(number, 1, timestamp=ago(newest))
     assert remove(*ERASE.split(), "--yes", status=3)["removed"] == []
     assert "--include-running" in run(*ERASE.split())[1]
+    assert remove(*PRUNE.split())["removed"] == ids(1)
     assert remove(*PRUNE.split(), "--include-running")["removed"] == ids(1)
     receipt = remove(*ERASE.split(), "--include-running", "--yes", status=3)
     assert (receipt["removed"], len(receipt["skipped"])) == (ids(1, 2), 3)
@@ -314,8 +316,8 @@ def test_include_running_takes_sessions_that_are_silent_for_an_hour(site, remove
 
 @pytest.mark.sql
 def test_prune_removes_old_messages_whose_session_is_gone(site, remove, run, monkeypatch):
-    monkeypatch.setattr("db.flowdrop.retention._SESSION_IDS_AT_ONCE", 2)
-    monkeypatch.setattr("db.flowdrop.retention.ROWS_AT_ONCE", 1)
+    monkeypatch.setattr("db.flowdrop.retention.SESSIONS_AT_ONCE", 2)
+    small_limits(monkeypatch, short=1)
     empty(site)
     site.add_session(3, changed=ago(0))
     old = [message(session, 1, timestamp=ago(31)) for session in (0, 2, 2, 7, 9, None, None)]
@@ -333,8 +335,8 @@ def test_prune_removes_old_messages_whose_session_is_gone(site, remove, run, mon
 def test_a_message_whose_session_arrives_late_is_no_orphan(site, remove, meanwhile):
     empty(site)
     uuids = site.add_messages([message(session, 1, timestamp=ago(31)) for session in (1, 2)])
-    meanwhile(SessionDeleter, "delete_orphans", lambda: site.add_session(1, changed=ago(0)))
-    assert remove("prune", "--older-than=30", "--yes")["orphanedMessages"] == 1
+    meanwhile(Deleter, "delete", lambda: site.add_session(1, changed=ago(0)))
+    assert sum(remove(*ANY_OLD)["orphanedMessages"] for _ in range(2)) == 1
     assert stored(site) == {uuids[0]}
 
 
@@ -347,38 +349,42 @@ def test_an_orphan_that_is_edited_meanwhile_stays(site, remove, meanwhile, edit)
     site.add_session(3, changed=ago(0))
     uuids = site.add_messages([message(7, number, timestamp=ago(31)) for number in (1, 2)])
     update = f"UPDATE flowdrop_session_message SET {edit} WHERE sequence_number = 1"
-    meanwhile(SessionDeleter, "delete_orphans", lambda: site.sql(update))
-    assert remove("prune", "--older-than=30", "--yes")["orphanedMessages"] == 1
+    meanwhile(Deleter, "delete", lambda: site.sql(update))
+    assert sum(remove(*ANY_OLD)["orphanedMessages"] for _ in range(2)) == 1
     assert stored(site) == {uuids[0]}
 
 
-TEXT_TABLES = ["flowdrop_workflow_snapshot", "memory_record", "state_checkpoint"]
-
-
-@pytest.mark.sql
-def test_the_receipt_names_sessions_paused_runs_and_other_tables(site, remove, run):
-    tables = [*TEXT_TABLES, "old_1a2b3cmemory_record"]
-    for table in (*tables, "memory_game"):
-        site.sql(f"CREATE TABLE {table} (id INT)")
+def test_runs_that_name_no_session_stay_and_the_receipt_says_so(remove, run):
     receipt = remove("erase", "--user=alice", status=3)
     assert (receipt["removed"], receipt["awaitingInput"]) == (ids(1, 2, 3), ids(1))
-    assert receipt["mayRemainIn"] == sorted([*tables, "flowdrop_pipeline"])
+    assert receipt["mayRemainIn"] == ["flowdrop_pipeline"]
     said = run("erase", "--user=alice")[1]
-    assert f"paused runs stay in Drupal:\n  {session_uuid(1)}  id 1\nLeft" in said
-    assert f"{session_uuid(3)}  id 3" in said
+    assert f"paused runs stay in Drupal:\n  {session_uuid(1)}  id 1\n" in said
+    assert "FLOWDROP_COLUMNS, as pipeline.session_id=COLUMN." in said
 
 
-@pytest.mark.server
-def test_the_receipt_names_tables_that_the_account_cannot_see(site, remove):
-    readable = ("config", "key_value", "users_field_data", "flowdrop_session")
-    url = site.account(*(f"SELECT ON {name}" for name in (*readable, "flowdrop_session_message")))
-    assert set(TEXT_TABLES) < set(remove("erase", "--user=bob", database_url=url)["mayRemainIn"])
+@pytest.mark.usefixtures("bobs_sessions")
+@pytest.mark.parametrize(
+    ("keys", "is_external"),
+    [
+        ({}, True),
+        ({"urls": ["https://example.com"]}, True),
+        ({"external": ["entity_cache"]}, True),
+        ({"external": ["sessions"]}, False),
+    ],
+)
+def test_redis_is_noticed_unless_the_site_file_says_otherwise(
+    site, remove, site_file, keys, is_external
+):
+    site.enable_modules("redis")
+    receipt = remove(*ERASE.split(), "--yes", status=3 * is_external, site_file=site_file(**keys))
+    assert (receipt["removed"], bool(receipt["run"])) == (ids(1, 2), is_external)
 
 
 @pytest.mark.parametrize(("module", "remedy"), [("redis", "redis-cli"), ("memcache", "memcached")])
 def test_the_remedy_fits_the_cache(site, remove, run, module, remedy):
     site.enable_modules(module)
-    rebuild, purge = remove("erase", "--user=bob")["run"]
+    rebuild, purge = remove("erase", "--user=bob", status=3)["run"]
     assert (rebuild, remedy in purge) == ("drush cache:rebuild", True)
     assert purge in run("doctor")[1]
 

@@ -3,7 +3,6 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
 from urllib.parse import urlencode
 
 import pytest
@@ -14,14 +13,16 @@ from sqlalchemy import func, select
 from app.fairness import FairQueue
 from db.connection.locking import YieldingTransaction
 from db.drupal.entities import EntityStorage
-from db.flowdrop.delete import MessageDeleter
+from db.flowdrop.delete import Deleter
 from tests.support.drupal import ALICE, BOB, RITA, Drupal, message, session_uuid
 from tests.support.flowise import PATH, Api, stored
 from tests.support.mysqld import find_server, private_server
 from tests.support.processes import eventually
+from tests.support.removal import ago, empty
 
 ENTITY = "flowdrop_session_message"
 FIRST = f"sessionId={session_uuid(1)}"
+QUESTION = "db8b594e-3613-4a7a-bb1d-fccbec20c840"  # In the first session.
 RATINGS = ("THUMBS_UP", "THUMBS_DOWN")
 
 
@@ -221,7 +222,7 @@ def test_a_hard_delete_takes_the_unlisted_roles_too(site, api):
 
 @pytest.mark.sql
 def test_a_running_session_with_selected_rows_stops_all(site, api):
-    site.set_status(4, "running")
+    site.sql(f"UPDATE flowdrop_session SET status = 'running', changed = {ago(0)} WHERE id = 4")
     before = stored(site)
     response = api.request("DELETE")
     assert (response.status_code, stored(site)) == (409, before)
@@ -290,14 +291,14 @@ def test_cache_tables_that_do_not_exist_yet(site, api):
 
 
 def test_a_copy_cached_during_the_delete_is_dropped_too(site, api, monkeypatch):
-    delete_messages = MessageDeleter.delete_messages
+    delete_messages = Deleter.delete
 
     def delete_while_drupal_caches(*arguments):
         deleted = delete_messages(*arguments)
         site.insert("cache_entity", {"cid": f"values:{ENTITY}:1", "checksum": "0"})
         return deleted
 
-    monkeypatch.setattr(MessageDeleter, "delete_messages", delete_while_drupal_caches)
+    monkeypatch.setattr(Deleter, "delete", delete_while_drupal_caches)
     api.delete(FIRST)
     assert 1 not in cached(site)
 
@@ -346,20 +347,76 @@ def test_a_turn_that_starts_meanwhile_is_seen(site, api, refused_lock):
 
 
 @pytest.mark.server
-def test_a_queued_delete_leaves_what_was_written_since(site, api, monkeypatch):
+@pytest.mark.parametrize(
+    ("roles", "status"),
+    [(["user", "assistant"], 200), (["assistant"], 409), (["log", "assistant", "user"], 409)],
+    ids=["a new turn", "the reply", "the reply and a new question"],
+)
+def test_a_queued_delete_never_splits_a_turn(site, api, monkeypatch, roles, status):
     """This also holds behind Apache, which hides that a client has gone."""
     queued, wait_for = threading.Event(), FairQueue._wait_for
     monkeypatch.setattr(FairQueue, "_wait_for", lambda *given: queued.set() or wait_for(*given))
-    delete = partial(api.delete, caller="alice")
+    site.sql(f"UPDATE flowdrop_session SET status = 'running', changed = {ago(0)} WHERE id = 1")
     with site.engine.connect() as drupal, ThreadPoolExecutor() as pool:
         drupal.exec_driver_sql("LOCK TABLES cachetags WRITE")
-        first = pool.submit(delete, f"sessionId={session_uuid(3)}")
+        first = pool.submit(api.delete, f"sessionId={session_uuid(3)}", "alice")
         eventually(site.waits_for_a_table)
-        second = pool.submit(delete, f"sessionId={session_uuid(1)}")
+        second = pool.submit(api.request, "DELETE", FIRST, "alice")
         assert queued.wait(30)
-        late = site.add_message(1, 99)
+        late = site.add_messages([message(1, 99, role=role) for role in roles])
+        site.set_status(1, "completed")
         drupal.exec_driver_sql("UNLOCK TABLES")
-        assert (first.result(), second.result(), late in stored(site)) == (80, 3, True)
+        assert (first.result(), second.result().status_code) == (80, status)
+    assert set(late) <= stored(site)
+    assert (QUESTION in stored(site)) == (status == 409)
+
+
+@pytest.mark.sql
+def test_a_reply_that_comes_after_the_selection_stops_the_delete(site, api, monkeypatch):
+    delete = Deleter.delete
+    monkeypatch.setattr(
+        Deleter, "delete", lambda *given: site.add_message(1, 99) and delete(*given)
+    )
+    assert (api.request("DELETE", FIRST).status_code, QUESTION in stored(site)) == (409, True)
+
+
+@pytest.mark.parametrize(
+    ("saved", "newest", "status"), [(61, 61, 200), (61, None, 200), (59, 61, 409), (61, 59, 409)]
+)
+def test_a_crashed_session_can_be_deleted(site, api, saved, newest, status):
+    """The numbers are minutes of silence."""
+    site.add_session(7, status="running", changed=ago(saved / 24 / 60))
+    site.add_message(7, 1, timestamp=ago(newest and newest / 24 / 60))
+    assert api.request("DELETE", f"sessionId={session_uuid(7)}").status_code == status
+
+
+@pytest.mark.parametrize(
+    ("types", "rated", "query", "outcome"),
+    [
+        ("INTERNAL EXTERNAL MCP", 0, "", "chatType"),
+        ("INTERNAL EXTERNAL MCP", 0, "chatType=MCP", 1),
+        ("INTERNAL EXTERNAL MCP", 1, f"chatId={session_uuid(7)}", 1),
+        ("EXTERNAL EXTERNAL EXTERNAL", 0, "", 3),
+        ("EXTERNAL EXTERNAL EXTERNAL", 2, "", "feedbackType"),
+        ("EXTERNAL EXTERNAL EXTERNAL", 2, "chatType=EXTERNAL&hardDelete=true", "feedbackType"),
+        ("EXTERNAL EXTERNAL EXTERNAL", 2, "feedbackType=THUMBS_UP", 2),
+        ("EXTERNAL EXTERNAL EXTERNAL", 3, "hardDelete=true", 4),
+        ("INTERNAL EXTERNAL MCP", 2, "feedbackType=THUMBS_UP", "chatType"),
+    ],
+)
+def test_delete_all_takes_no_more_than_the_dialog_shows(site, api, types, rated, query, outcome):
+    empty(site)
+    for index, chat_type in enumerate(types.split()):
+        site.add_session(7 + index, metadata=json.dumps({"chatType": chat_type}))
+        rating = {"feedback": {"rating": "THUMBS_UP"}} if index < rated else {}
+        site.add_message(7 + index, 1, metadata=rating)
+    site.add_message(7, 2, role="log")
+    response = api.request("DELETE", f"isClearFromViewMessageDialog=true&{query}")
+    if isinstance(outcome, int):
+        assert response.json["affected"] == outcome
+    else:
+        assert (response.status_code, len(stored(site))) == (400, 4)
+        assert response.json["message"].startswith(f"{outcome}:")
 
 
 WRITES = {

@@ -1,0 +1,68 @@
+"""Works out which tables a removal reaches, and where the text may remain."""
+
+from app.deletion.policy import Policy
+from db.flowdrop.links import Tables, missing_fields
+from db.flowdrop.tracer import Tracer
+from db.layout.store import Store
+from db.tools.diagnostics import is_galera
+from db.tools.grants import grant_statements
+from db.tools.inventory import Inventory
+
+# A warning and its remedy.
+GALERA_WARNING = (
+    "This is a Galera cluster, where a delete on another node can make Drupal's commit fail.",
+    "FLOWDROP_WRITE_DATABASE_URL must name the node that Drupal writes to.",
+)
+_MAX_LISTED_IDS = 10
+
+
+class Reach:
+    """What the store's account reaches. Only the writer's grants to delete are checked."""
+
+    def __init__(self, store: Store, policy: Policy, is_writer: bool) -> None:
+        inventory = Inventory(store)
+        privileges = ("SELECT", "DELETE") if is_writer else ("SELECT",)
+        needed = [] if policy.keep_runs else inventory.linked_tables
+        missing = inventory.missing_grants(needed, *privileges)
+        # Take all of the linked tables or none, since a job can be found only through its run.
+        takes_linked = not (policy.keep_runs or missing)
+        self.linked: Tables = inventory.traceable if takes_linked else {}
+        # A session is the only link from a person to their runs. So it stays until they can go
+        # with it, unless age decides: a later `prune` takes old runs whose session is gone.
+        self.holds_sessions_back = bool(missing) and policy.before is None
+        self.is_on_galera = is_galera(store.database)
+
+        # The tables where the text may remain, each with what to do about it.
+        self.remains = dict.fromkeys(inventory.backups, "A schema update left this copy. Drop it.")
+        if not takes_linked:
+            advice = "The account lacks grants." if missing else "--keep-runs leaves it as it is."
+            for name in filter(inventory.may_have_rows, inventory.linked_tables):
+                self.remains[name] = advice
+        for name in filter(inventory.may_have_rows, inventory.other_tables()):
+            unreadable = inventory.missing_grants([name], "SELECT")
+            missing += unreadable
+            advice = advice_on_untraceable(inventory.linked, name)
+            self.remains[name] = "The account cannot see if it has rows." if unreadable else advice
+        self.grants = grant_statements(store.database, missing) if missing else []
+
+    def add_leftovers(self, tracer: Tracer) -> None:
+        """Add the tables in which the tracer met rows that it had to leave."""
+        advice: list[tuple[str, str]] = [
+            (kind, f"Rows whose link is no row id: {count:,}. Review them in Drupal.")
+            for kind, count in (+tracer.index.unreadable).items()
+        ]
+        for kind, ids in tracer.shared.items():
+            if ids:
+                listed = ", ".join(map(str, sorted(ids)[:_MAX_LISTED_IDS]))
+                listed += ", ..." if len(ids) > _MAX_LISTED_IDS else ""
+                advice.append((kind, f"Review the rows that others share, in Drupal: {listed}."))
+        for kind, text in advice:
+            name = tracer.tables[kind].name
+            self.remains[name] = f"{self.remains.get(name, '')} {text}".strip()
+
+
+def advice_on_untraceable(linked: Tables, name: str) -> str:
+    kinds = [kind for kind, table in linked.items() if table.name == name]
+    if fields := [field for kind in kinds for field in missing_fields(linked, kind)]:
+        return f"Name its link in FLOWDROP_COLUMNS, as {','.join(f'{f}=COLUMN' for f in fields)}."
+    return "Its rows cannot be traced to a session. Review them in Drupal."
