@@ -6,13 +6,13 @@ from pathlib import Path
 
 import click
 
-from bench import confirm, data, history, neighbours, own_site, polls, streams, tabs
+from bench import confirm, data, history, neighbours, own_site, polls, prune, streams, tabs
 from bench.rig import Rig, raise_file_limit, require
 from tests.support.drupal import Drupal
 from tests.support.mysqld import private_server
 from tests.support.processes import find_program
 
-PARTS = ("polls", "sizes", "tabs", "confirm", "neighbours", "streams", "history", "soak")
+PARTS = ("polls", "sizes", "tabs", "confirm", "neighbours", "streams", "history", "prune", "soak")
 
 
 @click.command()
@@ -48,7 +48,7 @@ def main(
     ):
         version = site.value("SELECT VERSION()")
         print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {version}", flush=True)
-        if parts != ("history",):
+        if not parts or set(parts) - {"history", "prune"}:
             data.grow(site)
             site.add_index()
         rig = Rig(server, site, Path(folder))
@@ -60,6 +60,7 @@ def main(
             "neighbours": lambda: neighbours.neighbours(rig),
             "streams": lambda: streams.streams(rig),
             "history": lambda: history.history(server.url, Path(folder)),
+            "prune": lambda: prune.prune(server.url),
             "soak": lambda: polls.soak(rig, minutes=5),
         }
         for part in parts or PARTS:
