@@ -160,6 +160,7 @@ def _as_text(receipt: dict[str, Any]) -> Iterator[str]:
         yield "Their runs can be found only through them. --keep-runs takes them all the same."
     yield "The text may remain in:"
     yield from (f"  the table {name}. {advice}" for name, advice in receipt["advice"].items())
+    yield "  runs and memory whose session was deleted earlier, until `prune` takes them"
     yield "  backups, binary logs, and any old_... table that this account cannot see"
     if receipt["run"]:
         yield "  Drupal's cache, until you"

@@ -47,22 +47,28 @@ class Reach:
 
     def add_leftovers(self, tracer: Tracer) -> None:
         """Add the tables in which the tracer met rows that it had to leave."""
-        advice: list[tuple[str, str]] = [
-            (kind, f"Rows whose link is no row id: {count:,}. Review them in Drupal.")
-            for kind, count in (+tracer.index.unreadable).items()
-        ]
-        for kind, ids in tracer.shared.items():
-            if ids:
-                listed = ", ".join(map(str, sorted(ids)[:_MAX_LISTED_IDS]))
-                listed += ", ..." if len(ids) > _MAX_LISTED_IDS else ""
-                advice.append((kind, f"Review the rows that others share, in Drupal: {listed}."))
-        for kind, text in advice:
-            name = tracer.tables[kind].name
-            self.remains[name] = f"{self.remains.get(name, '')} {text}".strip()
+        for reason, rows in (
+            ("their link is no row id", tracer.index.unreadable),
+            ("another run or session shares them", tracer.shared),
+        ):
+            for kind, ids in rows.items():
+                if ids:
+                    name = tracer.tables[kind].name
+                    advice = f"Review these rows in Drupal, since {reason}: {_listed(ids)}."
+                    self.remains[name] = f"{self.remains.get(name, '')} {advice}".strip()
 
 
 def advice_on_untraceable(linked: Tables, name: str) -> str:
     kinds = [kind for kind, table in linked.items() if table.name == name]
     if fields := [field for kind in kinds for field in missing_fields(linked, kind)]:
-        return f"Name its link in FLOWDROP_COLUMNS, as {','.join(f'{f}=COLUMN' for f in fields)}."
+        setting = ",".join(f"{field}=COLUMN" for field in fields)
+        return (
+            f"Name its link in FLOWDROP_COLUMNS, as {setting}."
+            " Once a session is gone, only `prune` finds its rows."
+        )
     return "Its rows cannot be traced to a session. Review them in Drupal."
+
+
+def _listed(ids: set[int]) -> str:
+    listed = ", ".join(map(str, sorted(ids)[:_MAX_LISTED_IDS]))
+    return f"{listed} and more" if len(ids) > _MAX_LISTED_IDS else listed

@@ -6,7 +6,7 @@ Each table is scanned once instead. The index only says where to look: the datab
 
 import json
 import sqlite3
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from sqlalchemy import select
@@ -19,6 +19,7 @@ _SCANNED_AT_ONCE = 5000
 # The newest rows of a table may still change, or be joined by one that was not yet committed.
 RECENT_ROWS = 1000
 _NO_LINK = (None, b"", b"0")
+_MAX_UNREADABLE = 100
 
 
 class LinkIndex:
@@ -26,8 +27,8 @@ class LinkIndex:
         self.links = usable_links(tables)
         # By kind: the row id above which the index may be incomplete.
         self.recent: dict[str, int] = {}
-        # By kind: how many rows have a link that cannot be read, and no other.
-        self.unreadable: Counter[str] = Counter()
+        # By kind: the first rows that have a link that cannot be read, and no other.
+        self.unreadable: defaultdict[str, set[int]] = defaultdict(set)
         self._db = sqlite3.connect("")
         self._db.executescript(
             "PRAGMA journal_mode = OFF;"
@@ -87,7 +88,7 @@ class LinkIndex:
     def _entries(
         self, links: Sequence[Link], row_id: int, scope: bytes | None, *values: bytes | None
     ) -> list[tuple[int, int, int]]:
-        """Return a row's entries for the index, and count it if its links cannot be read."""
+        """Return a row's entries for the index, and note it if its links cannot be read."""
         entries, has_unreadable = [], False
         for link, value in zip(links, values, strict=True):
             if value in _NO_LINK or (link.is_scoped and scope != link.target.encode()):
@@ -97,5 +98,7 @@ class LinkIndex:
                 has_unreadable = True
             elif (link.target, target) != (link.kind, row_id):  # Most runs are their own root.
                 entries.append((self.links.index(link), target, row_id))
-        self.unreadable[links[0].kind] += has_unreadable and not entries
+        unreadable = self.unreadable[links[0].kind]
+        if has_unreadable and not entries and len(unreadable) < _MAX_UNREADABLE:
+            unreadable.add(row_id)
         return entries

@@ -27,5 +27,6 @@ def delete_grants(store: Store, table: TableLayout) -> list[RequiredGrant]:
 def require_delete_grants(store: Store) -> None:
     """Raise DatabaseError if a grant is missing, before a large session is partly deleted."""
     for table in (store.layout.message, store.layout.session):
-        for grant in denied(store.database, delete_grants(store, table)):
-            raise DatabaseError(f"the writing account lacks {grant.privilege} on {grant.table}")
+        if missing := denied(store.database, delete_grants(store, table)):
+            listed = ", ".join(f"{grant.privilege} on {grant.table}" for grant in missing)
+            raise DatabaseError(f"the writing account lacks {listed}")

@@ -22,11 +22,13 @@ def test_the_last_releases_grants(site, make_client, run):
         for setting, suffix in (("database_url", ""), ("write_database_url", "_prune"))
     } | {"oauth_public_key": ""}
     assert make_client(**urls).page(1) == make_client().page(1)
-    for command in ("doctor", "export --user=bob", "erase --user=bob --yes"):
+    for command in ("doctor", "export --user=bob"):
         status, said = run(*command.split(), **urls)
         assert status == 0, said
+    status, said = run("erase", "--user=bob", "--yes", **urls)
+    assert (status, "Removed 1 sessions" in said) == (3, True)  # Its runs name no session.
     assert run("prune", "--older-than=1", "--yes", **urls)[0] == 0
-    assert site.value("SELECT COUNT(*) FROM flowdrop_session") == 1
+    assert site.value("SELECT COUNT(*) FROM flowdrop_session") == 0
 
 
 def test_the_commands_in_the_last_releases_units(site, serve, run):
@@ -40,4 +42,4 @@ def test_the_commands_in_the_last_releases_units(site, serve, run):
     assert sidecar.fetch(PATH, headers("alice")).status == 200
     prune = arguments(folder / "flowdrop-sidecar-prune@.service")
     assert run(*prune, write_database_url=site.url)[0] == 0
-    assert site.value("SELECT COUNT(*) FROM flowdrop_session") == 1
+    assert site.value("SELECT COUNT(*) FROM flowdrop_session") == 0

@@ -13,7 +13,7 @@ import pytest
 from tests.support.drupal import ALICE, BOB, message, session_uuid
 from tests.support.flowise import stored
 from tests.support.processes import COMMAND, environment, eventually, start_command
-from tests.support.removal import ago, empty, ids, logged
+from tests.support.removal import Chats, add_run_tables, ago, dump, empty, ids, logged, markers
 
 
 @pytest.mark.parametrize("stop", [signal.SIGHUP, signal.SIGTERM, signal.SIGKILL])
@@ -96,3 +96,56 @@ def test_killed_at_random_beside_a_writer_and_run_again(site, site_settings, rem
             done.set()
         writer.result()
     assert (stored(site), stored(site, "flowdrop_session")) == (kept, {session_uuid(1)})
+
+
+@pytest.mark.server
+def test_killed_at_random_each_conversation_is_whole_or_gone(site, site_settings, invoke, remove):
+    chance = random.Random(1)
+    empty(site)
+    site.sql("DELETE FROM cache_entity")
+    add_run_tables(site)
+    chats = Chats(site)
+    live = chats.conversation("alice", ALICE, age=0)
+    for number in range(12):
+        chats.conversation(f"bob{number}", BOB, runs=chance.randint(3, 9), jobs=40)
+    chats.save()
+    before, planted = dump(site), markers(site)
+    lines = map(json.loads, invoke("export", "--by=record", "--user=bob").stdout.splitlines())
+    exported = {(line["table"], json.dumps(line["row"])) for line in lines}
+    done, written = threading.Event(), []
+
+    def write():
+        with site.engine.connect() as drupal:
+            while not done.wait(0.01):
+                session = chance.randint(1, 13)
+                for statement in (
+                    "BEGIN",
+                    "INSERT INTO flowdrop_job (uuid, input_data) VALUES (UUID(), '<live>')",
+                    f"INSERT INTO flowdrop_pipeline (uuid, session_id) VALUES (UUID(), {live})",
+                    "INSERT INTO cachetags VALUES ('flowdrop_job_list', 1)"
+                    " ON DUPLICATE KEY UPDATE invalidations = invalidations + 1",
+                    f"SELECT id FROM flowdrop_session WHERE id = {session} FOR UPDATE",
+                    "COMMIT",
+                ):
+                    drupal.exec_driver_sql(statement)
+                written.append(True)
+
+    def each_is_whole_or_gone():
+        left = markers(site)
+        return all(left[marker] in (0, count) for marker, count in planted.items())
+
+    with ThreadPoolExecutor() as pool:
+        writer = pool.submit(write)
+        try:
+            for delay in (chance.random() / 5, chance.random() / 5):
+                with start_command(["erase", "--user=bob", "--yes"], site_settings) as process:
+                    process.stderr.readline()  # Its first commit.
+                    time.sleep(delay)
+                    process.kill()
+                eventually(each_is_whole_or_gone)  # Its last commit may still be under way.
+            remove("erase", "--user=bob", "--yes")
+        finally:
+            done.set()
+        writer.result()
+    assert markers(site) == {"alice": planted["alice"], "live": len(written)}
+    assert {row for row in before - dump(site) if row[0] != "cache_entity"} == exported

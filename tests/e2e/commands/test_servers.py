@@ -15,6 +15,7 @@ from db.drupal.entities import EntityStorage
 from tests.support.drupal import BOB, Drupal, message
 from tests.support.mysqld import private_server
 from tests.support.processes import Process, free_port
+from tests.support.removal import add_run_tables
 
 SAVE = "UPDATE cachetags SET invalidations = invalidations + 1 WHERE tag = 'flowdrop_session_list'"
 
@@ -32,22 +33,23 @@ def snapshot_site(program):
 
 def test_a_site_that_never_stops_saving_does_not_stop_a_delete(snapshot_site, invoke, monkeypatch):
     """Drupal saves in the middle of our transaction, and must not have to wait for it."""
-    site, delete_rows = snapshot_site, EntityStorage.delete_rows
+    site, delete = snapshot_site, EntityStorage.delete
     site.sql("SET SESSION innodb_lock_wait_timeout = 0")
+    add_run_tables(site)
     site.add_session(7, BOB)  # Too large to share a transaction with Bob's other session.
-    site.add_messages([message(7, number) for number in range(1500)])
+    site.add_messages([message(7, number) for number in range(2500)])
 
-    def delete_beside_a_save(storage, transaction, ids, *only_if):
-        deleted = delete_rows(storage, transaction, ids, *only_if)
+    def delete_beside_a_save(storage, transaction, ids):
+        deleted = delete(storage, transaction, ids)
         if len(ids) > 1:  # Messages, and not yet the session.
             site.sql(SAVE)
         return deleted
 
-    monkeypatch.setattr(EntityStorage, "delete_rows", delete_beside_a_save)
+    monkeypatch.setattr(EntityStorage, "delete", delete_beside_a_save)
     monkeypatch.setattr("db.connection.locking.GIVE_UP_SECONDS", 0)
     urls = dict.fromkeys(("database_url", "write_database_url"), snapshot_site.url)
     done = invoke("erase", "--user=bob", "--yes", "--json", **urls)
-    assert (done.exit_code, json.loads(done.stdout)["messages"]) == (0, 1504)
+    assert (done.exit_code, json.loads(done.stdout)["messages"]) == (0, 2504)
 
 
 def test_error_1020_is_tried_again(snapshot_site):
@@ -74,7 +76,9 @@ def test_doctor_and_the_commands_warn_on_galera(program, cleanup, run):
     options += f"--wsrep-node-address={address}", "--binlog-format=ROW"
     options.append(f"--wsrep-provider-options=gmcast.listen_addr=tcp://{address};gcache.size=8M")
     server = cleanup.enter_context(private_server(program("mariadbd"), *options))
-    url = cleanup.enter_context(closing(Drupal(server.url))).url
+    cluster = cleanup.enter_context(closing(Drupal(server.url)))
+    add_run_tables(cluster)
+    url = cluster.url
     for command in ("doctor", "erase --user=bob", "prune --older-than=1 --yes"):
         for write_url in (url, "")[: 1 if "--yes" in command else 2]:
             status, said = run(*command.split(), database_url=url, write_database_url=write_url)

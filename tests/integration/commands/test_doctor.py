@@ -8,6 +8,7 @@ from app.cli.site_client import Login, SiteClient
 from app.settings.environment import load_settings
 from tests.support.drupal import BLOCKED, CALLERS, alice_under
 from tests.support.processes import environment, free_port
+from tests.support.removal import add_run_tables
 from tests.support.replay import Replay
 
 COOKIE = CALLERS["alice"]["Cookie"]
@@ -88,6 +89,7 @@ def test_the_advised_grants_are_enough_and_hide_passwords(site, run, make_client
 
 @pytest.mark.server
 def test_the_advised_write_grants_are_enough(site, run, make_client):
+    add_run_tables(site)
     site.add_field_table("flowdrop_session_message", "flowdrop_session_message__mood")
     site.add_field_table("flowdrop_session", "flowdrop_session__topic")
     url = site.account("SELECT ON flowdrop_session")

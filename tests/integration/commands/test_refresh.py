@@ -227,7 +227,7 @@ def test_retention_has_an_account_that_the_service_lacks(site, init, refresh, ru
     site.sql("UPDATE flowdrop_session_message SET timestamp = 1")
     site.sql("UPDATE flowdrop_session SET changed = 1")
     assert run(*arguments.split(), **settings)[0] == 0
-    assert site.value("SELECT COUNT(*) FROM flowdrop_session") == 1
+    assert site.value("SELECT COUNT(*) FROM flowdrop_session") == 0
     pruner = parse_url(settings["write_database_url"]).username
     assert "CREATE" not in str(site.sql(f"SHOW GRANTS FOR {pruner}"))
 

@@ -11,6 +11,7 @@ from sqlalchemy.exc import OperationalError
 from db.connection.locking import YieldingTransaction
 from db.flowdrop.delete import Deleter
 from tests.support.drupal import ALICE, BLOCKED, BOB, session_uuid
+from tests.support.installation import described_on, run_sql, settings_in
 from tests.support.removal import (
     JOB_LIST,
     RUN_TABLES,
@@ -269,6 +270,37 @@ def test_without_grants_prune_goes_on_and_catches_up_later(site, chats, remove, 
     for grant in re.findall(r"GRANT .*", run("doctor", write_database_url=url)[1]):
         site.sql(grant)
     assert (remove(*PRUNE, write_database_url=url)["orphanedRuns"], dump(site)) == (1, set())
+
+
+@pytest.mark.usefixtures("two_people")
+@pytest.mark.server
+def test_init_finds_the_links_and_grants_enough(site, run, tmp_path):
+    """The interrupts' link has another name here, and only Drupal knows what it refers to."""
+    site.sql("ALTER TABLE flowdrop_interrupt RENAME COLUMN pipeline_id TO run")
+    description = described_on(site, "runs")
+    fields = description["storage"]["flowdrop_interrupt"]["fields"]
+    fields["run"] = fields.pop("pipeline_id") | {"column": "run"}
+    saved, out = tmp_path / "saved.json", tmp_path / "out"
+    saved.write_text(json.dumps(description))
+    options = "--url=http://127.0.0.1", "--retention=30", "--out", out
+    assert run("init", "--from", saved, *options)[0] == 0
+    run_sql(site, out / "account.sql")
+    settings = settings_in(out) | settings_in(out, "prune.env") | {"oauth_public_key": ""}
+    assert settings["columns"] == "interrupt.pipeline_id=run"
+    assert run("export", "--by=record", "--user=bob", **settings)[0] == 0
+    assert run(*ERASE, **settings)[0] == 0
+    assert set(markers(site)) == {"alice"}
+
+
+def test_rows_that_stay_are_named(site, chats, remove):
+    session = chats.session("bob", BOB)
+    own, junk = chats.run("bob", session, jobs=1), chats.run("junk", f"{session}abc", jobs=0)
+    chats.list_job(junk, 1, 0)
+    chats.save()
+    advice = remove(*ERASE, status=3)["advice"]
+    assert own not in row_ids(site, "flowdrop_pipeline")
+    assert advice["flowdrop_pipeline"].endswith(f"their link is no row id: {junk}.")
+    assert advice["flowdrop_job"].endswith("shares them: 1.")
 
 
 def test_a_record_withholds_nothing(site, chats, invoke):
