@@ -16,7 +16,7 @@ from tests.support.drupal import ALICE, BOB, Drupal
 from tests.support.processes import COMMAND, environment, memory_mb
 from tests.support.removal import JOB_LIST, add_run_tables, empty
 
-SIZES = (5_000, 50_000)  # Runs.
+SIZES = (2_000, 20_000)  # Runs.
 JOBS = 20
 _RUNS_PER_SESSION = 5
 # With its jobs, the largest session that one transaction takes.
@@ -47,7 +47,7 @@ def _measure(site: Drupal, runs: int) -> Iterator[tuple[str, str]]:
     with _writer(site) as waits:
         receipt, seconds, peak = _command(site, "prune", "--older-than=1")
     require(receipt["runs"] == runs - _RUNS_PER_SESSION, "some runs stayed")
-    rows = sum(receipt["tables"].values())
+    rows = sum(receipt["tables"].values())  # Without the rows of the runs' lists of jobs.
     yield "`prune`", f"{rows / seconds:,.0f} rows/s in {peak:.0f} MB ({max(waits):.2f} s)"
 
     _fill(site, _LONG_SESSION_RUNS, 1)
