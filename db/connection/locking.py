@@ -50,14 +50,14 @@ class YieldingTransaction:
         """
         return list(self._run(statement.with_for_update(read=True, nowait=self._has_nowait)))
 
-    def change(self, statement: Executable, rows: Sequence[dict[str, Any]] | None = None) -> int:
+    def change(self, statement: Executable) -> int:
         """Change rows, which `lock` must have locked if they exist. Returns how many."""
-        return int(self._run(statement, rows).rowcount)
+        return int(self._run(statement).rowcount)
 
-    def _run(self, statement: Executable, rows: Sequence[dict[str, Any]] | None = None) -> Any:
+    def _run(self, statement: Executable) -> Any:
         while True:
             try:
-                return self._connection.execute(statement, rows)
+                return self._connection.execute(statement)
             except DBAPIError as error:
                 if not (
                     translate(error).locked

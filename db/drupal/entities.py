@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from sqlalchemy import ColumnElement, TableClause, delete, func, select
-from sqlalchemy.dialects import mysql, sqlite
+from sqlalchemy import ColumnElement, TableClause, delete, func, select, text
 
 from db.connection.database import Row
 from db.connection.errors import NO_SUCH_TABLE, DatabaseError
@@ -11,7 +10,7 @@ from db.connection.locking import YieldingTransaction
 from db.drupal.config import unserialize
 from db.layout.resolve import TableLayout
 from db.layout.store import Read, Store
-from db.layout.tables import ONE, AnySelect, core_table, in_ids, in_keys, named_table
+from db.layout.tables import AnySelect, core_table, in_ids, in_keys, named_table
 
 # From 1,000 values, MariaDB turns a list into a join, which may scan the table.
 _CHUNK = 500
@@ -41,10 +40,7 @@ class EntityStorage:
             transaction.lock(_count_by_key(self._table, in_ids(self._table.c[0], chunk)))
 
     def delete(self, transaction: YieldingTransaction, ids: Iterable[int]) -> int:
-        """Delete locked entities, and return how many.
-
-        Follow with `invalidate_list_tag` and, after the commit, `purge_entity_cache`.
-        """
+        """Delete locked entities with their field rows, and return how many. The cache stays."""
         deleted = 0
         for chunk in chunks(ids):
             entities = in_ids(self._table.c[0], chunk)
@@ -53,9 +49,13 @@ class EntityStorage:
                 rows = in_ids(field.c[0], chunk)
                 if transaction.lock(select(func.count(field.c[0])).where(rows))[0][0]:
                     transaction.change(delete(field).where(rows))
+        return deleted
+
+    def invalidate(self, transaction: YieldingTransaction, ids: Iterable[int]) -> None:
+        """Drop the entities' cached copies, and outdate whatever was built from them."""
+        for chunk in chunks(ids):
             self.purge_entity_cache(transaction, chunk)
             self._invalidate_tags(transaction, [f"{self._type}:{row_id}" for row_id in chunk])
-        return deleted
 
     def invalidate_list_tag(self, transaction: YieldingTransaction) -> None:
         """Invalidate the list cache tag. Call this last: every save in Drupal needs its lock."""
@@ -74,13 +74,11 @@ class EntityStorage:
         if counters is None:
             return
         transaction.lock(_count_by_key(counters, in_keys(counters.c.tag, tags)))
-        raised = {"invalidations": counters.c.invalidations + ONE}
-        transaction.change(
-            sqlite.insert(counters).on_conflict_do_update(["tag"], set_=raised)
-            if transaction.is_sqlite
-            else mysql.insert(counters).on_duplicate_key_update(raised),
-            [{"tag": tag, "invalidations": 1} for tag in tags],
-        )
+        # The tags are written out, since binding them takes longer than the statement.
+        values = ",".join(f"('{tag}',1)" for tag in tags)
+        insert = f"INSERT INTO `{counters.name}` (tag, invalidations) VALUES {values}"
+        upsert = "CONFLICT (tag) DO UPDATE SET" if transaction.is_sqlite else "DUPLICATE KEY UPDATE"
+        transaction.change(text(f"{insert} ON {upsert} invalidations = invalidations + 1"))
 
 
 def recorded_tables(store: Store, start: str) -> dict[str, set[str]]:

@@ -1,11 +1,16 @@
-"""Deletes rows of any of FlowDrop's entity types in one transaction, beside a live site."""
+"""Deletes rows of any of FlowDrop's entity types in one transaction, beside a live site.
+
+Every save in Drupal writes to the cache tables. So a large transaction leaves those alone, and
+short ones clear the cache before and after it.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import NamedTuple
 
 from db.connection.locking import YieldingTransaction, retry_on_lock
-from db.drupal.entities import EntityStorage
+from db.drupal.entities import EntityStorage, chunks
 from db.flowdrop.links import Tables, dependent_tables
 from db.flowdrop.retention import SessionState, read_states_by_id
 from db.flowdrop.tracer import Rows
@@ -51,7 +56,9 @@ class Deleter:
 
     def delete(self, deletion: Deletion) -> Deleted:
         """Delete all of the rows or none. Follow with `clear_cache`."""
-        return retry_on_lock(self._store.database, lambda each: self._delete(each, deletion))
+        if deletion.is_large:  # After a kill just past the commit, no later run knows these ids.
+            self._invalidate_in_chunks(deletion.rows)
+        return retry_on_lock(self._store.database, partial(self._delete, deletion=deletion))
 
     def clear_cache(self, deletion: Deletion) -> None:
         """Drop cached copies after the commit, since Drupal may have just cached them again."""
@@ -59,10 +66,13 @@ class Deleter:
         def purge(transaction: YieldingTransaction) -> None:
             for kind, ids in deletion.rows.items():
                 self._storage[kind].purge_entity_cache(transaction, ids)
-            if deletion.is_large:
-                self._invalidate_list_tags(transaction, deletion)
 
-        retry_on_lock(self._store.database, purge)
+        database = self._store.database
+        if deletion.is_large:
+            retry_on_lock(database, partial(self._invalidate_list_tags, rows=deletion.rows))
+            self._invalidate_in_chunks(deletion.rows)
+        else:
+            retry_on_lock(database, purge)
 
     def _delete(self, transaction: YieldingTransaction, deletion: Deletion) -> Deleted:
         contents = {kind: ids for kind, ids in deletion.rows.items() if kind != "session"}
@@ -85,12 +95,20 @@ class Deleter:
         session_ids = [state.id for state in states] if deletes_sessions else []
         if deletes_sessions:
             counts["session"] = self._storage["session"].delete(transaction, session_ids)
-        if not deletion.is_large:  # Every save in Drupal would wait for a large one's rollback.
-            self._invalidate_list_tags(transaction, deletion)
+        if not deletion.is_large:
+            for kind, ids in deletion.rows.items():
+                self._storage[kind].invalidate(transaction, ids)
+            self._invalidate_list_tags(transaction, deletion.rows)
         return Deleted(counts, session_ids)
 
-    def _invalidate_list_tags(self, transaction: YieldingTransaction, deletion: Deletion) -> None:
-        for kind in deletion.rows:
+    def _invalidate_in_chunks(self, rows: Rows) -> None:
+        for kind, ids in rows.items():
+            for chunk in chunks(ids):
+                invalidate = partial(self._storage[kind].invalidate, ids=chunk)
+                retry_on_lock(self._store.database, invalidate)
+
+    def _invalidate_list_tags(self, transaction: YieldingTransaction, rows: Rows) -> None:
+        for kind in rows:
             self._storage[kind].invalidate_list_tag(transaction)
 
 

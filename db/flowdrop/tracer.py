@@ -126,6 +126,7 @@ class Tracer:
 
     def _jobs(self, read: Read, runs: set[int]) -> set[int]:
         """Return the jobs that these runs list, and no remaining run."""
+        # No joins: with stale statistics, the optimiser may scan the lists once for each row.
         listing = TableFields(self.tables["pipeline_job"], "t")
         run, job = listing["entity_id"], listing["job_id_target_id"]
         listed = {n for (n,) in read_in_chunks(read, select(job), run, runs)}

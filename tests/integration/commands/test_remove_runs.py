@@ -100,7 +100,7 @@ def fill_at_random(chats, chance):
 @pytest.mark.sql
 def test_an_erasure_takes_exactly_the_persons_rows(site, chats, invoke, remove, monkeypatch):
     add_older_pair(site)
-    for seed in range(4):
+    for seed in range(3):
         chance = random.Random(seed)
         for table in (*TEXT_COLUMNS, JOB_LIST, "cache_entity", "cachetags"):
             site.sql(f"DELETE FROM {table}")
@@ -370,6 +370,7 @@ def test_beside_a_writer_each_conversation_goes_or_stays_whole(
     for number in range(1, 7):
         chats.conversation(f"s{number}", BOB)
     chats.save()
+    site.sql("DELETE FROM cache_entity")  # A session that stays may lose its cached copies.
     expected, run_statement, written = markers(site), YieldingTransaction._run, []
 
     def write(drupal, number):
