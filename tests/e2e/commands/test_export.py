@@ -50,7 +50,7 @@ def test_a_disk_that_fills_during_the_last_row_is_a_failure(shell, invoke, tmp_p
 def test_a_name_that_the_terminal_cannot_show(site, shell):
     site.sql(f"UPDATE users_field_data SET name = '李雷' WHERE uid = {BOB}")
     done = shell("PYTHONIOENCODING=latin-1 sidecar erase --user 李雷")
-    assert (done.returncode, rb'user 3 ("\u674e\u96f7")' in done.stdout) == (0, True)
+    assert (done.returncode, rb'user 3 ("\u674e\u96f7")' in done.stdout) == (3, True)
     done = shell("LC_ALL=C PYTHONCOERCECLOCALE=0 PYTHONUTF8=0 sidecar export --user 李雷")
     assert json.loads(done.stdout.splitlines()[0])["owner"]["name"] == "李雷"
 
