@@ -8,9 +8,8 @@ from flask import Flask, request
 from app.api import health, openapi
 from app.api.flowdrop import routes as flowdrop
 from app.api.flowdrop.check import with_proxy_check
-from app.api.flowdrop.keep_alive import LoginKeepAlive
 from app.api.flowdrop.runs import RunViews
-from app.api.flowdrop.views import ROUTE_GROUPS, MessageViews
+from app.api.flowdrop.views import LOGIN_SECONDS, ROUTE_GROUPS, MessageViews
 from app.api.flowise import routes as flowise
 from app.auth.authenticator import Authenticator
 from app.auth.authorizer import Authorizer
@@ -30,6 +29,7 @@ from app.observability.metrics import report_index
 from app.pages import render as pages
 from app.pages.routes import HistoryViews
 from app.settings import Settings, SettingsError, load_settings
+from app.throttle import Throttle
 from db.connection.database import Database
 from db.site import Site
 
@@ -78,7 +78,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     # A fifth of the connections is kept for plain polls.
     max_listeners = min(settings.max_listeners, connections * 4 // 5)
     listeners = ListenerRegistry(Watcher(site), max_listeners, settings.max_user_listeners)
-    keep_alive = None if drupal else LoginKeepAlive()  # Confirming keeps a login alive too.
+    keep_alive = None if drupal else Throttle(LOGIN_SECONDS)  # Confirming keeps a login alive too.
     views = [
         MessageViews(group, authenticator, messages, reader, listeners, keep_alive)
         for group in ROUTE_GROUPS

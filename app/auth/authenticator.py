@@ -20,9 +20,7 @@ class Authenticator:
             SessionCookies(settings),
         )
 
-    def authenticate(
-        self, environ: Environ, can_fall_back: bool = False, is_idle: bool = False
-    ) -> Credential:
+    def authenticate(self, environ: Environ, is_idle: bool = False) -> Credential:
         """Return the request's credential. A bad token never falls back to the cookie."""
         token = bearer_token(environ.get("HTTP_AUTHORIZATION", ""))
         address = environ.get("REMOTE_ADDR", "").lower()
@@ -35,11 +33,8 @@ class Authenticator:
             credential = Credential()
         # Drupal does not know API keys, so a fall-back would only hide our error message.
         if credential.is_api_key:
-            can_fall_back = False
             environ.pop(CAN_FALL_BACK, None)
-        return credential._replace(
-            address=address, request=environ, can_fall_back=can_fall_back, is_idle=is_idle
-        )
+        return credential._replace(address=address, request=environ, is_idle=is_idle)
 
     def authenticate_bearer(self, environ: Environ) -> Credential:
         """As `authenticate`, but refuse cookies, which another site can make a browser send."""

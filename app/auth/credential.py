@@ -33,8 +33,6 @@ class Credential(NamedTuple):
     # The authenticator fills in the rest.
     address: str = ""
     request: Environ = {}  # noqa: RUF012
-    # Whether the proxy would let Drupal answer this request instead.
-    can_fall_back: bool = False
     # Whether it is an idle tab's, which may wait a moment to share its statement with others.
     is_idle: bool = False
 
@@ -55,6 +53,11 @@ class CredentialKind(Protocol):
 
     def diagnose(self, snapshot: Snapshot) -> Iterator[Finding]:
         """Yield `doctor`'s findings on this kind."""
+
+
+def can_fall_back(environ: Environ) -> bool:
+    """Return whether the proxy would let Drupal answer this request instead."""
+    return environ.get(CAN_FALL_BACK) == "1"
 
 
 def bearer_token(header: str) -> str | None:

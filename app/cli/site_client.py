@@ -161,7 +161,7 @@ class SiteClient:
     ) -> Reply:
         """Return the site's answer. Raises where something before Drupal asks for a login."""
         reply = self._send(self._language + path, headers, method)
-        target = urlsplit(reply.header("Location") if 300 <= reply.status < 400 else "")
+        target = reply.redirect or urlsplit("")
         route = re.escape(self.base_path) + "(/[^/]+)" + re.escape(path.partition("?")[0])
         is_this_host = target.hostname in (None, self.public.hostname)
         if is_this_host and "/api/" in path and (language := re.fullmatch(route, target.path)):

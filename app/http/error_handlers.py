@@ -8,9 +8,8 @@ from flask import Response
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from app import errors
-from app.http.fall_back import fall_back
 from app.observability.logs import REQUEST_ID, describe, log
-from app.observability.metrics import DATABASE_ERRORS
+from app.observability.metrics import DATABASE_ERRORS, FALL_BACKS
 from db.connection.errors import DatabaseError
 from db.flowdrop.messages import RowTooLarge
 from db.flowdrop.pages import PageOverflow
@@ -54,7 +53,7 @@ def error_handler(formats: Mapping[str, ErrorFormat]) -> ErrorHandler:
 
     def respond(error: Exception, environ: WSGIEnvironment) -> Response:
         if isinstance(error, errors.FallBack):
-            return fall_back(error)
+            return _fall_back(error)
         problem = to_problem(error, environ[REQUEST_ID])
         # Not startswith: the error may have come before the base path was removed.
         prefix = next(prefix for prefix in formats if prefix in environ["PATH_INFO"])
@@ -71,6 +70,13 @@ def error_handler(formats: Mapping[str, ErrorFormat]) -> ErrorHandler:
         return response
 
     return respond
+
+
+def _fall_back(error: errors.FallBack) -> Response:
+    FALL_BACKS.labels(error.reason).inc()
+    response = Response(b"", error.status, [("Cache-Control", "no-store")])
+    del response.headers["Content-Type"]
+    return response
 
 
 def _to_api_error(error: Exception, request_id: str) -> errors.ApiError:

@@ -16,9 +16,9 @@ from werkzeug.wsgi import get_content_length
 from app import __version__
 from app.auth.confirm.client import SIDECAR_HEADER
 from app.auth.confirm.request import DRUPAL_COOKIES, MARKER
+from app.auth.credential import can_fall_back
 from app.errors import ApiError, Conflict, FallBack, RequestTooLarge
 from app.http.error_handlers import ErrorHandler
-from app.http.fall_back import can_fall_back
 from app.messages.decorators import within_deadline
 from app.observability.logs import REQUEST_ID, log
 from app.observability.metrics import request_timer

@@ -4,12 +4,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from datetime import tzinfo
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import orjson
 
 from app.auth.authorizer import AuthorizedSession, ClientId
-from app.errors import DatabaseUnavailable, FallBack, NotFound
+from app.errors import DatabaseUnavailable, NotFound
 from app.fairness import FairQueue, paced_map
 from app.messages.decorators import retry_after_schema_change, within_deadline
 from app.settings import Settings
@@ -25,7 +25,7 @@ from db.layout.fields import Message
 from db.site import Site
 from schemas.common.cache import expiring_cache
 from schemas.common.limits import OMITTED
-from schemas.flowdrop.envelopes import encode_one, encode_page
+from schemas.flowdrop.envelopes import encode_page
 from schemas.flowdrop.message import (
     MessageSchema,
     MessageStatusSchema,
@@ -52,7 +52,7 @@ class EncodedRow(NamedTuple):
     is_unfinished: bool
     # False if a field was left out or cut, for being past a limit.
     is_whole: bool
-    version: Version | None = None
+    version: Version | None
 
 
 class EncodedPage(NamedTuple):
@@ -133,12 +133,12 @@ class MessageReader:
         )
 
     @within_deadline
-    def message(self, authorized: AuthorizedSession, message_uuid: str) -> bytes:
+    def message(self, authorized: AuthorizedSession, message_uuid: str) -> EncodedRow:
         if uuid := parse_uuid(message_uuid):
             with self._slot(authorized.client):
                 stored = find_message(authorized.store, authorized.session.id, uuid)
             for row in self._encode(authorized, [stored] if stored else []):
-                return encode_one(row.json)
+                return row
         raise NotFound(_NO_SUCH_MESSAGE)
 
     @within_deadline
@@ -147,7 +147,7 @@ class MessageReader:
         status = find_status(authorized.store, authorized.session.id, uuid) if uuid else None
         if status is None:
             raise NotFound(_NO_SUCH_MESSAGE)
-        return encode_one(orjson.dumps(_STATUS.dump(status_values(status, authorized.caller.zone))))
+        return orjson.dumps(_STATUS.dump(status_values(status, authorized.caller.zone)))
 
     def _slot(self, client: ClientId) -> AbstractContextManager[bool]:
         return self._reads.slot(client, _time_left())
@@ -155,17 +155,12 @@ class MessageReader:
     def _encode(
         self, authorized: AuthorizedSession, rows: Sequence[MessageRow], with_versions: bool = False
     ) -> Sequence[EncodedRow]:
-        context = authorized.session.uuid, authorized.caller.zone, self._hidden
+        context = authorized.session.uuid, authorized.caller.zone, self._hidden, with_versions
         loaded = load_large_rows(authorized.store, rows)
-        encode = _encode_with_version if with_versions else _encode_row
         if sum(map(packing.size_of, rows)) < _HEAVY_BYTES:
-            encoded = [encode(row, *context) for row in loaded]
-        else:
-            with self._large_pages.slot(authorized.client, _time_left()):
-                encoded = list(paced_map(lambda r: encode(r, *context), loaded, packing.size_of))
-        if authorized.credential.can_fall_back and not all(row.is_whole for row in encoded):
-            raise FallBack("limit")
-        return encoded
+            return [_encode_row(row, *context) for row in loaded]
+        with self._large_pages.slot(authorized.client, _time_left()):
+            return list(paced_map(lambda row: _encode_row(row, *context), loaded, packing.size_of))
 
 
 def _time_left() -> float:
@@ -173,7 +168,7 @@ def _time_left() -> float:
 
 
 def _to_row(
-    message: Message, session_uuid: str, zone: tzinfo, hidden: frozenset[str]
+    message: Message, session_uuid: str, zone: tzinfo, hidden: frozenset[str], with_version: bool
 ) -> EncodedRow:
     values = message_values(message, session_uuid, zone, hidden)
     encoded = orjson.dumps(_MESSAGE.dump(values))
@@ -184,12 +179,8 @@ def _to_row(
         message.sequence_number,
         message.status in UNFINISHED,
         OMITTED not in values["metadata"],
+        version_of(message) if with_version else None,
     )
 
 
-def _to_row_with_version(message: Message, *context: Any) -> EncodedRow:
-    return _to_row(message, *context)._replace(version=version_of(message))
-
-
 _encode_row = packing.cached(_to_row, expiring_cache)
-_encode_with_version = packing.cached(_to_row_with_version, expiring_cache)

@@ -9,11 +9,13 @@ from app.auth.confirm.client import Reply
 from app.auth.confirm.confirmations import Confirmations
 from app.auth.confirm.drupal import NEWEST_ROWS
 from app.auth.confirm.verdicts import PAUSE_SECONDS
-from app.auth.credential import Credential
+from app.auth.credential import Credential, can_fall_back
+from app.errors import FallBack
 from app.messages.decorators import retry_after_schema_change, within_deadline
 from app.messages.reader import EncodedPage, EncodedRow, MessageReader
 from db.flowdrop.messages import RowTooLarge
 from db.flowdrop.pages import PageOverflow, PageRequest
+from schemas.flowdrop.envelopes import encode_one
 
 _NEWEST = PageRequest(NEWEST_ROWS, latest=True)
 
@@ -36,12 +38,15 @@ class MessageService:
         # The status is read before the rows, so a finished turn never lacks its reply.
         authorized = self._authorize(credential, session_uuid, request.prefetch)
         page = self._reader.page(authorized, request)
+        whole_body = _whole_body(page)
+        if whole_body is None and can_fall_back(credential.request):
+            raise FallBack("limit")
         if self._confirmations is None:
             return page
         if credential.is_api_key:
             self._confirmations.recheck(authorized)
             return page
-        ours = _whole_body(page) if is_comparable else None
+        ours = whole_body if is_comparable else None
         read_again = partial(self._own_answer, authorized, request)
         return (
             self._confirmations.confirm_poll(authorized, bool(page.rows), ours, read_again) or page
@@ -81,24 +86,33 @@ class MessageService:
         self, credential: Credential, session_uuid: str, message_uuid: str
     ) -> tuple[bytes, ClientId]:
         """Return the response's body, and whose limits it counts against."""
-        authorized = self._authorize(credential, session_uuid)
-        self._confirm(authorized)
-        return self._reader.message(authorized, message_uuid), authorized.client
+        authorized = self._authorize_one(credential, session_uuid)
+        row = self._reader.message(authorized, message_uuid)
+        if not row.is_whole and can_fall_back(credential.request):
+            raise FallBack("limit")
+        return encode_one(row.json), authorized.client
 
     @retry_after_schema_change
     def status(
         self, credential: Credential, session_uuid: str, message_uuid: str
     ) -> tuple[bytes, ClientId]:
-        authorized = self._authorize(credential, session_uuid)
-        self._confirm(authorized)
-        return self._reader.status(authorized, message_uuid), authorized.client
+        authorized = self._authorize_one(credential, session_uuid)
+        return encode_one(self._reader.status(authorized, message_uuid)), authorized.client
 
-    def _confirm(
-        self, authorized: AuthorizedSession, refusal_seconds: float = PAUSE_SECONDS
-    ) -> float:
+    def _authorize_one(self, credential: Credential, session_uuid: str) -> AuthorizedSession:
+        """Authorize and confirm a request for one message."""
+        authorized = self._authorize(credential, session_uuid)
+        if self._confirmations and can_fall_back(credential.request):
+            self._confirmations.require_earlier(authorized)
+        else:
+            self._confirm(authorized, PAUSE_SECONDS)
+        return authorized
+
+    def _confirm(self, authorized: AuthorizedSession, refusal_seconds: float) -> float:
         if self._confirmations is None:
             return math.inf
-        read_newest = partial(self._own_answer, authorized, _NEWEST)
+        # Each read gets a deadline, since the request's own may pass while Drupal answers.
+        read_newest = partial(within_deadline(self._own_answer), authorized, _NEWEST)
         return self._confirmations.require(authorized, read_newest, refusal_seconds)
 
     def _rechecked(self, authorized: AuthorizedSession) -> AuthorizedSession:
@@ -108,8 +122,7 @@ class MessageService:
 
     def _own_answer(self, earlier: AuthorizedSession, request: PageRequest) -> bytes | None:
         """Read a page afresh, to compare it with Drupal's."""
-        credential = earlier.credential._replace(can_fall_back=False)
-        authorized = self._authorize(credential, earlier.session.uuid, request.prefetch)
+        authorized = self._authorize(earlier.credential, earlier.session.uuid, request.prefetch)
         try:
             return _whole_body(self._reader.page(authorized, request))
         except (PageOverflow, RowTooLarge):

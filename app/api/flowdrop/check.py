@@ -9,7 +9,6 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 import orjson
 from flask import Response
 
-from app.auth.confirm.client import NoReply
 from app.auth.confirm.drupal import Drupal
 from app.auth.confirm.request import CHECK_HEADER, MARKER, PROXY, PROXY_HEADER
 from app.errors import Busy
@@ -63,6 +62,6 @@ def _try_confirmation(environ: WSGIEnvironment, drupal: Drupal) -> str:
             reply = drupal.poll_newest(environ, UNKNOWN_SESSION, **{CHECK_HEADER: "1"})
     except Busy:
         return "busy: try again"
-    except NoReply as error:
-        return f"no reply: {error}"
+    if reply.failure:
+        return f"no reply: {reply.failure}"
     return reply.header(PROXY_HEADER) or f"status {reply.status}"

@@ -12,11 +12,11 @@ from app.auth.authenticator import Authenticator
 from app.auth.authorizer import Authorizer
 from app.auth.confirm import client
 from app.auth.confirm.drupal import Drupal
-from app.auth.confirm.request import can_carry_address
+from app.auth.confirm.request import can_pass_on
+from app.auth.credential import can_fall_back
 from app.errors import Busy, FallBack
 from app.http.drupals_response import drupals_response
 from app.http.etags import Reply, cache_headers, can_wait, is_current
-from app.http.fall_back import can_fall_back
 from app.http.fast_path import FastRoute
 from app.http.middleware import ROUTE
 from app.messages.runs import run_validator
@@ -69,8 +69,8 @@ class RunViews:
 
 def _ask(drupal: Drupal, environ: WSGIEnvironment, caller: Hashable) -> client.Reply:
     """Return Drupal's answer, or else leave the request to the proxy's fall-back."""
-    if environ["REQUEST_METHOD"] == "GET" and can_carry_address(environ):
-        with suppress(Busy, client.NoReply), drupal.slot(environ, caller, can_wait=False):
+    if can_pass_on(environ):
+        with suppress(Busy), drupal.slot(environ, caller, can_wait=False):
             reply = drupal.pass_on(environ)
             if reply.is_for_caller:
                 return reply

@@ -10,12 +10,11 @@ from wsgiref.types import WSGIEnvironment
 from flask import Response
 from marshmallow import Schema
 
-from app.api.flowdrop.keep_alive import LoginKeepAlive
 from app.auth.authenticator import Authenticator
+from app.auth.credential import can_fall_back
 from app.errors import FallBack
 from app.http.drupals_response import drupals_response
 from app.http.etags import Reply, can_wait, conditional_json
-from app.http.fall_back import can_fall_back
 from app.http.middleware import ROUTE
 from app.live.listener import Listener
 from app.live.long_poll import long_poll
@@ -24,6 +23,7 @@ from app.live.stream import open_stream
 from app.live.updates import Updates
 from app.messages.reader import EncodedPage, MessageReader
 from app.messages.service import MessageService
+from app.throttle import Throttle
 from db.flowdrop.pages import PageRequest
 from schemas.flowdrop.query import (
     PageQuerySchema,
@@ -45,6 +45,9 @@ ROUTE_GROUPS = (
     RouteGroup("playground", "/api/flowdrop/playground/sessions", PlaygroundQuerySchema()),
     RouteGroup("sessions", "/api/flowdrop/sessions", PageQuerySchema()),
 )
+
+# Drupal refreshes a login at most this often.
+LOGIN_SECONDS = 180
 
 _STREAM_QUERY = StreamQuerySchema()
 # Editors before 1.10 send a date as `since`.
@@ -75,7 +78,7 @@ class MessageViews:
         messages: MessageService,
         reader: MessageReader,
         listeners: ListenerRegistry,
-        keep_alive: LoginKeepAlive | None,
+        keep_alive: Throttle | None,
     ) -> None:
         self.group = group
         self._authenticate = authenticator.authenticate
@@ -93,12 +96,18 @@ class MessageViews:
         if query.is_by_date and may_fall_back:
             raise FallBack("old_editor")
         is_idle = query.request.is_tail and can_wait(environ)
-        credential = self._authenticate(environ, may_fall_back, is_idle)
+        credential = self._authenticate(environ, is_idle)
         page = self._messages.poll(credential, session_uuid, query.request, query.is_comparable)
         if not isinstance(page, EncodedPage):
             return drupals_response(environ, page, credential.lookup)
-        keep_alive = self._keep_alive if may_fall_back else None
-        if keep_alive and keep_alive.is_due(credential.lookup, page.login_time):
+        # Without confirmations, only a fall-back now and then keeps a login from expiring.
+        is_stale = page.login_time is not None and time.time() - page.login_time > LOGIN_SECONDS
+        if (
+            is_stale
+            and may_fall_back
+            and self._keep_alive
+            and self._keep_alive.admits(credential.lookup)
+        ):
             raise FallBack("keep_alive")
         return conditional_json(environ, page.body, page.client)
 
@@ -132,12 +141,12 @@ class MessageViews:
         return open_stream(self._listeners, environ, confirm, poll, cursor, updates)
 
     def message(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Reply:
-        credential = self._authenticate(environ, can_fall_back(environ))
+        credential = self._authenticate(environ)
         body, client = self._messages.message(credential, session_uuid, message_uuid)
         return conditional_json(environ, body, client)
 
     def status(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Reply:
-        credential = self._authenticate(environ, can_fall_back(environ))
+        credential = self._authenticate(environ)
         body, client = self._messages.status(credential, session_uuid, message_uuid)
         return conditional_json(environ, body, client)
 

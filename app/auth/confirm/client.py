@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import h11
 
@@ -37,12 +37,22 @@ class Reply(NamedTuple):
     body: bytes = b""
     # False if the body broke off, came too late, or is above MAX_BODY_BYTES.
     is_complete: bool = True
+    # Why no status arrived. The status is then 0.
+    failure: str = ""
 
     def values(self, name: str) -> list[str]:
         return [value for each, value in self.headers if each.lower() == name.lower()]
 
     def header(self, name: str) -> str:
         return ", ".join(self.values(name))
+
+    @property
+    def redirect(self) -> SplitResult | None:
+        """Where it leads, if it is a redirect to a valid address."""
+        with suppress(ValueError):
+            if 300 <= self.status < 400 and self.header("Location"):
+                return urlsplit(self.header("Location"))
+        return None
 
     @property
     def from_sidecar(self) -> bool:

@@ -2,40 +2,53 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from app.auth.authorizer import AuthorizedSession
-from app.auth.confirm.client import NoReply, Reply
+from app.auth.confirm.client import Reply
 from app.auth.confirm.drupal import TIMEOUT_SECONDS, Drupal
-from app.auth.confirm.mismatches import Comparison, Mismatch, Mismatches, compare, without_changes
-from app.auth.confirm.report import Reporter
-from app.auth.confirm.request import can_carry_address, login_digest
-from app.auth.confirm.verdict import Page, Result, Verdict, parse_page, read_verdict
-from app.auth.confirm.verdicts import PAUSE_SECONDS, Confirmation, Key, Verdicts
-from app.auth.credential import Credential
-from app.errors import (
-    ApiError,
-    Busy,
-    DrupalUnavailable,
-    FallBack,
-    HiddenMessages,
-    RefusedByDrupal,
+from app.auth.confirm.mismatches import (
+    Comparison,
+    Mismatch,
+    Mismatches,
+    SessionState,
+    compare,
+    without_changes,
 )
+from app.auth.confirm.request import can_pass_on, login_digest
+from app.auth.confirm.verdicts import (
+    PAUSE_SECONDS,
+    Confirmation,
+    Key,
+    Page,
+    Result,
+    Verdict,
+    Verdicts,
+    parse_page,
+    read_verdict,
+)
+from app.auth.credential import Credential, can_fall_back
+from app.errors import ApiError, Busy, DrupalUnavailable, FallBack, HiddenMessages, RefusedByDrupal
 from app.fairness import heavy_work
+from app.observability.logs import log
+from app.observability.metrics import CONFIRMATIONS
 from app.settings import Settings
+from app.throttle import Throttle
 from db.connection.deadline import Deadline
 from db.connection.errors import DatabaseError
 
 # Returns the sidecar's own answer to the request that Drupal gets, or None if it is too large.
 ReadPage = Callable[[], bytes | None]
 
+RESULTS = ("agreed", "not_compared", "mismatch", "refused", "no_verdict")
+
 # After a failure, for a caller who has no other way to an answer.
 _RETRY_SECONDS = 3
-# For reading the sidecar's own answer, so that a stalled database gives 503 within 5 s.
-_READ_SECONDS = 4
 # A poll must be answered before the proxy gives up on it, after 6 s.
 _POLL_SECONDS = TIMEOUT_SECONDS + 0.5
+# Each cause of trouble is logged once in this time.
+_QUIET_SECONDS = 3600
 
 
 class Confirmations:
@@ -44,7 +57,9 @@ class Confirmations:
         self._hidden_keys = settings.hidden_metadata_keys
         self._verdicts = Verdicts()
         self._mismatches = Mismatches(bool(settings.site_file.message_hooks))
-        self._reporter = Reporter()
+        # Made now, since an alert cannot see the first rise of a series that starts at 1.
+        self._counters = {result: CONFIRMATIONS.labels(result) for result in RESULTS}
+        self._logged = Throttle(_QUIET_SECONDS)
 
     def latest_session(self, credential: Credential) -> str | None:
         """Return the session that Drupal last confirmed for this login."""
@@ -57,138 +72,131 @@ class Confirmations:
 
         `ours` is the sidecar's answer, or None if Drupal's cannot be compared with it.
         """
-        credential, key = viewer.credential, _key(viewer)
-        if not self._needs_drupal(viewer, key, has_rows):
+        if not self._needs_drupal(viewer, has_rows):
             return None
-        if credential.can_fall_back and credential.request["REQUEST_METHOD"] == "HEAD":
-            raise FallBack("unconfirmed")  # Its answer has no body to confirm anything by.
-        with self._slot(viewer, key):
-            if not self._needs_drupal(viewer, key, has_rows):
-                return None
-            reply, confirmation = self._pass_on_poll(viewer, key, ours, read)
-        has_failed = confirmation.verdict.result is Result.NO_VERDICT
-        if has_failed and confirmation.is_valid() and self._may_answer(viewer, key, has_rows):
-            return None
-        if reply:
-            return reply
-        raise _error(credential, confirmation.verdict)
+        environ = viewer.credential.request
+        can_wait = not can_fall_back(environ)
+        if not (can_wait or can_pass_on(environ)):
+            raise FallBack("unconfirmed")
+        try:
+            with self._drupal.slot(environ, viewer.client, can_wait, _key(viewer)):
+                # Another request may have asked meanwhile.
+                if not self._needs_drupal(viewer, has_rows):
+                    return None
+                return self._pass_on_poll(viewer, has_rows, ours, read)
+        except Busy:
+            if can_wait:
+                raise
+            raise FallBack("unconfirmed") from None
 
     def require(
         self, viewer: AuthorizedSession, read_newest: ReadPage, refusal_seconds: float
     ) -> float:
-        """Have Drupal confirm any other request, unless it has. Return until when that holds.
+        """Have Drupal confirm a request that cannot fall back. Return until when that holds.
 
-        A refusal is believed for `refusal_seconds`.
+        Drupal is asked only if that is due. A refusal is believed for `refusal_seconds`.
         """
-        credential, key = viewer.credential, _key(viewer)
-        if credential.is_api_key:
+        if viewer.credential.is_api_key:
             self.recheck(viewer)
             return math.inf
-        # If it can fall back, a confirmation might cost Drupal two requests in place of one.
-        if not credential.can_fall_back and self._needs_newest(viewer, key, refusal_seconds):
-            with self._slot(viewer, key):
+        if self._needs_newest(viewer, refusal_seconds):
+            with self._drupal.slot(viewer.credential.request, viewer.client, True, _key(viewer)):
                 # Another request may have asked meanwhile.
-                if self._needs_newest(viewer, key, refusal_seconds):
-                    self._poll_newest(viewer, key, read_newest)
+                if self._needs_newest(viewer, refusal_seconds):
+                    self._poll_newest(viewer, read_newest)
                 # A difference counts only when it shows twice.
-                if self._is_suspect(viewer, key):
-                    self._poll_newest(viewer, key, read_newest)
-        confirmation = self._verdicts.get(key)
+                if self._is_suspect(viewer):
+                    self._poll_newest(viewer, read_newest)
+        confirmation = self._confirmation(viewer)
         if not confirmation.is_valid():
-            raise _error(credential, confirmation.verdict)
-        if credential.can_fall_back and not self._may_answer(viewer, key, has_rows=True):
-            raise FallBack("mismatch")
+            raise _error(confirmation.verdict)
         self.recheck(viewer)
         return confirmation.ends_at
 
+    def require_earlier(self, viewer: AuthorizedSession) -> None:
+        """Fall back unless a poll has been confirmed. Asking now could cost Drupal two requests."""
+        confirmation = self._confirmation(viewer)
+        if not confirmation.is_valid():
+            raise _error(confirmation.verdict, falls_back=True)
+        if not self._may_answer(viewer, confirmation, has_rows=True):
+            raise FallBack("mismatch")
+
     def recheck(self, viewer: AuthorizedSession) -> None:
         """Raise if Drupal is known to refuse the caller, or to hide messages. It is not asked."""
-        verdict = self._verdicts.get(_key(viewer)).verdict
+        verdict, state = self._confirmation(viewer).verdict, self._state(viewer)
         if verdict.result is Result.REFUSED:
-            raise _error(viewer.credential, verdict)
-        state = self._mismatches.state(viewer.session.uuid, viewer.caller.uid)
+            raise _error(verdict)
         if Mismatch.HIDDEN in state and not viewer.caller.administers:
             raise HiddenMessages if state.known is Mismatch.HIDDEN else DrupalUnavailable
 
-    def _needs_drupal(self, viewer: AuthorizedSession, key: Key, has_rows: bool) -> bool:
+    def _confirmation(self, viewer: AuthorizedSession) -> Confirmation:
+        return self._verdicts.get(_key(viewer))
+
+    def _state(self, viewer: AuthorizedSession) -> SessionState:
+        return self._mismatches.state(viewer.session.uuid, viewer.caller.uid)
+
+    def _needs_drupal(self, viewer: AuthorizedSession, has_rows: bool) -> bool:
         """Return whether to pass a poll on. Raises where Drupal's answer would teach nothing."""
-        credential, confirmation = viewer.credential, self._verdicts.get(key)
-        pause = PAUSE_SECONDS if credential.can_fall_back else _pause(confirmation, PAUSE_SECONDS)
+        confirmation = self._confirmation(viewer)
+        falls_back = can_fall_back(viewer.credential.request)
+        pause = PAUSE_SECONDS if falls_back else _pause(confirmation, PAUSE_SECONDS)
         if confirmation.is_due(pause):
             return True
         if not confirmation.is_valid():
-            raise _error(credential, confirmation.verdict)
-        if self._may_answer(viewer, key, has_rows):
+            raise _error(confirmation.verdict, falls_back)
+        if self._may_answer(viewer, confirmation, has_rows):
             return False
-        known = self._mismatches.state(viewer.session.uuid, viewer.caller.uid).known
         is_failing = confirmation.verdict.result is Result.NO_VERDICT
-        if credential.can_fall_back and (known >= Mismatch.ENVELOPE or is_failing):
+        if falls_back and (self._state(viewer).known >= Mismatch.ENVELOPE or is_failing):
             raise FallBack("mismatch")
         return True
 
-    def _may_answer(self, viewer: AuthorizedSession, key: Key, has_rows: bool) -> bool:
+    def _may_answer(
+        self, viewer: AuthorizedSession, confirmation: Confirmation, has_rows: bool
+    ) -> bool:
         """Return whether the sidecar's answer to a poll would be Drupal's, as far as is known."""
-        mismatch = max(self._mismatches.state(viewer.session.uuid, viewer.caller.uid))
+        mismatch = max(self._state(viewer))
         if not has_rows:
             return mismatch < Mismatch.ENVELOPE
-        return not mismatch and self._mismatches.trusts_rows and self._verdicts.get(key).is_compared
+        return not mismatch and self._mismatches.trusts_rows and confirmation.is_compared
 
-    def _needs_newest(self, viewer: AuthorizedSession, key: Key, refusal_seconds: float) -> bool:
-        confirmation = self._verdicts.get(key)
+    def _needs_newest(self, viewer: AuthorizedSession, refusal_seconds: float) -> bool:
+        confirmation = self._confirmation(viewer)
         is_due = confirmation.is_due(_pause(confirmation, refusal_seconds))
-        return is_due or self._is_suspect(viewer, key)
+        return is_due or self._is_suspect(viewer)
 
-    def _is_suspect(self, viewer: AuthorizedSession, key: Key) -> bool:
+    def _is_suspect(self, viewer: AuthorizedSession) -> bool:
         """Return whether Drupal allows the caller, but its answer to them has differed once."""
-        suspected = self._mismatches.state(viewer.session.uuid, viewer.caller.uid).suspected
-        return bool(suspected) and self._verdicts.get(key).verdict.result is Result.CONFIRMED
-
-    @contextmanager
-    def _slot(self, viewer: AuthorizedSession, key: Key) -> Iterator[None]:
-        """Hold a slot. A request that can fall back does so rather than wait for one."""
-        environ, can_wait = viewer.credential.request, not viewer.credential.can_fall_back
-        if not (can_wait or can_carry_address(environ)):
-            raise FallBack("unconfirmed")
-        with ExitStack() as stack:
-            try:
-                stack.enter_context(self._drupal.slot(environ, viewer.client, can_wait, key))
-            except Busy:
-                if can_wait:
-                    raise
-                raise FallBack("unconfirmed") from None
-            yield
+        is_allowed = self._confirmation(viewer).verdict.result is Result.CONFIRMED
+        return is_allowed and bool(self._state(viewer).suspected)
 
     def _pass_on_poll(
-        self, viewer: AuthorizedSession, key: Key, ours: bytes | None, read: ReadPage
-    ) -> tuple[Reply | None, Confirmation]:
-        """Return Drupal's answer, if it is one to give to the caller, and the new verdict."""
+        self, viewer: AuthorizedSession, has_rows: bool, ours: bytes | None, read: ReadPage
+    ) -> Reply | None:
+        """Return Drupal's answer, or None if it gave no verdict and an earlier one stands."""
         environ, ends_at = viewer.credential.request, time.monotonic() + _POLL_SECONDS
-        try:
-            reply = self._drupal.pass_on(environ)
-        except NoReply as error:
-            return None, self._record(viewer, key, Verdict(Result.NO_VERDICT, str(error)))
+        reply = self._drupal.pass_on(environ)
         if self._drupal.redirected_language(environ, environ["PATH_INFO"], reply) is not None:
-            return reply, Confirmation()
+            return reply
         verdict, theirs = read_verdict(reply)
         with Deadline(ends_at - time.monotonic()):
-            comparison = self._compare(theirs, ours, read)
-        confirmation = self._record(viewer, key, verdict, comparison)
-        return (reply if reply.is_for_caller else None), confirmation
+            confirmation = self._record(viewer, verdict, self._compare(theirs, ours, read))
+        still_stands = verdict.result is Result.NO_VERDICT and confirmation.is_valid()
+        if still_stands and self._may_answer(viewer, confirmation, has_rows):
+            return None
+        if reply.is_for_caller:
+            return reply
+        raise _error(verdict, can_fall_back(environ))
 
-    def _poll_newest(self, viewer: AuthorizedSession, key: Key, read: ReadPage) -> None:
-        with Deadline(_READ_SECONDS):
-            ours = read()
-        try:
-            reply = self._drupal.poll_newest(viewer.credential.request, viewer.session.uuid)
-            verdict, theirs = read_verdict(reply)
-        except NoReply as error:
-            verdict, theirs = Verdict(Result.NO_VERDICT, str(error)), None
-        with Deadline(_READ_SECONDS):
-            comparison = self._compare(theirs, ours, read)
+    def _poll_newest(self, viewer: AuthorizedSession, read: ReadPage) -> None:
+        ours = read()
+        reply = self._drupal.poll_newest(viewer.credential.request, viewer.session.uuid)
+        verdict, theirs = read_verdict(reply)
+        comparison = self._compare(theirs, ours, read)
         if theirs and comparison:
             is_whole = theirs.get("hasOlder") is False
             comparison = comparison._replace(is_newest=True, is_whole=is_whole)
-        self._record(viewer, key, verdict, comparison)
+        self._record(viewer, verdict, comparison)
 
     def _compare(
         self, theirs: Page | None, ours: bytes | None, read: ReadPage
@@ -204,24 +212,29 @@ class Confirmations:
         return comparison
 
     def _record(
-        self,
-        viewer: AuthorizedSession,
-        key: Key,
-        verdict: Verdict,
-        comparison: Comparison | None = None,
+        self, viewer: AuthorizedSession, verdict: Verdict, comparison: Comparison | None
     ) -> Confirmation:
-        uid, session = viewer.caller.uid, viewer.session.uuid
+        """Remember, count and log what Drupal has answered."""
+        uid, session, cause = viewer.caller.uid, viewer.session.uuid, verdict.cause
         keys = self._mismatches.record(session, uid, comparison) if comparison else []
-        if verdict.result is not Result.CONFIRMED:
-            result = "refused" if verdict.result is Result.REFUSED else "no_verdict"
-            cause = verdict.cause
-            self._reporter.report(result, [cause], cause=cause, uid=uid, session=session)
+        if verdict.result is Result.REFUSED:
+            result = "refused"
+            self._warn("refused_by_drupal", [cause], cause=cause, uid=uid, session=session)
+        elif verdict.result is not Result.CONFIRMED:
+            result = "no_verdict"
+            self._warn("no_verdict", [cause], cause=cause, uid=uid, session=session)
         elif keys:
-            self._reporter.report("mismatch", keys, keys=keys, uid=uid, session=session)
+            result = "mismatch"
+            self._warn("mismatch", keys, keys=keys, uid=uid, session=session)
         else:
-            agrees = comparison and not comparison.differences
-            self._reporter.report("agreed" if agrees else "not_compared")
-        return self._verdicts.record(key, verdict, comparison is not None)
+            result = "agreed" if comparison and not comparison.differences else "not_compared"
+        self._counters[result].inc()
+        return self._verdicts.record(_key(viewer), verdict, comparison is not None)
+
+    def _warn(self, event: str, causes: Sequence[str], **details: object) -> None:
+        new_causes = [cause for cause in causes if self._logged.admits(cause)]
+        if new_causes:
+            log.warning(event, **details)
 
 
 def _key(viewer: AuthorizedSession) -> Key:
@@ -237,10 +250,8 @@ def _parsed(body: bytes | None) -> Page | None:
         return parse_page(body) if body else None
 
 
-def _error(credential: Credential, verdict: Verdict) -> ApiError:
+def _error(verdict: Verdict, falls_back: bool = False) -> ApiError:
     is_refused = verdict.result is Result.REFUSED
-    if credential.can_fall_back:
+    if falls_back:
         return FallBack("refused" if is_refused else "unconfirmed")
-    if is_refused:
-        return RefusedByDrupal(verdict.status, verdict.challenge)
-    return DrupalUnavailable()
+    return RefusedByDrupal(verdict.status, verdict.challenge) if is_refused else DrupalUnavailable()

@@ -2,17 +2,13 @@
 
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
-from urllib.parse import unquote, urlsplit
+from string import punctuation
+from urllib.parse import quote, unquote, urlsplit
 
-from app.auth.confirm.client import DrupalClient, Reply
-from app.auth.confirm.request import (
-    DRUPAL_COOKIES,
-    PROXY,
-    caller_headers,
-    caller_path,
-    site_path,
-)
-from app.auth.credential import BASE_PATH, Environ
+from app.auth.confirm.client import DrupalClient, NoReply, Reply
+from app.auth.confirm.request import DRUPAL_COOKIES, PROXY, caller_headers
+from app.auth.cookie import host_name
+from app.auth.credential import BASE_PATH, PATH_PREFIX, Environ
 from app.fairness import FairQueue
 from app.settings.site_file import SiteFile
 from db.connection.deadline import Deadline
@@ -50,8 +46,6 @@ class Drupal:
 
         Requests with one `subject` go one at a time, so that the later ones can use the answer.
         """
-        # Without a site file, only Drupal's address has the base path.
-        environ.setdefault(BASE_PATH, self._base_path)
         proxy, wait = environ.get(PROXY, ""), WAIT_SECONDS if can_wait else 0
         with ExitStack() as stack:
             if proxy.startswith("apache-prefork"):
@@ -63,43 +57,50 @@ class Drupal:
             yield
 
     def pass_on(self, environ: Environ) -> Reply:
-        """Send the caller's own request. Raises NoReply."""
-        return self._send(environ, caller_path(environ))
+        """Send the caller's own request."""
+        path = self._path(environ, environ["PATH_INFO"])
+        query = quote(environ.get("QUERY_STRING", ""), punctuation, encoding="latin-1")
+        return self._send(environ, f"{path}?{query}" if query else path)
 
     def poll_newest(self, environ: Environ, session_uuid: str, **extra: str) -> Reply:
         """Poll a session's newest rows, with the caller's and any `extra` headers."""
         route, query = self._poll_route(environ, session_uuid), f"?latest=true&limit={NEWEST_ROWS}"
-        path = site_path(environ, route, environ.get(_REDIRECTED))
+        path = self._path(environ, route, environ.get(_REDIRECTED))
         reply = self._send(environ, path + query, **extra)
         prefix = self.redirected_language(environ, route, reply)
         if prefix is None:
             return reply
         environ[_REDIRECTED] = prefix
-        return self._send(environ, site_path(environ, route, prefix) + query, **extra)
+        return self._send(environ, self._path(environ, route, prefix) + query, **extra)
 
     def redirected_language(self, environ: Environ, route: str, reply: Reply) -> str | None:
         """Return the language prefix, if Drupal redirects to the same route under one."""
-        if not 300 <= reply.status < 400:
-            return None
-        try:
-            target = urlsplit(reply.header("Location"))
-            if target.hostname not in (None, urlsplit(f"//{environ.get('HTTP_HOST')}").hostname):
-                return None
-        except ValueError:
+        target, host = reply.redirect, host_name(environ.get("HTTP_HOST", "")).strip("[]")
+        if target is None or target.hostname not in (None, host):
             return None
         with Deadline(TIMEOUT_SECONDS):  # The request's own may have passed while Drupal answered.
             languages = self._site.current().config.language_prefixes
         # A WSGI path holds its UTF-8 bytes as Latin-1 characters.
         for language in ("", *(f"/{each}".encode().decode("latin-1") for each in languages)):
             for prefix in (language, f"/index.php{language}"):
-                if unquote(target.path) == unquote(site_path(environ, route, prefix)):
+                if unquote(target.path) == unquote(self._path(environ, route, prefix)):
                     return prefix
         return None
 
     def _send(self, environ: Environ, path: str, **extra: str) -> Reply:
-        reply = self._client.request(path, caller_headers(environ) | extra)
+        try:
+            reply = self._client.request(path, caller_headers(environ) | extra)
+        except NoReply as error:
+            return Reply(0, is_complete=False, failure=str(error))
         environ.setdefault(DRUPAL_COOKIES, []).extend(reply.values("Set-Cookie"))
         return reply
+
+    def _path(self, environ: Environ, route: str, prefix: str | None = None) -> str:
+        """Return a route's path under the caller's base path and, by default, their language."""
+        # Without a site file, only Drupal's address has the base path.
+        base_path = environ.get(BASE_PATH, self._base_path)
+        prefix = environ.get(PATH_PREFIX, "") if prefix is None else prefix
+        return quote(base_path + prefix + route, encoding="latin-1")
 
     def _poll_route(self, environ: Environ, session_uuid: str) -> str:
         """Return the poll route that the caller used, or else the first that the site has."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from app.auth.confirm.differences import Difference, Severity, differences
-from app.auth.confirm.verdict import Page
+from app.auth.confirm.verdicts import Page
 from app.fairness import heavy_work
 
 MAX_SESSIONS = 20_000

@@ -6,8 +6,6 @@ back gets the caller's address, and goes on through the site's own rules.
 """
 
 import hashlib
-from string import punctuation
-from urllib.parse import quote
 
 from app.auth.credential import BASE_PATH, PATH_PREFIX, Credential, Environ
 
@@ -67,23 +65,14 @@ def caller_headers(environ: Environ) -> dict[str, str]:
     return headers | {CONFIRM_HEADER: environ[MARKER]}
 
 
-def can_carry_address(environ: Environ) -> bool:
-    """Return whether a request that the sidecar passes on would come from the caller's address."""
+def can_pass_on(environ: Environ) -> bool:
+    """Return whether Drupal would see this request, if passed on, as it would a fall-back.
+
+    It must be a GET, and must come from the caller's address.
+    """
     connection = environ.get("werkzeug.proxy_fix.orig", environ)
-    return MARKER in environ or connection.get("REMOTE_ADDR") == environ.get("REMOTE_ADDR")
-
-
-def site_path(environ: Environ, route: str, prefix: str | None = None) -> str:
-    """Return a route's path under the caller's base path and, by default, their language."""
-    prefix = environ.get(PATH_PREFIX, "") if prefix is None else prefix
-    return quote(environ.get(BASE_PATH, "") + prefix + route, encoding="latin-1")
-
-
-def caller_path(environ: Environ) -> str:
-    """Return the path and query that the caller asked for."""
-    path = site_path(environ, environ["PATH_INFO"])
-    query = quote(environ.get("QUERY_STRING", ""), punctuation, encoding="latin-1")
-    return f"{path}?{query}" if query else path
+    is_direct = connection.get("REMOTE_ADDR") == environ.get("REMOTE_ADDR")
+    return environ["REQUEST_METHOD"] == "GET" and (MARKER in environ or is_direct)
 
 
 def login_digest(credential: Credential) -> bytes:

@@ -1,13 +1,17 @@
-"""Remembers Drupal's verdicts, by login and session."""
+"""Reads Drupal's verdict from its answer to a poll, and remembers it by login and session."""
 
+import json
 import math
+import re
 import threading
 import time
-from typing import NamedTuple
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
-from app.auth.confirm.verdict import Result, Verdict
+from app.auth.confirm.client import MAX_BODY_BYTES, Reply
+from app.auth.confirm.request import PROXY_HEADER
 
 VALID_SECONDS = 300
 # While Drupal fails, so that an overloaded Drupal does not get all its polls back.
@@ -16,8 +20,30 @@ VALID_WITHOUT_VERDICT_SECONDS = 3600
 PAUSE_SECONDS = 30
 MAX_REMEMBERED = 50_000
 
+# Parsing more values than this would hold up the worker's other requests.
+_MAX_VALUES = 500_000
+_ENVELOPE_START = re.compile(rb'\s*\{\s*"success"\s*:\s*true\s*,\s*"data"\s*:\s*\[')
+
+Page = dict[str, Any]
 # The digest of a login, and a session's UUID.
 Key = tuple[bytes, str]
+
+
+class Result(Enum):
+    CONFIRMED = auto()
+    REFUSED = auto()
+    # Drupal failed, or was too slow.
+    NO_VERDICT = auto()
+    # The request could not reach Drupal as the caller's own.
+    MISROUTED = auto()
+
+
+class Verdict(NamedTuple):
+    result: Result
+    cause: str = ""
+    # The status of Drupal's answer, and the `WWW-Authenticate` header of a 401.
+    status: int = 0
+    challenge: str = ""
 
 
 class Confirmation(NamedTuple):
@@ -74,3 +100,41 @@ class Verdicts:
                 self._latest_sessions[key[0]] = key[1]
             self._confirmations[key] = confirmation
         return confirmation
+
+
+def read_verdict(reply: Reply) -> tuple[Verdict, Page | None]:
+    """Return the verdict, and Drupal's page if there is one that can be compared."""
+    status, cause = reply.status, f"status {reply.status}"
+    if reply.failure:
+        return Verdict(Result.NO_VERDICT, reply.failure), None
+    if reply.from_sidecar:
+        return Verdict(Result.MISROUTED, "a sidecar answered"), None
+    if reply.header(PROXY_HEADER):
+        return Verdict(Result.MISROUTED, "the proxy cannot carry the caller's address"), None
+    if status in (408, 429) or status >= 500:
+        return Verdict(Result.NO_VERDICT, cause, status), None
+    if status != 200:
+        challenge = reply.header("WWW-Authenticate") if status == 401 else ""
+        return Verdict(Result.REFUSED, cause, status, challenge), None
+    if page := parse_page(reply.body):
+        return Verdict(Result.CONFIRMED), page
+    has_ended = reply.is_complete or len(reply.body) > MAX_BODY_BYTES
+    if has_ended and _is_too_large(reply.body) and _ENVELOPE_START.match(reply.body):
+        return Verdict(Result.CONFIRMED), None
+    return Verdict(Result.REFUSED, "status 200 without the poll's envelope", status), None
+
+
+def parse_page(body: bytes) -> Page | None:
+    """Return a poll's envelope, or None if this is none, or is too large to parse."""
+    try:
+        page: Page = {} if _is_too_large(body) else json.loads(body)
+    except (ValueError, RecursionError):
+        return None
+    match page:
+        case {"success": True, "data": list()}:
+            return page
+    return None
+
+
+def _is_too_large(body: bytes) -> bool:
+    return len(body) > MAX_BODY_BYTES or body.count(b",") + body.count(b"[") > _MAX_VALUES

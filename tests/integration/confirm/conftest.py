@@ -3,7 +3,7 @@ import threading
 import pytest
 from prometheus_client import REGISTRY
 
-from app.auth.confirm.report import RESULTS
+from app.auth.confirm.confirmations import RESULTS
 from tests.support.client import PROXIED, answerer
 from tests.support.drupal import messages_path
 from tests.support.flowise import KEYS

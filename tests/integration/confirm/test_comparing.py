@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from app.auth.confirm import verdict
+from app.auth.confirm import verdicts
 from tests.integration.confirm.conftest import transcript
 from tests.support.client import PROXIED, answerer, bearer
 from tests.support.drupal import message, messages_path
@@ -193,7 +193,7 @@ def test_a_large_message_is_compared_too(site, read, drupal):
 
 def test_an_answer_too_large_to_compare_is_no_agreement(site, poll, drupal, counted, monkeypatch):
     poll(6)
-    monkeypatch.setattr(verdict, "_MAX_VALUES", 50)
+    monkeypatch.setattr(verdicts, "_MAX_VALUES", 50)
     assert [poll(), poll(), poll(query=EMPTY)] == [DRUPAL, DRUPAL, OURS]
     assert counted() == {"agreed": 1, "not_compared": 2}
 

@@ -38,6 +38,13 @@ def test_it_has_the_callers_host_scheme_and_prefix(
     assert dict(drupal.requests[0]).items() >= sent.items()
 
 
+def test_without_a_site_file_it_has_the_base_path_of_drupals_address(make_client, drupal):
+    client = make_client(drupal_url=f"{drupal.url}/intranet")
+    drupal.client = None
+    assert [client.status(1), client.status(1)] == [200, 200]
+    assert drupal.paths == [f"/intranet{messages_path(1)}"]
+
+
 def test_it_uses_a_route_that_the_site_has(make_client, drupal, site_file):
     client = make_client(drupal_url=drupal.url, site_file=site_file(routes=["sessions.page"]))
     assert client.request(transcript(1)).status_code == 200
