@@ -18,8 +18,8 @@ from app.auth.confirm.drupal import Drupal
 from app.history.access import HistoryAccess
 from app.http.cors import with_cors
 from app.http.error_handlers import ErrorFormat, error_handler
-from app.http.fast_path import PathRoutedFlask, fast_path
-from app.http.middleware import observe_requests, with_poll_deadline
+from app.http.fast_path import FastPathFlask, fast_path
+from app.http.middleware import observe_requests
 from app.http.site_paths import behind_proxies, site_paths
 from app.live.registry import ListenerRegistry
 from app.live.watcher import Watcher
@@ -54,7 +54,7 @@ def open_writer(settings: Settings) -> Database | None:
 
 def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> Flask:
     """Build the app. `connections` is how many clients the worker accepts at once."""
-    app = PathRoutedFlask(__name__, static_folder=None)
+    app = FastPathFlask(__name__)
     app.json.sort_keys = False  # type: ignore[attr-defined]
     app.config["PROVIDE_AUTOMATIC_OPTIONS"] = False
     # Never redirect: behind the proxy, the target could be wrong.
@@ -101,10 +101,11 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
         formats[pages.PREFIX] = pages.format_error
     on_error = error_handler(formats | {"": flowdrop.format_error})
     app.register_error_handler(Exception, lambda error: on_error(error, request.environ))
-    wsgi = fast_path(app, [*map(flowdrop.fast_route, views), runs.fast_route()], on_error)
-    wsgi = with_proxy_check(wsgi, site, drupal, on_error)
-    wsgi = site_paths(wsgi, settings.site_file.urls, site, tuple(formats), on_error)
-    wsgi = observe_requests(with_poll_deadline(wsgi, flowdrop.PREFIX), on_error)
+    # From the innermost stage to the outermost.
+    wsgi = fast_path(app.wsgi_app, [*map(flowdrop.fast_route, views), runs.fast_route()])
+    wsgi = with_proxy_check(wsgi, site, drupal)
+    wsgi = site_paths(wsgi, settings.site_file.urls, site, tuple(formats))
+    wsgi = observe_requests(wsgi, on_error, flowdrop.PREFIX)
     if settings.site_file.cors:
         wsgi = with_cors(wsgi, settings.site_file.cors)
     wsgi = behind_proxies(wsgi, settings.proxy_hops)

@@ -5,6 +5,7 @@ instead. Any other request, and any other spelling of these, goes through Flask.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from http import HTTPStatus
 from typing import Any, NamedTuple, NoReturn
@@ -13,9 +14,8 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from flask import Flask, Request
 from werkzeug.routing import MapAdapter
 
-from app.http.error_handlers import ErrorHandler
-from app.http.etags import Reply
 from app.http.middleware import ROUTE
+from app.http.responses import Answer
 
 _STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
 _HOOKS = (
@@ -31,18 +31,7 @@ class FastRoute(NamedTuple):
 
     endpoint: str
     pattern: re.Pattern[str]
-    view: Callable[[WSGIEnvironment, str], Reply]
-
-
-class PathRoutedFlask(Flask):
-    """Routes by method and path alone, as the fast path does. `Host` and `Upgrade` play no part."""
-
-    def create_url_adapter(self, request: Request | None) -> MapAdapter | None:
-        if request is None:
-            return None
-        return self.url_map.bind(
-            "", request.script_root or "/", default_method=request.method, path_info=request.path
-        )
+    view: Callable[[WSGIEnvironment, str], Answer]
 
 
 class _NoHooks(list[Any]):
@@ -52,13 +41,24 @@ class _NoHooks(list[Any]):
     extend = append
 
 
-def fast_path(app: Flask, routes: Sequence[FastRoute], on_error: ErrorHandler) -> WSGIApplication:
-    for hooks in (getattr(app, name) for name in _HOOKS):
-        for hook in filter(None, hooks.values()):
-            _NoHooks().append(hook)
-        hooks[None] = _NoHooks()
-    flask = app.wsgi_app
+class FastPathFlask(Flask):
+    """Treats a request as the fast path does, so that both give the same answer."""
 
+    def __init__(self, import_name: str) -> None:
+        super().__init__(import_name, static_folder=None)
+        for name in _HOOKS:
+            setattr(self, name, defaultdict(_NoHooks, {None: _NoHooks()}))
+
+    def create_url_adapter(self, request: Request | None) -> MapAdapter | None:
+        """Route by method and path alone. `Host` and `Upgrade` play no part."""
+        if request is None:
+            return None
+        return self.url_map.bind(
+            "", request.script_root or "/", default_method=request.method, path_info=request.path
+        )
+
+
+def fast_path(flask: WSGIApplication, routes: Sequence[FastRoute]) -> WSGIApplication:
     def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         for route in routes if environ["REQUEST_METHOD"] == "GET" else ():
             if match := route.pattern.fullmatch(environ["PATH_INFO"]):
@@ -66,10 +66,7 @@ def fast_path(app: Flask, routes: Sequence[FastRoute], on_error: ErrorHandler) -
         else:
             return flask(environ, start_response)
         environ[ROUTE] = route.endpoint
-        try:
-            body, status, headers = route.view(environ, match[1])
-        except Exception as error:
-            return on_error(error, environ)(environ, start_response)
+        body, status, headers = route.view(environ, match[1])
         start_response(_STATUS_LINES.get(status) or f"{status} Unknown", headers)
         return (body,) if isinstance(body, bytes) else body
 

@@ -1,7 +1,8 @@
-"""Gives every request an id, our headers, a log line and a timing, and refuses some outright.
+"""The first stage of every request.
 
-It also starts a poll's deadline. This is WSGI middleware because Flask's hooks cost a tenth of an
-empty poll.
+It gives the request an id, our headers, a log line and a timing, starts a poll's deadline, and
+turns the errors of later stages into responses. It is WSGI middleware because Flask's hooks cost a
+tenth of an empty poll.
 """
 
 import os
@@ -17,7 +18,7 @@ from app import __version__
 from app.auth.confirm.client import SIDECAR_HEADER
 from app.auth.confirm.request import DRUPAL_COOKIES, MARKER
 from app.auth.credential import can_fall_back
-from app.errors import ApiError, Conflict, FallBack, RequestTooLarge
+from app.errors import Conflict, FallBack, RequestTooLarge
 from app.http.error_handlers import ErrorHandler
 from app.messages.decorators import within_deadline
 from app.observability.logs import REQUEST_ID, log
@@ -33,7 +34,11 @@ _SAFE_ID = re.compile(r"[\w@-]{8,64}", re.ASCII)
 _FALL_BACK = f"{FallBack.status} Failed Dependency"
 
 
-def observe_requests(app: WSGIApplication, on_error: ErrorHandler) -> WSGIApplication:
+def observe_requests(
+    app: WSGIApplication, on_error: ErrorHandler, poll_prefix: str
+) -> WSGIApplication:
+    with_deadline = within_deadline(app)
+
     def observe(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         started = time.perf_counter()
         sent_id = environ.get("HTTP_X_REQUEST_ID", "")
@@ -55,33 +60,26 @@ def observe_requests(app: WSGIApplication, on_error: ErrorHandler) -> WSGIApplic
                     status = _FALL_BACK
             return start_response(status, headers, *error)
 
-        if error := _refusal(environ):
+        try:
+            _check_request(environ)
+            # Not startswith: the path may still start with a base path or a language.
+            is_poll = poll_prefix in environ["PATH_INFO"]
+            return with_deadline(environ, start) if is_poll else app(environ, start)
+        except Exception as error:
             return on_error(error, environ)(environ, start)
-        return app(environ, start)
 
     return observe
 
 
-def with_poll_deadline(app: WSGIApplication, prefix: str) -> WSGIApplication:
-    """Start a poll's deadline as soon as a request for a route under `prefix` arrives."""
-    limited = within_deadline(app)
-
-    def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        # The path may still start with a base path or a language.
-        return (limited if prefix in environ["PATH_INFO"] else app)(environ, start_response)
-
-    return dispatch
-
-
-def _refusal(environ: WSGIEnvironment) -> ApiError | None:
+def _check_request(environ: WSGIEnvironment) -> None:
+    """Refuse a request that no route may get."""
     if "HTTP_X_FLOWDROP_CONFIRM" in environ:
         environ[ROUTE] = "confirmation"
         if can_fall_back(environ):
-            return FallBack("confirmation")
-        return Conflict("Only Drupal answers a request with X-FlowDrop-Confirm.")
+            raise FallBack("confirmation")
+        raise Conflict("Only Drupal answers a request with X-FlowDrop-Confirm.")
     if "CONTENT_LENGTH" in environ and (get_content_length(environ) or 0) > MAX_BODY_BYTES:
-        return RequestTooLarge()
-    return None
+        raise RequestTooLarge
 
 
 def _record(environ: WSGIEnvironment, status: int, seconds: float) -> None:

@@ -9,7 +9,6 @@ from werkzeug.middleware.proxy_fix import ProxyFix
 from app.auth.cookie import host_name
 from app.auth.credential import BASE_PATH, PATH_PREFIX
 from app.errors import WrongHost
-from app.http.error_handlers import ErrorHandler
 from app.settings.site_file import BaseUrl
 from db.site import Site
 
@@ -31,11 +30,7 @@ def behind_proxies(app: WSGIApplication, hops: int) -> WSGIApplication:
 
 
 def site_paths(
-    app: WSGIApplication,
-    urls: Sequence[BaseUrl],
-    site: Site,
-    public: tuple[str, ...],
-    on_error: ErrorHandler,
+    app: WSGIApplication, urls: Sequence[BaseUrl], site: Site, public: tuple[str, ...]
 ) -> WSGIApplication:
     """Move what Drupal puts before a path into SCRIPT_NAME, for paths that start as in `public`."""
     base_paths: dict[str, list[str]] = {}
@@ -63,10 +58,7 @@ def site_paths(
             environ[PATH_PREFIX] = path[match.start() : match.start(2)]
 
     def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        try:
-            resolve(environ)
-        except Exception as error:
-            return on_error(error, environ)(environ, start_response)
+        resolve(environ)
         return app(environ, start_response)
 
     return dispatch

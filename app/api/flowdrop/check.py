@@ -12,7 +12,6 @@ from flask import Response
 from app.auth.confirm.drupal import Drupal
 from app.auth.confirm.request import CHECK_HEADER, MARKER, PROXY, PROXY_HEADER
 from app.errors import Busy
-from app.http.error_handlers import ErrorHandler
 from app.http.middleware import ROUTE
 from db.site import Site
 
@@ -22,32 +21,23 @@ UNKNOWN_SESSION = "00000000-0000-4000-8000-000000000000"
 _OTHER_ADDRESS = "127.0.0.2"
 
 
-def with_proxy_check(
-    app: WSGIApplication, site: Site, drupal: Drupal | None, on_error: ErrorHandler
-) -> WSGIApplication:
+def with_proxy_check(app: WSGIApplication, site: Site, drupal: Drupal | None) -> WSGIApplication:
     """Answer any request that has the check's header with a report."""
 
     def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         if "HTTP_X_FLOWDROP_CHECK" not in environ:
             return app(environ, start_response)
         environ[ROUTE] = "check"
-        try:
-            response = _report(environ, site, drupal)
-        except Exception as error:
-            response = on_error(error, environ)
-        return response(environ, start_response)
+        site.ping()
+        report = {
+            "scheme": environ["wsgi.url_scheme"],
+            "proxy": environ.get(PROXY),
+            "confirmation": _try_confirmation(environ, drupal) if drupal else "off",
+        }
+        headers = {"Content-Type": "application/json", "Cache-Control": "no-store"}
+        return Response(orjson.dumps(report), 200, headers)(environ, start_response)
 
     return dispatch
-
-
-def _report(environ: WSGIEnvironment, site: Site, drupal: Drupal | None) -> Response:
-    site.ping()
-    report = {
-        "scheme": environ["wsgi.url_scheme"],
-        "proxy": environ.get(PROXY),
-        "confirmation": _try_confirmation(environ, drupal) if drupal else "off",
-    }
-    return Response(orjson.dumps(report), 200, {"Cache-Control": "no-store"}, "application/json")
 
 
 def _try_confirmation(environ: WSGIEnvironment, drupal: Drupal) -> str:

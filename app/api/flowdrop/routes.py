@@ -10,8 +10,8 @@ from marshmallow import Schema
 from app.api.flowdrop.views import MessageViews
 from app.http.documented import Object, View, documented, error_responses, in_query, json_response
 from app.http.error_handlers import Problem
-from app.http.etags import Reply
 from app.http.fast_path import FastRoute
+from app.http.responses import Answer
 from schemas.flowdrop import envelopes
 from schemas.flowdrop.query import StreamQuerySchema
 
@@ -53,7 +53,7 @@ def blueprint(views: MessageViews) -> Blueprint:
         _json(envelopes.PageSchema),
         in_query(views.group.query),
     )
-    def page(session_id: str) -> Reply:
+    def page(session_id: str) -> Answer:
         return views.page(request.environ, session_id)
 
     @routes.get("/stream")
@@ -69,12 +69,12 @@ def blueprint(views: MessageViews) -> Blueprint:
 
     @routes.get("/<message_id>")
     @_documented(f"get{noun}", "One message", _json(envelopes.OneMessageSchema))
-    def message(session_id: str, message_id: str) -> Reply:
+    def message(session_id: str, message_id: str) -> Answer:
         return views.message(request.environ, session_id, message_id)
 
     @routes.get("/<message_id>/status")
     @_documented(f"get{noun}Status", "A message's status", _json(envelopes.OneStatusSchema))
-    def status(session_id: str, message_id: str) -> Reply:
+    def status(session_id: str, message_id: str) -> Answer:
         return views.status(request.environ, session_id, message_id)
 
     return routes

@@ -10,15 +10,14 @@ from werkzeug.exceptions import NotFound
 
 from app.auth.authenticator import Authenticator
 from app.auth.authorizer import Authorizer
-from app.auth.confirm import client
+from app.auth.confirm.client import Reply
 from app.auth.confirm.drupal import Drupal
 from app.auth.confirm.request import can_pass_on
 from app.auth.credential import can_fall_back
 from app.errors import Busy, FallBack
-from app.http.drupals_response import drupals_response
-from app.http.etags import Reply, cache_headers, can_wait, is_current
 from app.http.fast_path import FastRoute
 from app.http.middleware import ROUTE
+from app.http.responses import Answer, cache_headers, can_wait, drupals_response, is_current
 from app.messages.runs import run_validator
 
 _PREFIX = "/api/flowdrop/pipeline"
@@ -32,7 +31,7 @@ class RunViews:
         self._authorizer = authorizer
         self._drupal = drupal
 
-    def revalidate(self, environ: WSGIEnvironment, run_id: str) -> Reply:
+    def revalidate(self, environ: WSGIEnvironment, run_id: str) -> Answer:
         # The route exists only behind a proxy that can fall back to Drupal.
         if not can_fall_back(environ):
             environ[ROUTE] = "unknown"
@@ -57,7 +56,7 @@ class RunViews:
 
         @routes.get("/<run_id>")
         @routes.get("/<run_id>/status")
-        def revalidate(run_id: str) -> Reply:
+        def revalidate(run_id: str) -> Answer:
             return self.revalidate(request.environ, run_id)
 
         return routes
@@ -67,7 +66,7 @@ class RunViews:
         return FastRoute("pipeline.revalidate", pattern, self.revalidate)
 
 
-def _ask(drupal: Drupal, environ: WSGIEnvironment, caller: Hashable) -> client.Reply:
+def _ask(drupal: Drupal, environ: WSGIEnvironment, caller: Hashable) -> Reply:
     """Return Drupal's answer, or else leave the request to the proxy's fall-back."""
     if can_pass_on(environ):
         with suppress(Busy), drupal.slot(environ, caller, can_wait=False):

@@ -13,9 +13,8 @@ from marshmallow import Schema
 from app.auth.authenticator import Authenticator
 from app.auth.credential import can_fall_back
 from app.errors import FallBack
-from app.http.drupals_response import drupals_response
-from app.http.etags import Reply, can_wait, conditional_json
 from app.http.middleware import ROUTE
+from app.http.responses import Answer, can_wait, conditional_json, drupals_response
 from app.live.listener import Listener
 from app.live.long_poll import long_poll
 from app.live.registry import ListenerRegistry
@@ -87,7 +86,7 @@ class MessageViews:
         self._listeners = listeners
         self._keep_alive = keep_alive
 
-    def page(self, environ: WSGIEnvironment, session_uuid: str) -> Reply:
+    def page(self, environ: WSGIEnvironment, session_uuid: str) -> Answer:
         query = _parse_page_query(self.group.query, environ.get("QUERY_STRING", ""))
         may_fall_back = can_fall_back(environ)
         # The proxy soon gives up on a request that can fall back, so that one must not be held.
@@ -111,7 +110,7 @@ class MessageViews:
             raise FallBack("keep_alive")
         return conditional_json(environ, page.body, page.client)
 
-    def _long_poll(self, environ: WSGIEnvironment, session_uuid: str, query: PageQuery) -> Reply:
+    def _long_poll(self, environ: WSGIEnvironment, session_uuid: str, query: PageQuery) -> Answer:
         credential = self._authenticate(environ)
         self._listeners.require_gevent()
         environ[ROUTE] = f"{self.group.name}.wait"
@@ -140,12 +139,12 @@ class MessageViews:
         poll = partial(messages.page, *target, with_versions=updates is not None)
         return open_stream(self._listeners, environ, confirm, poll, cursor, updates)
 
-    def message(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Reply:
+    def message(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Answer:
         credential = self._authenticate(environ)
         body, client = self._messages.message(credential, session_uuid, message_uuid)
         return conditional_json(environ, body, client)
 
-    def status(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Reply:
+    def status(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Answer:
         credential = self._authenticate(environ)
         body, client = self._messages.status(credential, session_uuid, message_uuid)
         return conditional_json(environ, body, client)
