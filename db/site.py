@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from copy import copy
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from sqlalchemy import select
@@ -11,7 +12,7 @@ from sqlalchemy import select
 from db.connection.database import Database
 from db.connection.deadline import has_passed, time_left
 from db.connection.errors import DatabaseError
-from db.drupal.config import ConfigOverrides, ConfigReader, SiteConfig
+from db.drupal.config import ConfigOverrides, SiteConfig, parse_config, read_config
 from db.layout.resolve import Layout, Overrides, read_layout
 from db.layout.store import Store
 
@@ -36,7 +37,8 @@ class Site:
         self.database = database
         # Called with the first layout, and with each that differs from the last.
         self.on_layout: Callable[[Layout], object] = lambda _: None
-        self._config = ConfigReader(database, config_overrides)
+        # phpserialize is slow and config rarely changes, so keep the last result.
+        self._parse_config = lru_cache(maxsize=1)(partial(parse_config, overrides=config_overrides))
         self._prefix = prefix
         self._overrides = overrides
         self._snapshot: Snapshot | None = None
@@ -68,26 +70,23 @@ class Site:
                 return snapshot
             if self._failure and self._failure is not earlier_failure:
                 raise copy(self._failure)
-            return self._read_or_record_failure()
+            try:
+                return self._read()
+            except DatabaseError as error:
+                if not has_passed():  # Others may still have time.
+                    self._failure = copy(error)  # Without the traceback, which holds the request.
+                raise
         finally:
             self._refreshing.release()
-
-    def _read_or_record_failure(self) -> Snapshot:
-        try:
-            return self._read()
-        except DatabaseError as error:
-            if not has_passed():  # Others may still have time.
-                self._failure = copy(error)  # Without the traceback, which holds the request.
-            raise
 
     def _read(self) -> Snapshot:
         started = time.monotonic()
         layout = read_layout(self.database, self._prefix, self._overrides)
         store = self._snapshot.store if self._snapshot else None
-        if store is None or store.outdated or store.layout != layout:
-            if store is None or store.layout != layout:
-                self.on_layout(layout)
+        if store is None or store.layout != layout:
+            self.on_layout(layout)
+        if store is None or store.layout != layout or store.outdated:
             store = Store(self.database, layout)
-        self._snapshot = Snapshot(store, self._config.read(layout))
+        self._snapshot = Snapshot(store, self._parse_config(read_config(self.database, layout)))
         self._expires = started + MAX_AGE_SECONDS
         return self._snapshot

@@ -65,11 +65,12 @@ class Pool:
         while self._permits.acquire(deadline.time_left(self._wait)):
             try:
                 return self._take_idle() or self._connect()
-            except DatabaseError as error:
+            except DRIVER_ERRORS as driver_error:
+                error = translate(driver_error)
                 self._back_off(error)
                 is_late = deadline.has_passed() or time.monotonic() - started > self._wait
                 if is_late or not error.too_many_connections:
-                    raise
+                    raise error from None
             except BaseException:
                 self._permits.release()
                 raise
@@ -114,34 +115,28 @@ class Pool:
             return False
         try:
             is_writable = self._check_writable(pooled)
-        except DatabaseError:
-            self._close(pooled)
+        except DRIVER_ERRORS:
             if time.monotonic() - now > _OUTAGE_SECONDS:
                 raise
             return False
         return is_writable or not (self._writes or now - self._last_writable < FAILOVER_SECONDS)
 
     def _check_writable(self, pooled: PooledConnection) -> bool:
+        """Ask whether the server takes writes. A connection that cannot tell is closed."""
         pooled.checked = time.monotonic()
         try:
             if pooled.is_read_only():
                 return False
-        except DRIVER_ERRORS as error:
-            raise translate(error) from None
+        except BaseException:
+            self._close(pooled)
+            raise
         self._last_writable = pooled.checked
         return True
 
     def _connect(self) -> PooledConnection:
-        try:
-            pooled = PooledConnection(self._engine)
-        except DRIVER_ERRORS as error:
-            raise translate(error) from None
+        pooled = PooledConnection(self._engine)
         self._open.add(pooled)
-        try:
-            self._check_writable(pooled)
-        except BaseException:
-            self._close(pooled)
-            raise
+        self._check_writable(pooled)
         return pooled
 
     def _back_off(self, error: DatabaseError) -> None:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import phpserialize
@@ -59,39 +58,29 @@ class SiteConfig:
     jwt_key_options: tuple[bool, bool] | None
 
 
-class ConfigReader:
-    def __init__(self, database: Database, overrides: ConfigOverrides) -> None:
-        self._database = database
-        # phpserialize is slow and config rarely changes, so keep the last result.
-        self._parse = lru_cache(maxsize=1)(partial(_parse, overrides=overrides))
-
-    def read(self, layout: Layout) -> SiteConfig:
-        return self._parse(tuple(self._read_rows(layout)))
-
-    def _read_rows(self, layout: Layout) -> list[Row]:
-        config = core_table(layout.prefix, "config")
-        state = core_table(layout.prefix, "key_value")
-        name = config.c.name
-        configs = select(name, config.c.data).where(config.c.collection == "")
-        is_needed = or_(
-            name.like(ROLE_PREFIX + "%"), name.like(SCOPE_PREFIX + "%"), name.in_(_NAMES)
-        )
-        maintenance = select(literal("state"), state.c.value).where(
-            state.c.collection == "state", state.c.name == MAINTENANCE_STATE
-        )
-        rows = list(self._database.rows(union_all(configs.where(is_needed), maintenance)))
-        key = unserialize(dict[str, Any](rows).get("jwt.config")).get("key_id")
-        if isinstance(key, str) and key.isascii():
-            # Read only the jwt module's key entity, since the others may hold unrelated secrets.
-            key_rows = self._database.rows(configs.where(name == f"key.key.{key}"))
-            rows += (("jwt key", data) for _, data in key_rows)
-        if layout.has_bans:
-            address = core_table(layout.prefix, "ban_ip").c.ip
-            # A few long rows parse far faster than many short ones.
-            joined = cast(func.group_concat(address), LargeBinary)
-            groups = self._database.rows(select(joined).group_by(func.substr(address, 1, 2)))
-            rows.append(("bans", b",".join(row[0] for row in groups).decode(errors="replace")))
-        return rows
+def read_config(database: Database, layout: Layout) -> tuple[Row, ...]:
+    """Return the stored values that `parse_config` needs, each with its name."""
+    config = core_table(layout.prefix, "config")
+    state = core_table(layout.prefix, "key_value")
+    name = config.c.name
+    configs = select(name, config.c.data).where(config.c.collection == "")
+    is_needed = or_(name.like(ROLE_PREFIX + "%"), name.like(SCOPE_PREFIX + "%"), name.in_(_NAMES))
+    maintenance = select(literal("state"), state.c.value).where(
+        state.c.collection == "state", state.c.name == MAINTENANCE_STATE
+    )
+    rows = list(database.rows(union_all(configs.where(is_needed), maintenance)))
+    key = unserialize(dict[str, Any](rows).get("jwt.config")).get("key_id")
+    if isinstance(key, str) and key.isascii():
+        # Read only the jwt module's key entity, since the others may hold unrelated secrets.
+        key_rows = database.rows(configs.where(name == f"key.key.{key}"))
+        rows += (("jwt key", data) for _, data in key_rows)
+    if layout.has_bans:
+        address = core_table(layout.prefix, "ban_ip").c.ip
+        # A few long rows parse far faster than many short ones.
+        joined = cast(func.group_concat(address), LargeBinary)
+        groups = database.rows(select(joined).group_by(func.substr(address, 1, 2)))
+        rows.append(("bans", b",".join(row[0] for row in groups).decode(errors="replace")))
+    return tuple(rows)
 
 
 def unserialize(blob: bytes | None) -> dict[Any, Any]:
@@ -119,7 +108,7 @@ def _language_parts(negotiation: Mapping[str, Any], source: str, key: str) -> fr
     return frozenset(part for part in parts if part and isinstance(part, str))
 
 
-def _parse(rows: Sequence[Row], overrides: ConfigOverrides) -> SiteConfig:
+def parse_config(rows: Sequence[Row], overrides: ConfigOverrides) -> SiteConfig:
     blobs: dict[str, Any] = dict(rows)
 
     def config(name: str) -> dict[Any, Any]:
