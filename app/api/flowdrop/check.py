@@ -16,6 +16,7 @@ from app.http.middleware import ROUTE
 from db.site import Site
 
 UNKNOWN_SESSION = "00000000-0000-4000-8000-000000000000"
+BUSY = "busy: try again"
 
 # Used for a caller on loopback. The sidecar has that address too, so it would pass any check.
 _OTHER_ADDRESS = "127.0.0.2"
@@ -51,7 +52,7 @@ def _try_confirmation(environ: WSGIEnvironment, drupal: Drupal) -> str:
         with drupal.slot(environ, address, can_wait=False, subject="check"):
             reply = drupal.poll_newest(environ, UNKNOWN_SESSION, **{CHECK_HEADER: "1"})
     except Busy:
-        return "busy: try again"
+        return BUSY
     if reply.failure:
         return f"no reply: {reply.failure}"
     return reply.header(PROXY_HEADER) or f"status {reply.status}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
-from app.api.flowdrop.check import UNKNOWN_SESSION
+from app.api.flowdrop.check import BUSY, UNKNOWN_SESSION
 from app.auth.confirm.client import Reply
 from app.auth.confirm.request import CHECK_HEADER
 from app.cli.site_client import SiteClient
@@ -68,6 +68,10 @@ def _check_confirmation(report: dict[str, Any]) -> Finding:
     kind, _, name = (report["proxy"] or "").partition(" ")
     if result == "ready":
         return ok("A confirmation reaches the site's own rules with the caller's address.")
+    if result == BUSY:
+        return fail(
+            "The sidecar has too many confirmations under way to try one.", "Run doctor again."
+        )
     if result == "no marker":
         return fail(
             "The proxy's files are not this release's, so Drupal answers every poll.",

@@ -128,6 +128,16 @@ def test_cors_that_the_site_file_lacks_is_a_fault(run, headers):
     assert (status, "CORS headers differ" in said) == (1, True)
 
 
+def test_a_busy_sidecar_is_not_taken_for_a_misplaced_include_line(run):
+    report = {"scheme": "http", "proxy": "nginx flowdrop", "confirmation": "busy: try again"}
+    with Replay(
+        lambda _, __, body: body.update(report) or 200, {"X-FlowDrop-Sidecar": "1"}
+    ) as site:
+        status, said = run("doctor", "--url", site.url, check_cookie=COOKIE)
+    assert (status, "Run doctor again" in said, "include line" in said) == (1, True, False)
+    assert {request["Cookie"] for request in site.requests} == {None}
+
+
 def test_modules_that_the_site_file_would_have_to_name(site, run, site_file, tmp_path):
     site.enable_modules("redis", "group", "jwt")
     (tmp_path / "key").write_text("s" * 32)
