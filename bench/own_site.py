@@ -7,7 +7,6 @@ from pathlib import Path
 from statistics import median
 from urllib.parse import urlsplit
 
-from app.auth.authorizer import Authorizer
 from app.cli.common import connected_site, settings_from_environment
 from app.cli.site_client import Login, SiteClient
 from bench.rig import WORKERS, require, table, wrk
@@ -21,8 +20,8 @@ def compare(url: str, cookie: str, rounds: int, seconds: int) -> None:
     settings = settings_from_environment()
     drupal = SiteClient(settings, url, None, Login(cookie))
     with connected_site(settings) as site:
-        store, caller = Authorizer(site, settings).authorize_caller(drupal.credential(site))
-        sessions = recent_sessions(store, caller.uid, own=True, count=20)
+        uid = drupal.caller(site).uid
+        sessions = recent_sessions(site.current().store, uid, own=True, count=20)
     paths = [f"/api/flowdrop/playground/sessions/{uuid}/messages" for uuid in sessions]
     replies = {
         path: drupal.request(f"{path}?latest=true&limit=50", drupal.login_headers())

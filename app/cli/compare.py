@@ -3,17 +3,14 @@
 import os
 import sys
 from collections import defaultdict
-from contextlib import closing
 
 import click
 
-from app.auth.authorizer import Authorizer
 from app.auth.confirm.differences import Difference, Severity
 from app.cli.common import connected_site, settings_from_environment
-from app.cli.probe import Outcome, Probe, Sample, ignore_missing_routes, sessions_to_try
+from app.cli.probe import Outcome, Sample, probe, sessions_to_try
 from app.cli.site_client import SiteClient, any_address_option, ask_for_login, read_login
 from app.errors import ApiError
-from app.settings import Settings
 
 
 @click.command()
@@ -38,32 +35,21 @@ def compare(drupal_url: str, host: str | None, count: int, any_address: bool) ->
     client = SiteClient(
         settings, drupal_url, host, login if login.is_given else ask_for_login(login)
     )
-    sessions = _sessions(settings, client, count, any_address)
-    outcomes: list[Outcome] = []
-    with (
-        closing(Probe(settings, client)) as probe,
-        click.progressbar(sessions, label="Comparing", show_pos=True, file=sys.stderr) as progress,
-    ):
-        for session in progress:
-            outcomes += probe.try_session(session, sessions[session])
-    raise SystemExit(_report(ignore_missing_routes(outcomes), len(sessions) - 1))
-
-
-def _sessions(
-    settings: Settings, client: SiteClient, count: int, any_address: bool
-) -> dict[str, bool]:
     with connected_site(settings) as site:
         store, config = site.current()
         client.strip_language(config.language_prefixes)
         if danger := client.use_logins_address(store, any_address):
             raise click.ClickException(danger)
         try:
-            _, caller = Authorizer(site, settings).authorize_caller(client.credential(site))
+            caller = client.caller(site)
         except ApiError as error:
             click.echo(f"The sidecar refuses this caller: {error}")
             click.echo(client.wrong_cookie_name() or "")
             caller = None
-        return sessions_to_try(store, caller, count)
+        sessions = sessions_to_try(store, caller, count).items()
+    with click.progressbar(sessions, label="Comparing", show_pos=True, file=sys.stderr) as progress:
+        outcomes = probe(settings, client, progress)
+    raise SystemExit(_report(outcomes, len(sessions) - 1))
 
 
 def _report(outcomes: list[Outcome], sessions: int) -> int:

@@ -2,12 +2,13 @@
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import redirect_stderr
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import click
+from flask.testing import FlaskClient
 
 from app.api.flowdrop.check import UNKNOWN_SESSION
 from app.api.flowdrop.views import ROUTE_GROUPS
@@ -79,28 +80,34 @@ def sessions_to_try(store: Store, caller: Caller | None, count: int) -> dict[str
     return dict.fromkeys(by_workflow, False) | dict.fromkeys([*recent, UNKNOWN_SESSION], True)
 
 
-class Probe:
-    def __init__(self, settings: Settings, client: SiteClient) -> None:
-        self._settings = settings
-        self._client = client
-        # Turn confirmations off, since they would hide the differences that this looks for.
-        self._app = create_app(replace(settings, drupal_url=None))
-        self._here = self._app.test_client(use_cookies=False)
-
-    def close(self) -> None:
-        for database in self._app.extensions["databases"]:
+def probe(
+    settings: Settings, client: SiteClient, sessions: Iterable[tuple[str, bool]]
+) -> list[Outcome]:
+    """Compare the answers on the items of `sessions_to_try`."""
+    # Turn confirmations off, since they would hide the differences that this looks for.
+    app = create_app(replace(settings, drupal_url=None))
+    both = _BothSides(settings, client, app.test_client(use_cookies=False))
+    try:
+        outcomes = [both.compare(each) for item in sessions for each in both.samples(*item)]
+    finally:
+        for database in app.extensions["databases"]:
             database.close()
+    return _ignore_missing_routes(outcomes)
 
-    def try_session(self, session: str, is_thorough: bool) -> list[Outcome]:
-        return [self._compare(sample) for sample in self._samples(session, is_thorough)]
 
-    def _samples(self, session: str, is_thorough: bool) -> Iterator[Sample]:
+@dataclass(frozen=True)
+class _BothSides:
+    settings: Settings
+    client: SiteClient
+    here: FlaskClient
+
+    def samples(self, session: str, is_thorough: bool) -> Iterator[Sample]:
         newest = Sample(_PLAYGROUND, session, "latest=true&limit=3")
         yield from (newest, Sample(_SESSIONS, session))
         ours = self._ask_here(newest)
         if ours.status != 200 or not is_thorough:
             return
-        for origin in origins_to_try(self._settings):
+        for origin in origins_to_try(self.settings):
             yield Sample(_PLAYGROUND, session, "limit=1", origin=origin)
         rows = json.loads(ours.body)["data"]
         at_the_end = dict.fromkeys(f"since={row['sequenceNumber']}" for row in rows)
@@ -110,12 +117,12 @@ class Probe:
             yield Sample(_PLAYGROUND + "/{message}", session, message=row["id"])
             yield Sample(_PLAYGROUND + "/{message}/status", session, message=row["id"])
 
-    def _compare(self, sample: Sample) -> Outcome:
+    def compare(self, sample: Sample) -> Outcome:
         """Compare two answers. A difference counts only if ours has not changed meanwhile."""
         ours = self._ask_here(sample)
         for _ in range(_ATTEMPTS):
             drupal = self._ask_drupal(sample)
-            differing = _differences(drupal, ours, self._settings.hidden_metadata_keys)
+            differing = _differences(drupal, ours, self.settings.hidden_metadata_keys)
             if sample.query in _OPEN_QUERIES:
                 unspecified = Difference(Severity.HARMLESS, "query", "the contract leaves it open")
                 differing = {unspecified if d.severity is Severity.REAL else d for d in differing}
@@ -128,18 +135,18 @@ class Probe:
         return Outcome(sample, 0, 0, {unsettled})
 
     def _ask_here(self, sample: Sample) -> Reply:
-        public = self._client.public
+        public = self.client.public
         with redirect_stderr(io.StringIO()):  # The request log would bury the report.
-            response = self._here.get(
+            response = self.here.get(
                 sample.path,
                 base_url=f"{public.scheme}://{public.netloc}",
-                headers=self._client.login_headers() | sample.headers,
+                headers=self.client.login_headers() | sample.headers,
             )
         return Reply(response.status_code, list(response.headers), response.data)
 
     def _ask_drupal(self, sample: Sample) -> Reply:
-        headers = self._client.login_headers() | sample.headers | {CONFIRM_HEADER: "1"}
-        reply = self._client.request(sample.path, headers)
+        headers = self.client.login_headers() | sample.headers | {CONFIRM_HEADER: "1"}
+        reply = self.client.request(sample.path, headers)
         if reply.from_sidecar:
             raise click.ClickException(
                 "A sidecar answered, not Drupal, so this would prove nothing. Give the site's"
@@ -148,7 +155,7 @@ class Probe:
         return reply
 
 
-def ignore_missing_routes(outcomes: list[Outcome]) -> list[Outcome]:
+def _ignore_missing_routes(outcomes: list[Outcome]) -> list[Outcome]:
     """Excuse a 404 on a route that this FlowDrop lacks, if it serves the session on another."""
     served = [outcome.sample for outcome in outcomes if outcome.drupal_status == 200]
     routes, sessions = {q.route for q in served}, {q.session for q in served}

@@ -10,9 +10,11 @@ from urllib.parse import SplitResult, urlsplit
 import click
 
 from app.auth.authenticator import Authenticator
+from app.auth.authorizer import Authorizer
 from app.auth.confirm.client import DrupalClient, NoReply, Reply
 from app.auth.cookie import cookie_name, expected_cookie_name, login_key
-from app.auth.credential import BASE_PATH, Credential
+from app.auth.credential import BASE_PATH
+from app.auth.permissions import Caller
 from app.settings import Settings
 from db.layout.store import Store
 from db.site import Site
@@ -123,11 +125,12 @@ class SiteClient:
             headers["Cookie"] = cookie if "=" in cookie else f"{name}={cookie}"
         return headers
 
-    def credential(self, site: Site) -> Credential:
-        """Return the credential that the sidecar finds in those headers."""
+    def caller(self, site: Site) -> Caller:
+        """Return the user whom the sidecar finds in those headers. Raises ApiError."""
         environ = {f"HTTP_{name.upper()}": value for name, value in self.login_headers().items()}
         environ |= {"wsgi.url_scheme": self.public.scheme, BASE_PATH: self._known_base_path()}
-        return Authenticator(self._settings, site).authenticate(environ)
+        credential = Authenticator(self._settings, site).authenticate(environ)
+        return Authorizer(site, self._settings).authorize_caller(credential)[1]
 
     def use_logins_address(self, store: Store, any_address: bool) -> str | None:
         """Connect from the address that the login has, or return why it is not safe to send."""

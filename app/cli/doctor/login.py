@@ -1,11 +1,9 @@
 """`doctor`'s checks with a user's login: that Drupal agrees, and that the sidecar serves them."""
 
 from collections.abc import Iterator
-from contextlib import closing
 
-from app.auth.authorizer import Authorizer
 from app.auth.confirm.differences import Severity
-from app.cli.probe import Outcome, Probe, ignore_missing_routes, sessions_to_try
+from app.cli.probe import Outcome, probe, sessions_to_try
 from app.cli.site_client import SiteClient
 from app.errors import ApiError
 from app.observability.findings import Finding, fail, ok, warn
@@ -19,18 +17,16 @@ def check_login(
     settings: Settings, site: Site, client: SiteClient, any_address: bool
 ) -> Iterator[Finding]:
     try:
-        store, caller = Authorizer(site, settings).authorize_caller(client.credential(site))
+        caller = client.caller(site)
     except ApiError as error:
         remedy = client.wrong_cookie_name() or "Use a current login on this site."
         yield fail(f"The sidecar refuses that credential: {error}", remedy)
         return
+    store = site.current().store
     if danger := client.use_logins_address(store, any_address):
         yield warn("Drupal's answers were not compared with the sidecar's.", danger)
         return
-    with closing(Probe(settings, client)) as probe:
-        sessions = sessions_to_try(store, caller, count=1).items()
-        outcomes = [each for session in sessions for each in probe.try_session(*session)]
-    outcomes = ignore_missing_routes(outcomes)
+    outcomes = probe(settings, client, sessions_to_try(store, caller, count=1).items())
     if not any(outcome.our_status == 200 for outcome in outcomes):
         yield fail("That user has no session to poll.", "Open a chat in FlowDrop as that user.")
     elif served := next((each.sample.session for each in outcomes if each.both_served), None):
