@@ -41,30 +41,33 @@ def differences(
     drupal: dict[str, Any], ours: dict[str, Any], hidden: frozenset[str]
 ) -> set[Difference]:
     """Compare two envelopes. `hidden` has the keys that the operator keeps from being published."""
-    return set(_envelope(drupal, ours, hidden))
+    return set(_keys("", drupal, ours, hidden))
 
 
-def _pairs(drupal: dict[str, Any], ours: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
-    """Yield each key with both values, unless they are identical. Walking large ones is slow."""
+def _keys(
+    path: str, drupal: dict[str, Any], ours: dict[str, Any], hidden: frozenset[str]
+) -> Iterator[Difference]:
+    """Compare the envelope, whose path is empty, a row at `data`, or a row's metadata."""
+    yield from _key_order(path or "body", drupal, ours)
     for key in drupal | ours:
         theirs, mine = drupal.get(key, _ABSENT), ours.get(key, _ABSENT)
-        if repr(theirs) != repr(mine):  # Unlike ==, this tells 1 from true, and sees key order.
-            yield key, theirs, mine
-
-
-def _envelope(
-    drupal: dict[str, Any], ours: dict[str, Any], hidden: frozenset[str]
-) -> Iterator[Difference]:
-    yield from _key_order("body", drupal, ours)
-    for key, theirs, mine in _pairs(drupal, ours):
-        if key == "data" and isinstance(mine, list) and isinstance(theirs, list):
-            yield from _rows(theirs, mine, hidden)
-        elif key == "data" and isinstance(mine, dict) and isinstance(theirs, dict):
-            yield from _row(theirs, mine, hidden)
-        elif key == "hasOlder" and not ours["data"] and theirs is (not mine):
-            yield Difference(Severity.HARMLESS, key, "unspecified on an empty page")
-        else:
-            yield from _value(_printable(key), theirs, mine)
+        # Walking large values is slow. Unlike ==, this tells 1 from true, and sees key order.
+        if repr(theirs) == repr(mine):
+            continue
+        inner = f"{path}.{_printable(key)}".removeprefix(".")
+        match inner, theirs, mine:
+            case "data", list(), list():
+                yield from _rows(theirs, mine, hidden)
+            case "data" | "data.metadata", dict(), dict():
+                yield from _keys(inner, theirs, mine, hidden)
+            case "hasOlder", bool(), bool() if not ours["data"]:
+                yield Difference(Severity.HARMLESS, inner, "unspecified on an empty page")
+            case _ if path == "data.metadata" and mine is _ABSENT and key.lower() in hidden:
+                yield Difference(Severity.HARMLESS, inner, "hidden here")
+            case _ if path == "data" and (reason := _harmless_reason(key, theirs, mine, hidden)):
+                yield Difference(Severity.HARMLESS, inner, reason)
+            case _:
+                yield from _value(inner, theirs, mine)
 
 
 def _rows(drupal: list[Any], ours: list[Any], hidden: frozenset[str]) -> Iterator[Difference]:
@@ -78,24 +81,14 @@ def _rows(drupal: list[Any], ours: list[Any], hidden: frozenset[str]) -> Iterato
         yield Difference(Severity.REAL, "data", "another order, or repeated rows")
     for row in ours:
         if row["id"] in by_id:
-            yield from (d._replace(row=row["id"]) for d in _row(by_id[row["id"]], row, hidden))
-
-
-def _row(
-    drupal: dict[str, Any], ours: dict[str, Any], hidden: frozenset[str]
-) -> Iterator[Difference]:
-    yield from _key_order("data", drupal, ours)
-    for key, theirs, mine in _pairs(drupal, ours):
-        path = f"data.{_printable(key)}"
-        if key == "metadata" and isinstance(theirs, dict) and isinstance(mine, dict):
-            yield from _metadata(theirs, mine, hidden)
-        elif theirs != mine and (reason := _harmless_reason(key, theirs, mine, hidden)):
-            yield Difference(Severity.HARMLESS, path, reason)
-        else:
-            yield from _value(path, theirs, mine)
+            for difference in _keys("data", by_id[row["id"]], row, hidden):
+                yield difference._replace(row=row["id"])
 
 
 def _harmless_reason(key: str, theirs: Any, mine: Any, hidden: frozenset[str]) -> str | None:
+    """Return why a row's key may differ, if it may."""
+    if theirs == mine:
+        return None
     if key == "origin" and _ABSENT in (theirs, mine):
         return "missing on one side"
     if key in _OPTIONAL and mine is _ABSENT and not theirs:
@@ -106,18 +99,6 @@ def _harmless_reason(key: str, theirs: Any, mine: Any, hidden: frozenset[str]) -
     if mine is _ABSENT and not hidden.isdisjoint(names):
         return "hidden here"
     return None
-
-
-def _metadata(
-    drupal: dict[str, Any], ours: dict[str, Any], hidden: frozenset[str]
-) -> Iterator[Difference]:
-    yield from _key_order("data.metadata", drupal, ours)
-    for key, theirs, mine in _pairs(drupal, ours):
-        path = f"data.metadata.{_printable(key)}"
-        if mine is _ABSENT and key.lower() in hidden:
-            yield Difference(Severity.HARMLESS, path, "hidden here")
-        else:
-            yield from _value(path, theirs, mine)
 
 
 def _value(path: str, theirs: Any, mine: Any) -> Iterator[Difference]:
