@@ -78,7 +78,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     # A fifth of the connections is kept for plain polls.
     max_listeners = min(settings.max_listeners, connections * 4 // 5)
     listeners = ListenerRegistry(Watcher(site), max_listeners, settings.max_user_listeners)
-    keep_alive = None if drupal else Throttle(LOGIN_SECONDS)  # Confirming keeps a login alive too.
+    keep_alive = None if drupal else Throttle(LOGIN_SECONDS)
     views = [
         MessageViews(group, authenticator, messages, reader, listeners, keep_alive)
         for group in ROUTE_GROUPS

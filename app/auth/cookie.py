@@ -4,7 +4,6 @@ import hashlib
 import re
 from base64 import urlsafe_b64encode
 from collections.abc import Iterator
-from functools import lru_cache, partial
 from urllib.parse import unquote_to_bytes
 
 from app.auth.credential import BASE_PATH, Credential, Environ
@@ -19,13 +18,12 @@ class SessionCookies:
         self._settings = settings
         # With sessions outside the database, the rows that linger there prove nothing.
         self._is_trusted = "sessions" not in settings.site_file.external
-        self._name = lru_cache(maxsize=64)(partial(expected_cookie_name, settings))
 
     def authenticate(self, environ: Environ, token: str | None) -> Credential | None:
         if token is not None or not self._is_trusted:
             return None
         host, base_path = environ.get("HTTP_HOST", ""), environ.get(BASE_PATH, "")
-        name = self._name(environ["wsgi.url_scheme"], host, base_path)
+        name = expected_cookie_name(self._settings, environ["wsgi.url_scheme"], host, base_path)
         cookie = find_cookie(environ.get("HTTP_COOKIE", ""), name)
         if not cookie:
             return None

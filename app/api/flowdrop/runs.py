@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable
 from contextlib import suppress
+from dataclasses import dataclass
 from wsgiref.types import WSGIEnvironment
 
 from flask import Blueprint, request
@@ -23,29 +24,27 @@ from app.messages.runs import run_validator
 _PREFIX = "/api/flowdrop/pipeline"
 
 
+@dataclass(frozen=True)
 class RunViews:
-    def __init__(
-        self, authenticator: Authenticator, authorizer: Authorizer, drupal: Drupal | None
-    ) -> None:
-        self._authenticator = authenticator
-        self._authorizer = authorizer
-        self._drupal = drupal
+    authenticator: Authenticator
+    authorizer: Authorizer
+    drupal: Drupal | None
 
     def revalidate(self, environ: WSGIEnvironment, run_id: str) -> Answer:
         # The route exists only behind a proxy that can fall back to Drupal.
         if not can_fall_back(environ):
             environ[ROUTE] = "unknown"
             raise NotFound
-        if self._drupal is None or not re.fullmatch(r"[1-9][0-9]{0,17}", run_id):
+        if self.drupal is None or not re.fullmatch(r"[1-9][0-9]{0,17}", run_id):
             raise FallBack("run")
-        credential = self._authenticator.authenticate(environ, is_idle=can_wait(environ))
-        validator = run_validator(self._authorizer, credential, int(run_id))
+        credential = self.authenticator.authenticate(environ, is_idle=can_wait(environ))
+        validator = run_validator(self.authorizer, credential, int(run_id))
         if validator is None:
             raise FallBack("run")
         # Ignore `If-None-Match: *`, or any user could learn that a run is finished.
         if environ.get("HTTP_IF_NONE_MATCH") != "*" and is_current(environ, validator.tag):
             return b"", 304, cache_headers(*validator)
-        reply = _ask(self._drupal, environ, credential.lookup)
+        reply = _ask(self.drupal, environ, credential.lookup)
         if reply.status == 200:
             headers = [each for each in reply.headers if each[0].lower() != "etag"]
             reply = reply._replace(headers=[*headers, ("ETag", f'"{validator.tag}"')])

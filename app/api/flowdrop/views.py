@@ -2,6 +2,7 @@
 
 import re
 import time
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
@@ -69,22 +70,15 @@ class PageQuery(NamedTuple):
     is_comparable: bool = True
 
 
+@dataclass(frozen=True)
 class MessageViews:
-    def __init__(
-        self,
-        group: RouteGroup,
-        authenticator: Authenticator,
-        messages: MessageService,
-        reader: MessageReader,
-        listeners: ListenerRegistry,
-        keep_alive: Throttle | None,
-    ) -> None:
-        self.group = group
-        self._authenticate = authenticator.authenticate
-        self._messages = messages
-        self._reader = reader
-        self._listeners = listeners
-        self._keep_alive = keep_alive
+    group: RouteGroup
+    authenticator: Authenticator
+    messages: MessageService
+    reader: MessageReader
+    listeners: ListenerRegistry
+    # Without confirmations, only a fall-back now and then keeps a login from expiring.
+    keep_alive: Throttle | None
 
     def page(self, environ: WSGIEnvironment, session_uuid: str) -> Answer:
         query = _parse_page_query(self.group.query, environ.get("QUERY_STRING", ""))
@@ -95,27 +89,22 @@ class MessageViews:
         if query.is_by_date and may_fall_back:
             raise FallBack("old_editor")
         is_idle = query.request.is_tail and can_wait(environ)
-        credential = self._authenticate(environ, is_idle)
-        page = self._messages.poll(credential, session_uuid, query.request, query.is_comparable)
+        credential = self.authenticator.authenticate(environ, is_idle)
+        page = self.messages.poll(credential, session_uuid, query.request, query.is_comparable)
         if not isinstance(page, EncodedPage):
             return drupals_response(environ, page, credential.lookup)
-        # Without confirmations, only a fall-back now and then keeps a login from expiring.
-        is_stale = page.login_time is not None and time.time() - page.login_time > LOGIN_SECONDS
-        if (
-            is_stale
-            and may_fall_back
-            and self._keep_alive
-            and self._keep_alive.admits(credential.lookup)
-        ):
-            raise FallBack("keep_alive")
+        if may_fall_back and self.keep_alive and page.login_time is not None:
+            is_stale = time.time() - page.login_time > LOGIN_SECONDS
+            if is_stale and self.keep_alive.admits(credential.lookup):
+                raise FallBack("keep_alive")
         return conditional_json(environ, page.body, page.client)
 
     def _long_poll(self, environ: WSGIEnvironment, session_uuid: str, query: PageQuery) -> Answer:
-        credential = self._authenticate(environ)
-        self._listeners.require_gevent()
+        credential = self.authenticator.authenticate(environ)
+        self.listeners.require_gevent()
         environ[ROUTE] = f"{self.group.name}.wait"
-        confirmed_until = self._messages.confirm(credential, session_uuid)
-        poll = partial(self._messages.page, credential, session_uuid, query.request)
+        confirmed_until = self.messages.confirm(credential, session_uuid)
+        poll = partial(self.messages.page, credential, session_uuid, query.request)
         page = poll()
         reply = conditional_json(environ, page.body, page.client)
         # A stale ETag means that the status changed between two polls.
@@ -123,7 +112,7 @@ class MessageViews:
             return reply
         ends_at = min(confirmed_until, time.monotonic() + query.wait)
         listener = Listener(page, query.request.since)
-        page = long_poll(self._listeners, environ, listener, poll, ends_at)
+        page = long_poll(self.listeners, environ, listener, poll, ends_at)
         return conditional_json(environ, page.body, page.client)
 
     def stream(self, environ: WSGIEnvironment, session_uuid: str) -> Response:
@@ -131,22 +120,22 @@ class MessageViews:
         cursor = parse_cursor(environ.get("HTTP_LAST_EVENT_ID", ""))
         if cursor is None:
             cursor = query.get("since")
-        messages, target = self._messages, (self._authenticate(environ), session_uuid)
+        messages, target = self.messages, (self.authenticator.authenticate(environ), session_uuid)
         updates = None
         if query.get("updates"):
-            updates = Updates(self._reader, self._listeners, partial(messages.rows, *target))
+            updates = Updates(self.reader, self.listeners, partial(messages.rows, *target))
         confirm = partial(messages.confirm, *target)
         poll = partial(messages.page, *target, with_versions=updates is not None)
-        return open_stream(self._listeners, environ, confirm, poll, cursor, updates)
+        return open_stream(self.listeners, environ, confirm, poll, cursor, updates)
 
     def message(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Answer:
-        credential = self._authenticate(environ)
-        body, client = self._messages.message(credential, session_uuid, message_uuid)
+        credential = self.authenticator.authenticate(environ)
+        body, client = self.messages.message(credential, session_uuid, message_uuid)
         return conditional_json(environ, body, client)
 
     def status(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Answer:
-        credential = self._authenticate(environ)
-        body, client = self._messages.status(credential, session_uuid, message_uuid)
+        credential = self.authenticator.authenticate(environ)
+        body, client = self.messages.status(credential, session_uuid, message_uuid)
         return conditional_json(environ, body, client)
 
 

@@ -66,9 +66,9 @@ def caller_headers(environ: Environ) -> dict[str, str]:
 
 
 def can_pass_on(environ: Environ) -> bool:
-    """Return whether Drupal would see this request, if passed on, as it would a fall-back.
+    """Return whether passing this request on can take the place of a fall-back.
 
-    It must be a GET, and must come from the caller's address.
+    Drupal must see the caller's address. The answer to a HEAD has no body to confirm anything by.
     """
     connection = environ.get("werkzeug.proxy_fix.orig", environ)
     is_direct = connection.get("REMOTE_ADDR") == environ.get("REMOTE_ADDR")

@@ -293,6 +293,11 @@ def test_one_message_goes_to_drupal_until_a_poll_has_been_confirmed(poll, drupal
     assert len(drupal.paths) == 1
 
 
+def test_a_route_that_drupal_lacks_is_confirmed_even_if_marked_to_fall_back(client, drupal):
+    response = client.request(transcript(1), extra=PROXIED)
+    assert (response.status_code, answerer(response), len(drupal.paths)) == (200, OURS, 1)
+
+
 def test_one_message_is_confirmed_where_it_cannot_fall_back(client, drupal):
     path = f"{messages_path(1)}/{drupal.client.page(1)['data'][0]['id']}"
     drupal.alter = lambda *_: 403
