@@ -1,12 +1,14 @@
 """Keeps one caller's heavy work from holding up the others on a worker."""
 
 import gc
+import math
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from app.errors import ApiError, Busy, ClientGone
 from db.connection.semaphore import FairSemaphore
@@ -27,6 +29,7 @@ class FairQueue:
     """Admits `total` requests at once, in order, and at most `per_client` of any one client's.
 
     A client's further requests wait behind its own, so they never delay another client.
+    `max_waiting` bounds those. `max_requests` bounds all requests, admitted or waiting.
     """
 
     def __init__(
@@ -35,27 +38,36 @@ class FairQueue:
         per_client: int,
         total: int,
         max_waiting: int = 50_000,
+        max_requests: float = math.inf,
         error: type[ApiError] = Busy,
     ) -> None:
         self._error, self._error_text = error, f"Too many {what} are under way. Try again shortly."
         self._per_client = per_client
-        self._max_requests = per_client + max_waiting
+        self._max_per_client = per_client + max_waiting
+        self._room = max_requests
         self._total = FairSemaphore(total)
-        self._by_client: dict[Hashable, FairSemaphore] = {}
+        # A semaphore lasts as long as some request refers to it.
+        self._by_client = WeakValueDictionary[Hashable, FairSemaphore]()
+        self._by_subject = WeakValueDictionary[Hashable, FairSemaphore]()
         self._requests: Counter[Hashable] = Counter()
         self._lock = threading.Lock()
 
     @contextmanager
     def slot(
-        self, client: Hashable, wait: float, is_gone: Callable[[], bool] | None = None
+        self,
+        client: Hashable,
+        wait: float,
+        is_gone: Callable[[], bool] | None = None,
+        subject: Hashable = None,
     ) -> Iterator[bool]:
         """Hold a slot, and yield whether there was a wait for it.
 
+        Requests with the same `subject` go one at a time, and take no slot while they wait.
         Raises after `wait` seconds or if too many wait, and ClientGone if `is_gone` turns true.
         """
-        if is_gone and self._requests[client] >= self._max_requests:
+        if is_gone and self._requests[client] >= self._max_per_client:
             time.sleep(_CLEAR_QUEUE_SECONDS)
-        semaphores = self._join(client), self._total
+        semaphores = self._join(client, subject)
         ends_at, waited = time.monotonic() + wait, False
         with ExitStack() as stack:
             stack.callback(self._leave, client)
@@ -74,20 +86,24 @@ class FairQueue:
         if not semaphore.acquire(seconds, is_gone):
             raise ClientGone if is_gone and is_gone() else self._error(self._error_text)
 
-    def _join(self, client: Hashable) -> FairSemaphore:
+    def _join(self, client: Hashable, subject: Hashable) -> list[FairSemaphore]:
+        """Count a request, and return the semaphores that it must acquire, in order."""
         with self._lock:
-            if self._requests[client] >= self._max_requests:
+            if not self._room or self._requests[client] >= self._max_per_client:
                 raise self._error(self._error_text)
+            self._room -= 1
             self._requests[client] += 1
-            if client not in self._by_client:
-                self._by_client[client] = FairSemaphore(self._per_client)
-            return self._by_client[client]
+            own = self._by_client.setdefault(client, FairSemaphore(self._per_client))
+            if subject is None:
+                return [own, self._total]
+            return [self._by_subject.setdefault(subject, FairSemaphore(1)), own, self._total]
 
     def _leave(self, client: Hashable) -> None:
         with self._lock:
+            self._room += 1
             self._requests[client] -= 1
             if not self._requests[client]:
-                del self._requests[client], self._by_client[client]
+                del self._requests[client]
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import click
 
 from app.auth.authenticator import Authenticator
 from app.auth.authorizer import Authorizer
-from app.auth.confirm.client import DrupalClient, NoReply, Reply
+from app.auth.confirm.client import DrupalClient, Reply
 from app.auth.cookie import cookie_name, expected_cookie_name, login_key
 from app.auth.credential import BASE_PATH
 from app.auth.permissions import Caller
@@ -185,12 +185,11 @@ class SiteClient:
     def _send(self, path: str, headers: Mapping[str, str] | None, method: str) -> Reply:
         hosts = self._settings.site_file.hosts
         client = DrupalClient(self._url.geturl(), _TIMEOUT_SECONDS, hosts, self._source)
-        try:
-            return client.request(
-                self.base_path + path, {**self._site_headers(), **(headers or {})}, method
-            )
-        except NoReply as error:
-            raise click.ClickException(f"Cannot reach {self._url.netloc}: {error}") from None
+        sent = {**self._site_headers(), **(headers or {})}
+        reply = client.request(self.base_path + path, sent, method)
+        if reply.failure:
+            raise click.ClickException(f"Cannot reach {self._url.netloc}: {reply.failure}")
+        return reply
 
     def _site_headers(self) -> dict[str, str]:
         headers = {

@@ -1,8 +1,7 @@
 """Selects and serializes the messages of a session that has been authorized."""
 
-import sys
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from datetime import tzinfo
 from typing import NamedTuple
 
@@ -76,8 +75,6 @@ class MessageReader:
         self._reads = FairQueue("pages", per_client, readers, error=DatabaseUnavailable)
         # Large pages are loaded and encoded apart, so that they never fill those slots.
         self._large_pages = FairQueue("large pages", 1, _LARGE_PAGES, error=DatabaseUnavailable)
-        # Without the index, a session is scanned by one request at a time, for the same reason.
-        self._scans = FairQueue("scans of a session", 1, sys.maxsize, error=DatabaseUnavailable)
 
     def page(
         self,
@@ -90,10 +87,10 @@ class MessageReader:
         page = known_empty_page(session, request)
         rows: Sequence[EncodedRow] = ()
         if page is None:
-            with ExitStack() as stack:
-                if not (store.layout.sequence_index or session.knows_newest):
-                    stack.enter_context(self._scans.slot(session.id, _time_left()))
-                stack.enter_context(self._slot(client))
+            # Without the index, one request at a time scans a session, so that a huge one leaves
+            # slots for the others.
+            must_scan = not (store.layout.sequence_index or session.knows_newest)
+            with self._reads.slot(client, _time_left(), subject=session.id if must_scan else None):
                 page = read_page(store, session, request, max_bytes or self._max_bytes)
             rows = self._encode(authorized, page.rows, with_versions)
         has_more = len(page.rows) == request.limit

@@ -39,6 +39,35 @@ def test_a_full_queue_refuses_only_the_client_who_filled_it():
         pass
 
 
+def test_requests_with_one_subject_go_one_at_a_time_and_wait_without_a_slot():
+    queue = FairQueue("jobs", per_client=1, total=2)
+
+    def take(client, wait, subject):
+        with queue.slot(client, wait, subject=subject) as waited:
+            return waited
+
+    with ThreadPoolExecutor(1) as pool, queue.slot("a", 0, subject="huge"):
+        second = pool.submit(take, "b", 60, "huge")
+        eventually(lambda: queue._by_subject["huge"]._waiters)
+        assert take("b", 0, "small") is False
+    assert second.result() is True
+
+
+def test_waiters_count_against_the_bound_on_all_requests():
+    queue = FairQueue("jobs", per_client=1, total=2, max_requests=2)
+
+    def take(client, wait):
+        with queue.slot(client, wait) as waited:
+            return waited
+
+    with ThreadPoolExecutor(1) as pool, queue.slot("a", 0):
+        second = pool.submit(take, "a", 60)
+        eventually(lambda: queue._requests["a"] == 2)
+        with pytest.raises(Busy):
+            take("b", 0)
+    assert (second.result(), take("b", 0)) == (True, False)
+
+
 def test_paced_map_keeps_the_order_and_reads_little_ahead():
     items = iter(range(1000))
     doubled = paced_map(lambda n: 2 * n, items, lambda _: 100_000)

@@ -27,17 +27,13 @@ _CORS_HEADERS = tuple(
 )
 
 
-class NoReply(Exception):
-    """No status arrived. The text never quotes a header."""
-
-
 class Reply(NamedTuple):
     status: int
     headers: Sequence[tuple[str, str]] = ()
     body: bytes = b""
     # False if the body broke off, came too late, or is above MAX_BODY_BYTES.
     is_complete: bool = True
-    # Why no status arrived. The status is then 0.
+    # Why no status arrived, in words that quote no header. The status is then 0.
     failure: str = ""
 
     def values(self, name: str) -> list[str]:
@@ -97,7 +93,7 @@ class DrupalClient:
         self._source = (source, 0) if source else None
 
     def request(self, path: str, headers: Mapping[str, str], method: str = "GET") -> Reply:
-        """Send one request. The time-out covers the whole exchange."""
+        """Send one request. The time-out covers the whole exchange. A failure is a reply too."""
         ends_at = time.monotonic() + self._timeout
         http = h11.Connection(h11.CLIENT, _MAX_HEADER_BYTES)
         try:
@@ -107,12 +103,13 @@ class DrupalClient:
                 connection.sendall(head)
                 return _read_reply(_events(http, connection, ends_at))
         except OSError as error:
-            raise NoReply(error.strerror or str(error)) from None
+            failure = error.strerror or str(error)
         # These errors' own texts quote the headers.
         except (h11.LocalProtocolError, UnicodeError):
-            raise NoReply("a header cannot be sent") from None
+            failure = "a header cannot be sent"
         except h11.RemoteProtocolError:
-            raise NoReply("no valid HTTP response") from None
+            failure = "no valid HTTP response"
+        return Reply(0, is_complete=False, failure=failure)
 
     def _connect(self, host_header: str, ends_at: float) -> socket.socket:
         host, is_tls = self._url.hostname, self._url.scheme == "https"

@@ -1,11 +1,12 @@
 """Sends a caller's requests to Drupal, a few at a time and fairly between callers."""
 
-from collections.abc import Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Hashable
+from contextlib import AbstractContextManager
+from functools import cache
 from string import punctuation
 from urllib.parse import quote, unquote, urlsplit
 
-from app.auth.confirm.client import DrupalClient, NoReply, Reply
+from app.auth.confirm.client import DrupalClient, Reply
 from app.auth.confirm.request import DRUPAL_COOKIES, PROXY, caller_headers
 from app.auth.cookie import host_name
 from app.auth.credential import BASE_PATH, PATH_PREFIX, Environ
@@ -16,11 +17,8 @@ from db.site import Site
 
 TIMEOUT_SECONDS = 5
 NEWEST_ROWS = 20
-# How many requests may be under way, for one caller and in all. Under Apache each holds two of
-# its workers, the caller's and Drupal's, and a site may have only 10.
-SLOTS, APACHE_SLOTS = (8, 32), (3, 6)
-# Under its prefork MPM, this bounds those that wait too, or they would leave Drupal no worker.
-PREFORK_WORKERS = (5, 6)
+# How many requests may be under way, for one caller and in all.
+SLOTS = (8, 32)
 WAIT_SECONDS = 20
 
 # The WSGI environment's key for the language prefix to which Drupal has redirected this request.
@@ -33,28 +31,19 @@ class Drupal:
         self._base_path = urlsplit(url).path
         self._routes = site_file.poll_routes
         self._site = site
-        self._slots = FairQueue("confirmations", *SLOTS)
-        self._apache_slots = FairQueue("confirmations", *APACHE_SLOTS)
-        self._prefork_workers = FairQueue("confirmations", *PREFORK_WORKERS)
-        self._by_subject = FairQueue("confirmations", 1, 100_000)
+        # Only a request says which proxy the worker is behind.
+        self._queue = cache(_queue_behind)
 
-    @contextmanager
     def slot(
         self, environ: Environ, client: Hashable, can_wait: bool, subject: Hashable = None
-    ) -> Iterator[None]:
+    ) -> AbstractContextManager[bool]:
         """Hold a slot, which each of the requests below needs. Raises Busy if none is free.
 
         Requests with one `subject` go one at a time, so that the later ones can use the answer.
         """
-        proxy, wait = environ.get(PROXY, ""), WAIT_SECONDS if can_wait else 0
-        with ExitStack() as stack:
-            if proxy.startswith("apache-prefork"):
-                stack.enter_context(self._prefork_workers.slot(client, wait=0))
-            if subject:
-                stack.enter_context(self._by_subject.slot(subject, wait))
-            slots = self._apache_slots if proxy.startswith("apache") else self._slots
-            stack.enter_context(slots.slot(client, wait))
-            yield
+        proxy = environ.get(PROXY, "")
+        queue = self._queue(proxy.startswith("apache"), proxy.startswith("apache-prefork"))
+        return queue.slot(client, WAIT_SECONDS if can_wait else 0, subject=subject)
 
     def pass_on(self, environ: Environ) -> Reply:
         """Send the caller's own request."""
@@ -88,10 +77,7 @@ class Drupal:
         return None
 
     def _send(self, environ: Environ, path: str, **extra: str) -> Reply:
-        try:
-            reply = self._client.request(path, caller_headers(environ) | extra)
-        except NoReply as error:
-            return Reply(0, is_complete=False, failure=str(error))
+        reply = self._client.request(path, caller_headers(environ) | extra)
         environ.setdefault(DRUPAL_COOKIES, []).extend(reply.values("Set-Cookie"))
         return reply
 
@@ -107,3 +93,12 @@ class Drupal:
         path = environ["PATH_INFO"]
         used = [route for route in self._routes if path.startswith(route.partition("{}")[0])]
         return (used or self._routes)[0].format(session_uuid)
+
+
+def _queue_behind(is_apache: bool, is_prefork: bool) -> FairQueue:
+    """Under Apache a request holds two workers, the caller's and Drupal's, of as few as 10."""
+    if is_prefork:  # A caller who waits holds a worker too, and could leave Drupal none.
+        return FairQueue("confirmations", per_client=3, total=6, max_waiting=2, max_requests=6)
+    if is_apache:
+        return FairQueue("confirmations", per_client=3, total=6)
+    return FairQueue("confirmations", *SLOTS)

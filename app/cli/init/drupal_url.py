@@ -1,9 +1,8 @@
 """Finds an address that reaches the site's proxy with no balancer or CDN between."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
-from app.auth.confirm.client import DrupalClient, NoReply
+from app.auth.confirm.client import DrupalClient
 from app.settings.site_file import BaseUrl, parse_base_url, preferred_url
 
 _LOOPBACK = "127.0.0.1"
@@ -27,8 +26,6 @@ def find_drupal_url(urls: Sequence[str], has_balancer: bool, earlier: str | None
 def serves_site(address: BaseUrl, public: BaseUrl) -> bool:
     """Return whether Drupal answers an anonymous request for the site's host at this address."""
     headers = {"Host": public.host, "X-Forwarded-Proto": public.scheme}
-    with suppress(NoReply):
-        client = DrupalClient(str(address), _TIMEOUT_SECONDS, [public.host])
-        reply = client.request(f"{public.path}/user", headers)
-        return reply.from_drupal and reply.status < 400
-    return False
+    client = DrupalClient(str(address), _TIMEOUT_SECONDS, [public.host])
+    reply = client.request(f"{public.path}/user", headers)
+    return reply.from_drupal and reply.status < 400
