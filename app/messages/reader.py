@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import tzinfo
+from functools import partial
 from typing import NamedTuple
 
 import orjson
@@ -10,6 +11,7 @@ import orjson
 from app.auth.authorizer import AuthorizedSession, ClientId
 from app.errors import DatabaseUnavailable, NotFound
 from app.fairness import FairQueue, paced_map
+from app.messages.cache import ExpiringCache
 from app.messages.decorators import retry_after_schema_change, within_deadline
 from app.settings import Settings
 from db.connection import deadline
@@ -20,9 +22,7 @@ from db.flowdrop.packing import MessageRow
 from db.flowdrop.pages import PageRequest, known_empty_page, read_page
 from db.flowdrop.sessions import Session
 from db.flowdrop.versions import UNFINISHED, Version, read_versions, version_of, watched_ids
-from db.layout.fields import Message
 from db.site import Site
-from schemas.common.cache import expiring_cache
 from schemas.common.limits import OMITTED
 from schemas.flowdrop.envelopes import encode_page
 from schemas.flowdrop.message import (
@@ -35,6 +35,9 @@ from schemas.flowdrop.query import parse_uuid
 
 # Rows that hold more than this are encoded a chunk at a time, with pauses for other requests.
 _HEAVY_BYTES = 256 * 1024
+_CACHED_BYTES = 4 * 2**20
+# About what a cache entry takes beside its text.
+_ENTRY_BYTES = 1000
 _READS_PER_CLIENT = 2
 _LARGE_PAGES = 2
 # For callers that have no deadline.
@@ -67,6 +70,7 @@ class MessageReader:
     def __init__(self, site: Site, settings: Settings) -> None:
         self._site = site
         self._version_reads: Batcher[list[int], dict[int, Version]] = Batcher()
+        self._encoded: ExpiringCache[Sequence[EncodedRow]] = ExpiringCache(_CACHED_BYTES)
         self._hidden = settings.hidden_metadata_keys
         self._max_bytes = settings.max_page_mb * 2**20
         # Reading rows can be slow, so it always leaves connections for empty polls.
@@ -153,20 +157,27 @@ class MessageReader:
         self, authorized: AuthorizedSession, rows: Sequence[MessageRow], with_versions: bool = False
     ) -> Sequence[EncodedRow]:
         context = authorized.session.uuid, authorized.caller.zone, self._hidden, with_versions
+        encode = partial(_encode_row, *context)
+        size = sum(map(packing.size_of, rows))
         loaded = load_large_rows(authorized.store, rows)
-        if sum(map(packing.size_of, rows)) < _HEAVY_BYTES:
-            return [_encode_row(row, *context) for row in loaded]
-        with self._large_pages.slot(authorized.client, _time_left()):
-            return list(paced_map(lambda row: _encode_row(row, *context), loaded, packing.size_of))
+        if size >= _HEAVY_BYTES:
+            with self._large_pages.slot(authorized.client, _time_left()):
+                return list(paced_map(encode, loaded, packing.size_of))
+        # The key holds the whole rows as just read. So an entry cannot go stale, nor be reached by
+        # a caller who could not read those rows.
+        whole = tuple(loaded)
+        key = context, whole
+        return self._encoded.get(key, size + _ENTRY_BYTES, lambda: tuple(map(encode, whole)))
 
 
 def _time_left() -> float:
     return deadline.time_left(_MAX_WAIT_SECONDS)
 
 
-def _to_row(
-    message: Message, session_uuid: str, zone: tzinfo, hidden: frozenset[str], with_version: bool
+def _encode_row(
+    session_uuid: str, zone: tzinfo, hidden: frozenset[str], with_version: bool, row: MessageRow
 ) -> EncodedRow:
+    message = packing.unpack(row)
     values = message_values(message, session_uuid, zone, hidden)
     encoded = orjson.dumps(_MESSAGE.dump(values))
     # A copy: orjson's own keeps kilobytes of spare room.
@@ -178,6 +189,3 @@ def _to_row(
         OMITTED not in values["metadata"],
         version_of(message) if with_version else None,
     )
-
-
-_encode_row = packing.cached(_to_row, expiring_cache)

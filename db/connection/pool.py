@@ -7,6 +7,7 @@ and fails a request when the server refuses one more connection although others 
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, ClassVar
 from weakref import WeakSet
@@ -142,7 +143,7 @@ class Pool:
     def _back_off(self, error: DatabaseError) -> None:
         """Give up a permit that yielded no connection. If the server is full, shrink for a time."""
         if error.too_many_connections and self._open:
-            _run_later(IDLE_SECONDS, self._permits.release)
+            run_later(IDLE_SECONDS, self._permits.release)
             return
         try:
             if error.too_many_connections:
@@ -164,10 +165,11 @@ class Pool:
             if self._idle:
                 self._schedule_reaper()
 
-        self._reaper = _run_later(IDLE_SECONDS / 3, reap)
+        self._reaper = run_later(IDLE_SECONDS / 3, reap)
 
 
-def _run_later(seconds: float, action: Any) -> threading.Timer:
+def run_later(seconds: float, action: Callable[[], object]) -> threading.Timer:
+    """Start a timer that does not keep the process from exiting."""
     timer = threading.Timer(seconds, action)
     timer.daemon = True
     timer.start()

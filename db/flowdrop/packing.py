@@ -1,20 +1,18 @@
 """Packs each message into one value in SQL: 556 µs for 50 rows, against 1,146 µs unpacked.
 
-PyMySQL parses in Python, column by column. A packed row is also its own cache key, and is often
-never unpacked. To every other module, a `MessageRow` is opaque.
+PyMySQL parses in Python, column by column. A packed row also serves as a cache key, and is
+often never unpacked. To every other module, a `MessageRow` is opaque.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from functools import reduce
 from operator import add
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, LargeBinary, bindparam, case, cast, func, literal_column
 
 from db.layout.fields import MESSAGE_COLUMNS, Message
 from db.layout.tables import ZERO
-
-T = TypeVar("T")
 
 # A packed message, or a `Message` that was too large to pack.
 MessageRow = Hashable
@@ -22,8 +20,6 @@ MessageRow = Hashable
 # Valid UTF-8 holds none of these bytes. In damaged text, the third replaces the other two.
 _SEPARATOR, _NULL, _DAMAGE = b"\xff", b"\xfe", b"\xfd"
 _IS_NUMBER = [name in MESSAGE_COLUMNS and MESSAGE_COLUMNS[name].integer for name in Message._fields]
-_CACHED_ROWS = 4096
-_CACHED_ROW_BYTES = 2048
 
 
 class LargeRow(NamedTuple):
@@ -69,27 +65,6 @@ def unpack(row: Any) -> Message:
     return Message._make(
         [int(part or 0) if number else part for part, number in zip(parts, _IS_NUMBER, strict=True)]
     )
-
-
-def cached(
-    encode: Callable[..., T], cache: Callable[[Callable[..., T], int], Callable[..., T]]
-) -> Callable[..., T]:
-    """Turn `encode(message, *context)` into a function of a row. Small results stay in `cache`.
-
-    The key is the whole row as just read. So an entry cannot go stale, nor be reached by a caller
-    who could not read that row.
-    """
-
-    def encode_row(row: MessageRow, *context: Hashable) -> T:
-        return encode(unpack(row), *context)
-
-    remembered = cache(encode_row, _CACHED_ROWS)
-
-    def encode_any(row: Any, *context: Hashable) -> T:
-        is_small = type(row) is bytes and len(row) <= _CACHED_ROW_BYTES
-        return (remembered if is_small else encode_row)(row, *context)
-
-    return encode_any
 
 
 def _escape(value: ColumnElement[Any], is_number: bool) -> ColumnElement[Any]:

@@ -5,9 +5,7 @@ from datetime import datetime, tzinfo
 from typing import Any, Protocol
 
 import orjson
-from marshmallow import fields, missing
 
-from schemas.common.base import Converted
 from schemas.common.limits import PastLimit, size_limit
 
 MAX_DEPTH = 250
@@ -24,15 +22,6 @@ class StoredMessage(Protocol):
     """A named tuple of a message's stored fields."""
 
     def _asdict(self) -> dict[str, Any]: ...
-
-
-class StoredText(Converted, fields.String):
-    """Publishes a column's bytes as text. Unless it is required, an empty one is left out."""
-
-    def convert(self, value: Any) -> Any:
-        if not value:
-            return missing if not self.required else None if value is None else ""
-        return value if isinstance(value, str) else value.decode(errors="replace")
 
 
 def text(raw: bytes | None) -> str | None:

@@ -5,11 +5,17 @@ from typing import Any
 
 from marshmallow import fields
 
-from schemas.common.base import DictSchema
+from schemas.common.base import DictSchema, StoredText
 from schemas.common.limits import OMITTED, check_omitted, size_limit
 from schemas.common.metadata import split_metadata
-from schemas.common.stored import StoredMessage, StoredText, iso_time, read_json, text
-from schemas.flowdrop.labels import MAX_LABELS, HierarchyItemSchema, Labels, TagSchema
+from schemas.common.stored import StoredMessage, iso_time, read_json, text
+from schemas.flowdrop.labels import (
+    LABEL_KEYS,
+    MAX_LABELS,
+    HierarchyItemSchema,
+    TagSchema,
+    sanitize_labels,
+)
 
 UUID = {"format": "uuid"}
 DATE_TIME = {"format": "date-time"}
@@ -37,8 +43,8 @@ class MessageSchema(DictSchema):
     sequenceNumber = fields.Integer(attribute="sequence_number", required=True)
     nodeId = StoredText(attribute="node_id", required=True, allow_none=True)
     metadata = fields.Dict(required=True)
-    hierarchy = Labels(HierarchyItemSchema)
-    tags = Labels(TagSchema)
+    hierarchy = fields.Nested(HierarchyItemSchema, many=True)
+    tags = fields.Nested(TagSchema, many=True)
     display = StoredText(metadata=known_values("bubble", "log", "notice", "card", "hidden"))
     toolArtifacts = fields.Raw(attribute="tool_artifacts")
     origin = StoredText()
@@ -81,14 +87,15 @@ def message_values(
     for key in ("display", "origin"):
         if not values[key] and isinstance(lifted.get(key), str):
             values[key] = lifted[key]
-    for key in ("hierarchy", "tags"):
-        labels, is_omitted = read_json(values[key])
+    for key in LABEL_KEYS:
+        labels, is_omitted = read_json(values.pop(key))
         labels = labels or lifted.get(key)
         if isinstance(labels, list) and len(labels) > size_limit(MAX_LABELS):
             labels, is_omitted = labels[:MAX_LABELS], True
         if is_omitted:
             omitted.append(key)
-        values[key] = labels
+        if labels := sanitize_labels(key, labels):
+            values[key] = labels
     stored = values.pop("tool_artifacts")
     if values["role"] == b"assistant":
         artifacts, is_omitted = read_json(stored)

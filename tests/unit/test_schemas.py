@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from marshmallow import Schema
 
+from app.messages import cache
 from db.layout.fields import MESSAGE_COLUMNS, Message
-from schemas.common import cache
 from schemas.flowdrop.message import (
     ExportedMessageSchema,
     MessageSchema,
@@ -61,7 +61,13 @@ def test_the_fast_dump_equals_marshmallows(stored):
 
 def test_a_cache_lets_go_of_its_entries_without_another_call(monkeypatch):
     monkeypatch.setattr(cache, "LIFETIME_SECONDS", 0.01)
-    cached = cache.expiring_cache(lambda text: {text}, 10)
+    cached = cache.ExpiringCache(10)
     for _ in range(2):
-        result = weakref.ref(cached("erased"))
+        result = weakref.ref(cached.get("erased", 1, set))
         eventually(lambda result=result: result() is None)
+
+
+def test_a_cache_keeps_what_fits_its_size():
+    cached = cache.ExpiringCache(10)
+    answers = [cached.get(key, 6, lambda n=n: n) for n, key in enumerate("aaba")]
+    assert answers == [0, 0, 2, 3]

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import Any, NamedTuple
 
-from schemas.flowdrop.labels import HierarchyItemSchema, TagSchema, sanitize_labels
+from schemas.flowdrop.labels import LABEL_KEYS, sanitize_labels
 from schemas.flowdrop.message import MessageSchema
 
-_LABELS = {"tags": TagSchema(many=True), "hierarchy": HierarchyItemSchema(many=True)}
 _OPTIONAL = {name for name, field in MessageSchema().fields.items() if not field.required}
 _ABSENT: Any = object()
 # The keys that hold a message's text.
@@ -93,7 +92,7 @@ def _harmless_reason(key: str, theirs: Any, mine: Any, hidden: frozenset[str]) -
         return "missing on one side"
     if key in _OPTIONAL and mine is _ABSENT and not theirs:
         return "empty in Drupal, left out here"
-    if key in _LABELS and (_LABELS[key].dump(sanitize_labels(theirs)) or _ABSENT) == mine:
+    if key in LABEL_KEYS and (sanitize_labels(key, theirs) or _ABSENT) == mine:
         return "sanitized here"
     names = ("toolartifacts", "tool_artifacts") if key == "toolArtifacts" else (key,)
     if mine is _ABSENT and not hidden.isdisjoint(names):
