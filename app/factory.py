@@ -74,7 +74,6 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     reader = MessageReader(site, settings)
     messages = MessageService(authorizer, confirmations, reader)
     history = HistoryAccess(site, authorizer, confirmations, messages, settings, bulk, writer)
-    runs = RunViews(authenticator, authorizer, drupal)
     # A fifth of the connections is kept for plain polls.
     max_listeners = min(settings.max_listeners, connections * 4 // 5)
     listeners = ListenerRegistry(Watcher(site), max_listeners, settings.max_user_listeners)
@@ -85,7 +84,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     ]
     for blueprint in (
         *map(flowdrop.blueprint, views),
-        runs.blueprint(),
+        RunViews(authenticator, authorizer, drupal).blueprint(),
         flowise.blueprint(authenticator, history),
         health.blueprint(site),
         openapi.blueprint(app),
@@ -102,7 +101,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     on_error = error_handler(formats | {"": flowdrop.format_error})
     app.register_error_handler(Exception, lambda error: on_error(error, request.environ))
     # From the innermost stage to the outermost.
-    wsgi = fast_path(app.wsgi_app, [*map(flowdrop.fast_route, views), runs.fast_route()])
+    wsgi = fast_path(app)
     wsgi = with_proxy_check(wsgi, site, drupal)
     wsgi = site_paths(wsgi, settings.site_file.urls, site, tuple(formats))
     wsgi = observe_requests(wsgi, on_error, flowdrop.PREFIX)

@@ -1,17 +1,18 @@
 """Takes the hottest GETs straight to their views: 221 µs an empty poll, against 439 µs in Flask.
 
 Flask's request hooks never run on this path, so registering one is an error. Write WSGI middleware
-instead. Any other request, and any other spelling of these, goes through Flask.
+instead. Any other request, a HEAD included, goes through Flask.
 """
 
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from functools import wraps
 from http import HTTPStatus
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from flask import Flask, Request
+from flask import Flask, Request, request
+from werkzeug.exceptions import HTTPException
 from werkzeug.routing import MapAdapter
 
 from app.http.middleware import ROUTE
@@ -24,14 +25,6 @@ _HOOKS = (
     "teardown_request_funcs",
     "url_value_preprocessors",
 )
-
-
-class FastRoute(NamedTuple):
-    """`view` takes the WSGI environment and the pattern's one group."""
-
-    endpoint: str
-    pattern: re.Pattern[str]
-    view: Callable[[WSGIEnvironment, str], Answer]
 
 
 class _NoHooks(list[Any]):
@@ -58,15 +51,30 @@ class FastPathFlask(Flask):
         )
 
 
-def fast_path(flask: WSGIApplication, routes: Sequence[FastRoute]) -> WSGIApplication:
+def fast_view(view: Callable[..., Answer]) -> Callable[..., Answer]:
+    """Make a Flask view of one that takes the WSGI environment, and mark it for the fast path."""
+
+    @wraps(view)
+    def in_flask(**arguments: str) -> Answer:
+        return view(request.environ, **arguments)
+
+    in_flask.__dict__["fast"] = view
+    return in_flask
+
+
+def fast_path(app: Flask) -> WSGIApplication:
+    flask, urls = app.wsgi_app, app.url_map.bind("")
+    views = {name: view.fast for name, view in app.view_functions.items() if hasattr(view, "fast")}
+
     def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        for route in routes if environ["REQUEST_METHOD"] == "GET" else ():
-            if match := route.pattern.fullmatch(environ["PATH_INFO"]):
-                break
-        else:
+        try:
+            endpoint, arguments = urls.match(environ["PATH_INFO"], "GET")
+        except HTTPException:
+            endpoint = None
+        if endpoint not in views or environ["REQUEST_METHOD"] != "GET":
             return flask(environ, start_response)
-        environ[ROUTE] = route.endpoint
-        body, status, headers = route.view(environ, match[1])
+        environ[ROUTE] = endpoint
+        body, status, headers = views[endpoint](environ, **arguments)
         start_response(_STATUS_LINES.get(status) or f"{status} Unknown", headers)
         return (body,) if isinstance(body, bytes) else body
 

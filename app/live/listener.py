@@ -23,6 +23,9 @@ class Listener:
         self._woken = Event()
         self._hang_up: Any = None
 
+    def is_news(self, page: EncodedPage) -> bool:
+        return bool(page.rows) or page.session.status != self.status
+
     def end_with(self, connection: socket.socket) -> None:
         """A waiting client sends nothing, so a readable socket means that it has gone."""
         self._hang_up = gevent.get_hub().loop.io(connection.fileno(), _READABLE)

@@ -1,6 +1,7 @@
 """Registers a worker's listeners, enforces their limits, and ends them at shutdown."""
 
 import signal
+import time
 from collections import Counter
 from collections.abc import Callable
 from types import FrameType
@@ -15,6 +16,7 @@ from app.errors import Busy, LiveUnsupported, TooManyListeners
 from app.fairness import FairQueue
 from app.live.listener import Listener
 from app.live.watcher import Watcher
+from app.messages.reader import EncodedPage
 from app.observability.metrics import LISTENERS
 
 T = TypeVar("T")
@@ -58,6 +60,24 @@ class ListenerRegistry:
         """Wait for a slot, and then call `read` for a listener that was woken."""
         with self._reads.slot(listener.client, _READ_WAIT_SECONDS):
             return read()
+
+    def wait_for_news(
+        self,
+        listener: Listener,
+        environ: WSGIEnvironment,
+        poll: Callable[[], EncodedPage],
+        ends_at: float,
+    ) -> EncodedPage:
+        """Hold a long poll. Its answer always comes from a new poll, with access checked afresh."""
+        self.join(listener, environ)
+        try:
+            while True:
+                woken = listener.wait(ends_at - time.monotonic())
+                page = self.deliver(listener, poll)
+                if listener.is_news(page) or listener.ended or not woken:
+                    return page
+        finally:
+            self.leave(listener)
 
     def leave(self, listener: Listener) -> None:
         listener.end()

@@ -97,7 +97,7 @@ class _Stream:
 
     def _news(self, registry: ListenerRegistry) -> Iterator[bytes]:
         page = registry.deliver(self.listener, lambda: self._read(self.listener.cursor))
-        is_news = page.rows or page.session.status != self.listener.status
+        is_news = self.listener.is_news(page)
         if self._updates:
             # Before the page, since a client may stop listening once the turn is finished.
             yield from self._updates.edited(self.listener, only_unfinished=not is_news)

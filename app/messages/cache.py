@@ -19,7 +19,7 @@ class ExpiringCache(Generic[T]):
     """A TTLCache drops expired entries only when it is next used, so a timer does that too."""
 
     def __init__(self, max_size: int) -> None:
-        self._entries = TTLCache[Hashable, tuple[int, T]](
+        self._entries: TTLCache[Hashable, tuple[int, T]] = TTLCache(
             max_size, LIFETIME_SECONDS, getsizeof=itemgetter(0)
         )
         self._lock = threading.Lock()

@@ -17,7 +17,7 @@ from app.settings import Settings
 from db.connection import deadline
 from db.connection.batching import Batcher
 from db.flowdrop import packing
-from db.flowdrop.messages import find_message, find_messages, find_status, load_large_rows
+from db.flowdrop.messages import find_message, find_messages, load_large_rows
 from db.flowdrop.packing import MessageRow
 from db.flowdrop.pages import PageRequest, known_empty_page, read_page
 from db.flowdrop.sessions import Session
@@ -25,12 +25,7 @@ from db.flowdrop.versions import UNFINISHED, Version, read_versions, version_of,
 from db.site import Site
 from schemas.common.limits import OMITTED
 from schemas.flowdrop.envelopes import encode_page
-from schemas.flowdrop.message import (
-    MessageSchema,
-    MessageStatusSchema,
-    message_values,
-    status_values,
-)
+from schemas.flowdrop.message import MessageSchema, message_values
 from schemas.flowdrop.query import parse_uuid
 
 # Rows that hold more than this are encoded a chunk at a time, with pauses for other requests.
@@ -43,8 +38,7 @@ _LARGE_PAGES = 2
 # For callers that have no deadline.
 _MAX_WAIT_SECONDS = 30
 
-_MESSAGE, _STATUS = MessageSchema(), MessageStatusSchema()
-_NO_SUCH_MESSAGE = "This session has no message with this id."
+_MESSAGE = MessageSchema()
 
 
 class EncodedRow(NamedTuple):
@@ -134,21 +128,13 @@ class MessageReader:
         )
 
     @within_deadline
-    def message(self, authorized: AuthorizedSession, message_uuid: str) -> EncodedRow:
-        if uuid := parse_uuid(message_uuid):
+    def message(self, authorized: AuthorizedSession, uuid: str, with_text: bool) -> EncodedRow:
+        if parsed := parse_uuid(uuid):
             with self._slot(authorized.client):
-                stored = find_message(authorized.store, authorized.session.id, uuid)
-            for row in self._encode(authorized, [stored] if stored else []):
+                stored = find_message(authorized.store, authorized.session.id, parsed, with_text)
+            for row in self._encode(authorized, stored):
                 return row
-        raise NotFound(_NO_SUCH_MESSAGE)
-
-    @within_deadline
-    def status(self, authorized: AuthorizedSession, message_uuid: str) -> bytes:
-        uuid = parse_uuid(message_uuid)
-        status = find_status(authorized.store, authorized.session.id, uuid) if uuid else None
-        if status is None:
-            raise NotFound(_NO_SUCH_MESSAGE)
-        return orjson.dumps(_STATUS.dump(status_values(status, authorized.caller.zone)))
+        raise NotFound("This session has no message with this id.")
 
     def _slot(self, client: ClientId) -> AbstractContextManager[bool]:
         return self._reads.slot(client, _time_left())

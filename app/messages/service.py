@@ -15,7 +15,7 @@ from app.messages.decorators import retry_after_schema_change, within_deadline
 from app.messages.reader import EncodedPage, EncodedRow, MessageReader
 from db.flowdrop.messages import RowTooLarge
 from db.flowdrop.pages import PageOverflow, PageRequest
-from schemas.flowdrop.envelopes import encode_one
+from schemas.flowdrop.envelopes import encode_one, encode_status
 
 _NEWEST = PageRequest(NEWEST_ROWS, latest=True)
 
@@ -83,30 +83,19 @@ class MessageService:
 
     @retry_after_schema_change
     def message(
-        self, credential: Credential, session_uuid: str, message_uuid: str
+        self, credential: Credential, session_uuid: str, message_uuid: str, only_status: bool
     ) -> tuple[bytes, ClientId]:
         """Return the response's body, and whose limits it counts against."""
-        authorized = self._authorize_one(credential, session_uuid)
-        row = self._reader.message(authorized, message_uuid)
-        if not row.is_whole and can_fall_back(credential.request):
-            raise FallBack("limit")
-        return encode_one(row.json), authorized.client
-
-    @retry_after_schema_change
-    def status(
-        self, credential: Credential, session_uuid: str, message_uuid: str
-    ) -> tuple[bytes, ClientId]:
-        authorized = self._authorize_one(credential, session_uuid)
-        return encode_one(self._reader.status(authorized, message_uuid)), authorized.client
-
-    def _authorize_one(self, credential: Credential, session_uuid: str) -> AuthorizedSession:
-        """Authorize and confirm a request for one message."""
         authorized = self._authorize(credential, session_uuid)
-        if self._confirmations and can_fall_back(credential.request):
+        may_fall_back = can_fall_back(credential.request)
+        if self._confirmations and may_fall_back:
             self._confirmations.require_earlier(authorized)
         else:
             self._confirm(authorized, PAUSE_SECONDS)
-        return authorized
+        row = self._reader.message(authorized, message_uuid, with_text=not only_status)
+        if may_fall_back and not row.is_whole:
+            raise FallBack("limit")
+        return encode_status(row.json) if only_status else encode_one(row.json), authorized.client
 
     def _confirm(self, authorized: AuthorizedSession, refusal_seconds: float) -> float:
         if self._confirmations is None:

@@ -1,17 +1,17 @@
 """Reads whole messages, never holding many more bytes than the caller allows."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from sqlalchemy import ColumnElement, FromClause, and_, bindparam, func, null, select
+from sqlalchemy import ColumnElement, FromClause, bindparam, null, select
 
 from db.connection.errors import DatabaseError
-from db.flowdrop.packing import MessageRow, as_large, pack, unpack
+from db.flowdrop.packing import LONG_FIELDS, MessageRow, as_large, pack, unpack
 from db.flowdrop.runs import join_pipeline
 from db.layout.fields import MESSAGE_COLUMNS, Message
 from db.layout.resolve import Layout
 from db.layout.store import Store
-from db.layout.tables import ZERO, AnySelect, TableFields, in_ids
+from db.layout.tables import AnySelect, TableFields, in_ids
 
 # The driver reads this much in a few milliseconds, during which no other request runs.
 BATCH_BYTES = 2**20
@@ -21,22 +21,10 @@ class RowTooLarge(Exception):
     """The server, or a proxy before it, will not send a row of this size."""
 
 
-class MessageStatus(NamedTuple):
-    uuid: str
-    status: bytes | None
-    sequence_number: int
-    timestamp: int
-
-
-def find_message(store: Store, session_id: int, uuid: str) -> MessageRow | None:
-    """Return the message as `select_packed` does. Pass it to `load_large_rows`."""
-    rows = store.run(_message_by_uuid, session=session_id, uuid=uuid, cap=BATCH_BYTES)
-    return rows[0][0] if rows else None
-
-
-def find_status(store: Store, session_id: int, uuid: str) -> MessageStatus | None:
-    rows = store.run(_status_by_uuid, session=session_id, uuid=uuid)
-    return MessageStatus._make(rows[0]) if rows else None
+def find_message(store: Store, session_id: int, uuid: str, with_text: bool) -> list[MessageRow]:
+    """Return the message, if it exists, as `select_packed` does. Pass it to `load_large_rows`."""
+    rows = store.run(_message_by_uuid, with_text, session=session_id, uuid=uuid, cap=BATCH_BYTES)
+    return [row[0] for row in rows]
 
 
 def load_messages(store: Store, ids: Sequence[int]) -> Iterator[Message]:
@@ -79,19 +67,13 @@ def _messages_by_id(layout: Layout) -> AnySelect:
     return statement.where(message["id"].in_(bindparam("ids", expanding=True)))
 
 
-def _message_by_uuid(layout: Layout) -> AnySelect:
+def _message_by_uuid(layout: Layout, with_text: bool) -> AnySelect:
     message = TableFields(layout.message, "m")
-    return select_packed(layout, message, message.table).where(_has_uuid(message))
-
-
-def _status_by_uuid(layout: Layout) -> AnySelect:
-    message = TableFields(layout.message, "m")
-    numbers = (func.coalesce(message[name], ZERO) for name in ("sequence_number", "timestamp"))
-    return select(message["uuid"], message.raw("status"), *numbers).where(_has_uuid(message))
-
-
-def _has_uuid(message: TableFields) -> ColumnElement[bool]:
-    return and_(
+    values, source = _fields(layout, message, message.table)
+    if not with_text:
+        values = {name: value for name, value in values.items() if name not in LONG_FIELDS}
+    statement = select(pack(values)).select_from(source)
+    return statement.where(
         message["uuid"] == bindparam("uuid", None),
         message["session_id"] == bindparam("session", None),
     )

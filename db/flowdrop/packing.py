@@ -17,6 +17,8 @@ from db.layout.tables import ZERO
 # A packed message, or a `Message` that was too large to pack.
 MessageRow = Hashable
 
+LONG_FIELDS = tuple(name for name, column in MESSAGE_COLUMNS.items() if column.long)
+
 # Valid UTF-8 holds none of these bytes. In damaged text, the third replaces the other two.
 _SEPARATOR, _NULL, _DAMAGE = b"\xff", b"\xfe", b"\xfd"
 _IS_NUMBER = [name in MESSAGE_COLUMNS and MESSAGE_COLUMNS[name].integer for name in Message._fields]
@@ -31,11 +33,8 @@ class LargeRow(NamedTuple):
 
 def pack(values: Mapping[str, ColumnElement[Any]]) -> ColumnElement[Any]:
     """Return the SQL for a row, given its fields. The statement takes the parameter `cap`."""
-    long_fields = [
-        name for name in values if name in MESSAGE_COLUMNS and MESSAGE_COLUMNS[name].long
-    ]
-    lengths = (func.coalesce(func.length(values[name]), ZERO) for name in long_fields)
-    size: ColumnElement[Any] = reduce(add, lengths)
+    lengths = (func.coalesce(func.length(values[n]), ZERO) for n in LONG_FIELDS if n in values)
+    size: ColumnElement[Any] = reduce(add, lengths, ZERO)
     parts = [
         _escape(values[name], is_number) if name in values else _literal(_NULL)
         for name, is_number in zip(Message._fields, _IS_NUMBER, strict=True)

@@ -75,6 +75,12 @@ def encode_one(row: bytes) -> bytes:
     return orjson.dumps({"success": True, "data": orjson.Fragment(row)})
 
 
+def encode_status(row: bytes) -> bytes:
+    message = orjson.loads(row)
+    status = {key: message[key] for key in MessageStatusSchema.Meta.fields}
+    return orjson.dumps({"success": True, "data": status})
+
+
 def encode_error(code: str, text: str) -> bytes:
     # FlowDrop's OpenAPI document names the key `code`, and FlowDrop 2.6 `error_code`.
     return orjson.dumps({"success": False, "error": text, "code": code, "error_code": code})

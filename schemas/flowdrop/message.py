@@ -65,13 +65,6 @@ class ExportedMessageSchema(MessageSchema):
     owner = fields.Raw(required=True)
 
 
-def status_values(row: StoredMessage, zone: tzinfo) -> dict[str, Any]:
-    """Return what `MessageStatusSchema` dumps."""
-    values = row._asdict()
-    values["timestamp"] = iso_time(values["timestamp"], zone)
-    return values
-
-
 def message_values(
     row: StoredMessage, session_uuid: str, zone: tzinfo, hidden: frozenset[str]
 ) -> dict[str, Any]:
@@ -79,7 +72,8 @@ def message_values(
 
     The metadata lists any field that is past a limit, under OMITTED.
     """
-    values = status_values(row, zone)
+    values = row._asdict()
+    values["timestamp"] = iso_time(values["timestamp"], zone)
     values["metadata"], lifted, is_omitted = split_metadata(values["metadata"], hidden)
     omitted = ["metadata"] if is_omitted else []
     values["session_uuid"] = session_uuid

@@ -1,6 +1,5 @@
 """FlowDrop's message routes, with their OpenAPI entries and their error format."""
 
-import re
 from collections.abc import Callable
 from wsgiref.types import WSGIEnvironment
 
@@ -10,7 +9,7 @@ from marshmallow import Schema
 from app.api.flowdrop.views import MessageViews
 from app.http.documented import Object, View, documented, error_responses, in_query, json_response
 from app.http.error_handlers import Problem
-from app.http.fast_path import FastRoute
+from app.http.fast_path import fast_view
 from app.http.responses import Answer
 from schemas.flowdrop import envelopes
 from schemas.flowdrop.query import StreamQuerySchema
@@ -53,8 +52,9 @@ def blueprint(views: MessageViews) -> Blueprint:
         _json(envelopes.PageSchema),
         in_query(views.group.query),
     )
-    def page(session_id: str) -> Answer:
-        return views.page(request.environ, session_id)
+    @fast_view
+    def page(environ: WSGIEnvironment, session_id: str) -> Answer:
+        return views.page(environ, session_id)
 
     @routes.get("/stream")
     @_documented(
@@ -75,14 +75,9 @@ def blueprint(views: MessageViews) -> Blueprint:
     @routes.get("/<message_id>/status")
     @_documented(f"get{noun}Status", "A message's status", _json(envelopes.OneStatusSchema))
     def status(session_id: str, message_id: str) -> Answer:
-        return views.status(request.environ, session_id, message_id)
+        return views.message(request.environ, session_id, message_id, only_status=True)
 
     return routes
-
-
-def fast_route(views: MessageViews) -> FastRoute:
-    pattern = re.compile(f"{views.group.prefix}/([0-9a-f-]{{36}})/messages")
-    return FastRoute(f"{views.group.name}.page", pattern, views.page)
 
 
 def format_error(problem: Problem, _environ: WSGIEnvironment) -> Response:

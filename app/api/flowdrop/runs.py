@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from wsgiref.types import WSGIEnvironment
 
-from flask import Blueprint, request
+from flask import Blueprint
 from werkzeug.exceptions import NotFound
 
 from app.auth.authenticator import Authenticator
@@ -16,12 +16,10 @@ from app.auth.confirm.drupal import Drupal
 from app.auth.confirm.request import can_pass_on
 from app.auth.credential import can_fall_back
 from app.errors import Busy, FallBack
-from app.http.fast_path import FastRoute
+from app.http.fast_path import fast_view
 from app.http.middleware import ROUTE
 from app.http.responses import Answer, cache_headers, can_wait, drupals_response, is_current
 from app.messages.runs import run_validator
-
-_PREFIX = "/api/flowdrop/pipeline"
 
 
 @dataclass(frozen=True)
@@ -51,18 +49,11 @@ class RunViews:
         return drupals_response(environ, reply, credential.lookup)
 
     def blueprint(self) -> Blueprint:
-        routes = Blueprint("pipeline", __name__, url_prefix=_PREFIX)
-
-        @routes.get("/<run_id>")
-        @routes.get("/<run_id>/status")
-        def revalidate(run_id: str) -> Answer:
-            return self.revalidate(request.environ, run_id)
-
+        routes = Blueprint("pipeline", __name__, url_prefix="/api/flowdrop/pipeline")
+        view = fast_view(self.revalidate)
+        routes.get("/<run_id>")(view)
+        routes.get("/<run_id>/status")(view)
         return routes
-
-    def fast_route(self) -> FastRoute:
-        pattern = re.compile(f"{_PREFIX}/([0-9]+)(?:/status)?")
-        return FastRoute("pipeline.revalidate", pattern, self.revalidate)
 
 
 def _ask(drupal: Drupal, environ: WSGIEnvironment, caller: Hashable) -> Reply:

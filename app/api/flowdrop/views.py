@@ -17,7 +17,6 @@ from app.errors import FallBack
 from app.http.middleware import ROUTE
 from app.http.responses import Answer, can_wait, conditional_json, drupals_response
 from app.live.listener import Listener
-from app.live.long_poll import long_poll
 from app.live.registry import ListenerRegistry
 from app.live.stream import open_stream
 from app.live.updates import Updates
@@ -112,7 +111,7 @@ class MessageViews:
             return reply
         ends_at = min(confirmed_until, time.monotonic() + query.wait)
         listener = Listener(page, query.request.since)
-        page = long_poll(self.listeners, environ, listener, poll, ends_at)
+        page = self.listeners.wait_for_news(listener, environ, poll, ends_at)
         return conditional_json(environ, page.body, page.client)
 
     def stream(self, environ: WSGIEnvironment, session_uuid: str) -> Response:
@@ -128,14 +127,11 @@ class MessageViews:
         poll = partial(messages.page, *target, with_versions=updates is not None)
         return open_stream(self.listeners, environ, confirm, poll, cursor, updates)
 
-    def message(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Answer:
+    def message(
+        self, environ: WSGIEnvironment, session_uuid: str, uuid: str, only_status: bool = False
+    ) -> Answer:
         credential = self.authenticator.authenticate(environ)
-        body, client = self.messages.message(credential, session_uuid, message_uuid)
-        return conditional_json(environ, body, client)
-
-    def status(self, environ: WSGIEnvironment, session_uuid: str, message_uuid: str) -> Answer:
-        credential = self.authenticator.authenticate(environ)
-        body, client = self.messages.status(credential, session_uuid, message_uuid)
+        body, client = self.messages.message(credential, session_uuid, uuid, only_status)
         return conditional_json(environ, body, client)
 
 

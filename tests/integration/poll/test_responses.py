@@ -101,14 +101,18 @@ def test_the_unforeseen_reveals_nothing_to_the_caller_or_the_log(client, monkeyp
     ],
     ids=str,
 )
-def test_the_fast_path_and_flask_answer_alike(client, query, extra):
-    def answer(path):
-        response = client.request(f"{path}?{query}", extra=extra | {"X-Request-ID": "the-same"})
-
+def test_the_fast_path_and_flask_answer_alike(client, make_client, monkeypatch, query, extra):
+    def answer(client):
+        response = client.request(f"{PATH}?{query}", extra=extra | {"X-Request-ID": "the-same"})
         return response.status_code, response.data, dict(response.headers)
 
-    # The fast path takes only lower-case ids.
-    assert answer(PATH) == answer(PATH.replace("5e55", "5E55"))
+    monkeypatch.setattr("app.factory.fast_path", lambda app: app.wsgi_app)
+    assert answer(client) == answer(make_client())
+
+
+def test_a_poll_does_not_pass_through_flask(client, monkeypatch):
+    monkeypatch.delattr("flask.Flask.full_dispatch_request")
+    assert client.status(1) == 200
 
 
 @pytest.mark.parametrize("hook", ["before_request", "after_request", "teardown_request"])
