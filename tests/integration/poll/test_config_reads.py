@@ -85,7 +85,7 @@ def test_the_read_counts_against_the_requests_deadline(
     site, make_client, clock, monkeypatch, path, caller, status
 ):
     def slow(work):
-        return lambda *arguments: clock(2.5) or work(*arguments)
+        return lambda *arguments, **options: clock(2.5) or work(*arguments, **options)
 
     site.set_languages("de")
     client = make_client(history_pages=True)

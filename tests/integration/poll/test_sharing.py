@@ -9,6 +9,7 @@ from sqlalchemy.exc import OperationalError
 
 from db.connection import batching
 from db.drupal.config import SiteConfig
+from tests.support.client import PROXIED
 from tests.support.drupal import ALICE, BOB, messages_path
 from tests.support.processes import eventually
 from tests.support.replay import Replay
@@ -66,15 +67,23 @@ def test_idle_tabs_wait_for_each_other_and_are_checked_afresh(
         site.add_index()
     bobs = f"{messages_path(4)}?since=4"
     assert [client.request(POLL).status_code, client.request(bobs, "bob").status_code] == [200, 200]
-    waiting = [idle(POLL), idle(bobs, "bob"), idle(RUN), idle(bobs)]
+    waiting = [idle(POLL), idle(bobs, "bob"), idle(bobs)]
     site.log_out(BOB)
     site.add_message(3, 121)
     assert client.request(bobs, "rita").status_code == 200  # It takes the others along.
-    assert len(batches[-1]) == 5
-    poll, logged_out, run, foreign = (each.result() for each in waiting)
+    assert len(batches[-1]) == 4
+    poll, logged_out, foreign = (each.result() for each in waiting)
     assert [row["sequenceNumber"] for row in poll.json["data"]] == [121]
     assert (logged_out.status_code, foreign.status_code) == (403, 403)
-    assert "ETag" in run.headers
+
+
+@pytest.mark.sql
+def test_idle_tabs_share_a_statement_for_their_runs(site, client, batches, idle):
+    alices, bobs = idle(RUN), idle(RUN, "bob")
+    site.log_out(BOB)
+    assert client.request(RUN, "rita", extra=CAN_FALL_BACK).status_code == 200
+    assert len(batches[-1]) == 3
+    assert ("ETag" in alices.result().headers, bobs.result().status_code) == (True, 424)
 
 
 @pytest.mark.parametrize(
@@ -107,6 +116,7 @@ def test_damaged_text_fails_nobody(site, client, idle, table, column, row):
         site.sql(f"UPDATE {table} SET {column} = _utf8mb4 X'eda080' WHERE {row}")
     poll, run = idle(POLL), idle(RUN)
     assert client.page(4, "since=4", "bob")["data"] == []
+    client.request(RUN, "bob", extra=CAN_FALL_BACK)
     assert (poll.result().status_code, run.result().status_code in (200, 424)) == (200, True)
     for path in ("/", "/turns", "/usage", "/people", "/download", "/?q=a"):
         assert client.request(f"/flowdrop-history{path}", "rita").status_code == 200, path
@@ -118,11 +128,9 @@ def test_a_locked_table_of_runs_fails_no_poll(site, client, batches, idle):
     with site.engine.connect() as drupal:
         drupal.exec_driver_sql("LOCK TABLES flowdrop_pipeline WRITE")
         run = idle(RUN)
-        assert client.page(3, "since=120")["data"] == []
-    assert (run.result().status_code, len(batches[-1])) == (424, 2)
-    run = idle(RUN)
-    assert (client.page(3, "since=120")["data"], len(batches[-1])) == ([], 1)
-    assert client.request(RUN, extra=CAN_FALL_BACK).status_code == run.result().status_code == 200
+        assert (client.page(3, "since=120")["data"], len(batches[-1])) == ([], 1)
+        assert client.request(RUN, extra=PROXIED).status_code == 424
+    assert run.result().status_code == 503
 
 
 def test_old_config_is_not_kept_alive(site, client, clock):
