@@ -22,7 +22,7 @@ from app.errors import Conflict, FallBack, RequestTooLarge
 from app.http.error_handlers import ErrorHandler
 from app.messages.decorators import within_deadline
 from app.observability.logs import REQUEST_ID, log
-from app.observability.metrics import request_timer
+from app.observability.metrics import REQUEST_SECONDS
 
 # Where the WSGI environment names the route, if Flask's endpoint does not.
 ROUTE = "flowdrop.route"
@@ -86,7 +86,7 @@ def _record(environ: WSGIEnvironment, status: int, seconds: float) -> None:
     # The route's name and not the URL, which can hold anything that a caller typed.
     request = environ.get("werkzeug.request")
     route = environ.get(ROUTE) or getattr(request, "endpoint", None) or "unknown"
-    request_timer(route, status).observe(seconds)
+    REQUEST_SECONDS.labels(route, status).observe(seconds)
     log.info(
         "request",
         request_id=environ[REQUEST_ID],

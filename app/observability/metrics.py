@@ -2,7 +2,6 @@
 
 import math
 import os
-from functools import cache
 
 from prometheus_client import (
     REGISTRY,
@@ -17,7 +16,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from app.observability.logs import log
 from db.layout.resolve import Layout
 
-_REQUESTS = Histogram(
+REQUEST_SECONDS = Histogram(
     "flowdrop_request_seconds",
     "Time until the response's headers, by route and status.",
     ("route", "status"),
@@ -41,11 +40,6 @@ def report_index(layout: Layout) -> None:
     _HAS_INDEX.set(layout.sequence_index is not None)
     if layout.sequence_index is None:
         log.warning("index_missing", table=layout.message.name, remedy="Run doctor for the DDL.")
-
-
-@cache
-def request_timer(route: str, status: int) -> Histogram:
-    return _REQUESTS.labels(route, status)
 
 
 def exposition() -> bytes:

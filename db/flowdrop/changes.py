@@ -2,32 +2,24 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import func, select
 
 from db.flowdrop.sessions import newest_number
-from db.layout.resolve import Layout
 from db.layout.store import Store
-from db.layout.tables import ZERO, AnySelect, TableFields, in_ids
+from db.layout.tables import ZERO, TableFields, in_ids
 
 
 def last_row_id(store: Store) -> int:
-    return store.run(_last_row_id)[0][0] or 0
-
-
-def _last_row_id(layout: Layout) -> AnySelect:
-    return select(func.max(TableFields(layout.message, "m")["id"]))
+    message = TableFields(store.layout.message, "m")
+    return store.rows(select(func.max(message["id"])))[0][0] or 0
 
 
 def newest_above(store: Store, row_id: int) -> dict[int, int]:
     """Return, by session, the highest sequence number among the table's last rows."""
-    return dict(store.run(_newest_above, row_id=row_id))
-
-
-def _newest_above(layout: Layout) -> AnySelect:
-    message = TableFields(layout.message, "m")
+    message = TableFields(store.layout.message, "m")
     session, number = message["session_id"], func.coalesce(message["sequence_number"], ZERO)
-    statement = select(session, func.max(number)).where(message["id"] > bindparam("row_id", None))
-    return message.using("PRIMARY", statement.group_by(session))
+    statement = select(session, func.max(number)).where(message["id"] > row_id)
+    return dict(store.rows(message.using("PRIMARY", statement.group_by(session))))
 
 
 def newest_in(store: Store, session_ids: Collection[int]) -> dict[int, int | None]:
