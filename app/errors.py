@@ -69,13 +69,9 @@ class WrongHost(ApiError):
 
 
 class FallBack(ApiError):
-    """No failure: the proxy asks Drupal instead, and the client never sees this."""
+    """No failure: the proxy asks Drupal instead. The text is the reason, for the metric."""
 
     status, code = 424, "HANDED_OVER"
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        self.reason = reason
 
 
 class TooManyListeners(ApiError):

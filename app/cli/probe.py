@@ -35,8 +35,6 @@ _QUERIES = (
     "latest=1&limit=2&since=5&before=9",
     "limit=0",
 )
-# The contract leaves these answers open.
-_OPEN_QUERIES = ("since=10&before=20&limit=3", "since=115&limit=abc")
 
 
 class Sample(NamedTuple):
@@ -111,7 +109,7 @@ class _BothSides:
             yield Sample(_PLAYGROUND, session, "limit=1", origin=origin)
         rows = json.loads(ours.body)["data"]
         at_the_end = dict.fromkeys(f"since={row['sequenceNumber']}" for row in rows)
-        for query in (*_QUERIES, *_OPEN_QUERIES, *at_the_end):
+        for query in (*_QUERIES, *at_the_end):
             yield Sample(_PLAYGROUND, session, query)
         for row in rows[-1:]:
             yield Sample(_PLAYGROUND + "/{message}", session, message=row["id"])
@@ -123,9 +121,6 @@ class _BothSides:
         for _ in range(_ATTEMPTS):
             drupal = self._ask_drupal(sample)
             differing = _differences(drupal, ours, self.settings.hidden_metadata_keys)
-            if sample.query in _OPEN_QUERIES:
-                unspecified = Difference(Severity.HARMLESS, "query", "the contract leaves it open")
-                differing = {unspecified if d.severity is Severity.REAL else d for d in differing}
             if sample.origin:
                 differing |= _cors_differences(drupal, ours)
             before = ours

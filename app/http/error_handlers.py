@@ -73,7 +73,7 @@ def error_handler(formats: Mapping[str, ErrorFormat]) -> ErrorHandler:
 
 
 def _fall_back(error: errors.FallBack) -> Response:
-    FALL_BACKS.labels(error.reason).inc()
+    FALL_BACKS.labels(str(error)).inc()
     response = Response(b"", error.status, [("Cache-Control", "no-store")])
     del response.headers["Content-Type"]
     return response

@@ -2,18 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import regex
-from marshmallow import Schema, ValidationError, fields, post_load, pre_load, validate
+from marshmallow import Schema, ValidationError, fields, pre_load, validate
 
 from app.settings.keys import KeyOptions, read_file
 
 FORMAT = 1
-MAX_BYTES = 2**20
 EXTERNAL = ("entity_cache", "sessions", "state")
 # The routes that a proxy can send to the sidecar, with Drupal's path for each.
 ROUTES = {
@@ -84,11 +83,8 @@ class SiteFile:
 def read_site_file(path: str) -> SiteFile:
     if not path:
         return SiteFile()
-    content = read_file(path)
-    if len(content) > MAX_BYTES:
-        raise ValueError("is larger than 1 MiB")
     try:
-        data = json.loads(content, object_pairs_hook=_without_repeats)
+        data = json.loads(read_file(path), object_pairs_hook=_without_repeats)
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ValueError(f"is not JSON: {error}") from None
     return parse_site_file(data)
@@ -154,13 +150,16 @@ def _header_words() -> _Tuple:
     )
 
 
+def _record(make: Callable[..., Any], schema: Schema, allow_none: bool = False) -> fields.Function:
+    """Return a field that loads an object with `schema`, and passes its keys to `make`."""
+    return fields.Function(
+        deserialize=lambda data: make(**schema.load(data)), allow_none=allow_none
+    )
+
+
 class _CookieSchema(Schema):
     domain = fields.String(allow_none=True)
     name_suffix = fields.String()
-
-    @post_load
-    def _make(self, data: dict[str, Any], **_: Any) -> CookieOptions:
-        return CookieOptions(**data)
 
 
 class _CorsSchema(Schema):
@@ -177,18 +176,10 @@ class _CorsSchema(Schema):
                 return {**data, "origin_patterns": []}
         return data
 
-    @post_load
-    def _make(self, data: dict[str, Any], **_: Any) -> Cors:
-        return Cors(**data)
-
 
 class _KeyOptionsSchema(Schema):
     base64_encoded = _boolean()
     strip_line_breaks = _boolean()
-
-    @post_load
-    def _make(self, data: dict[str, Any], **_: Any) -> KeyOptions:
-        return KeyOptions(**data)
 
 
 def _config_schema(unused: str, **used: fields.Field[Any]) -> Schema:
@@ -233,14 +224,14 @@ class _SiteSchema(Schema):
         validate=validate.Equal(FORMAT, error="This release reads format {other}, not {input}."),
     )
     urls = _Tuple(fields.Function(deserialize=lambda value: parse_base_url(str(value))))
-    cookie = fields.Nested(_CookieSchema)
+    cookie = _record(CookieOptions, _CookieSchema())
     super_user = _boolean()
-    cors = fields.Nested(_CorsSchema, allow_none=True)
+    cors = _record(Cors, _CorsSchema(), allow_none=True)
     overrides = fields.Function(deserialize=_load_overrides)
     external = _Tuple(fields.String(validate=validate.OneOf(EXTERNAL)))
     access_hooks = _Tuple(fields.String())
     message_hooks = _Tuple(fields.String())
-    jwt_key = fields.Nested(_KeyOptionsSchema)
+    jwt_key = _record(KeyOptions, _KeyOptionsSchema())
     routes = _Tuple(fields.String(validate=validate.OneOf(ROUTES)))
     other_routes = _Tuple(
         fields.String(validate=validate.Regexp("/", error="Write a path, such as /api/v1/stats/x."))

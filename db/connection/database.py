@@ -11,7 +11,7 @@ from sqlalchemy import URL, ClauseElement, Connection, Executable, NullPool, cre
 from db.connection import mysql, sqlite
 from db.connection.errors import DRIVER_ERRORS, translate
 from db.connection.pool import Pool
-from db.connection.raw_cursor import CompiledQuery, compile_query
+from db.connection.raw_cursor import CompiledQuery
 
 Row = tuple[Any, ...]
 
@@ -50,7 +50,8 @@ class Database:
         self._pool = Pool(self._engine, pool_size, pool_wait, writable)
 
     def prepare(self, statement: ClauseElement) -> CompiledQuery:
-        return compile_query(statement, self._engine.dialect)
+        compiled = statement.compile(dialect=self._engine.dialect)
+        return CompiledQuery(compiled.string, dict(compiled.params or {}))
 
     def rows(self, statement: CompiledQuery | Executable, **values: object) -> Sequence[Row]:
         """Run one read, holding a connection for no longer than that."""

@@ -7,8 +7,6 @@ SQLAlchemy's type conversions and events do not apply here. Every other statemen
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ClauseElement, Dialect
-
 
 class CompiledQuery(NamedTuple):
     """A statement compiled for one dialect, with the values that were bound in it."""
@@ -21,8 +19,3 @@ class CompiledQuery(NamedTuple):
         cursor.execute(self.sql, {**self.values, **values})
         rows: Sequence[Any] = cursor.fetchall()
         return rows
-
-
-def compile_query(statement: ClauseElement, dialect: Dialect) -> CompiledQuery:
-    compiled = statement.compile(dialect=dialect)
-    return CompiledQuery(compiled.string, dict(compiled.params or {}))

@@ -76,14 +76,14 @@ def test_harmless_differences_are_listed_apart(compare):
 
     def alter(path, status, body):
         each_row(change)(path, status, body)
-        if body.get("data") == [] or "since=10&before=20" in path:
+        if body.get("data") == []:
             body["hasOlder"] = not body["hasOlder"]
         return 404 if status == 403 or "/playground" not in path else None
 
     status, said = compare(alter)
     assert status == 0, said
     notes = ("origin", "PHP's []", "sanitized", "key order", "Drupal 404, sidecar 403")
-    for note in (*notes, "empty page", "leaves it open", "lacks this route"):
+    for note in (*notes, "empty page", "lacks this route"):
         assert note in said.split("Harmless differences:")[1]
 
 
