@@ -93,7 +93,9 @@ class Authorizer:
         client = client_of(caller, credential)
         return AuthorizedSession(credential, store, caller, session, identity.login_time, client)
 
-    def identify_for_run(self, credential: Credential, run_id: int) -> tuple[Account, Run] | None:
+    def identify_for_run(
+        self, credential: Credential, run_id: int
+    ) -> tuple[Store, Account, Run] | None:
         """Return the logged-in user and the run. Whether they may see it is Drupal's decision."""
         store, _ = self._snapshot_for(credential)
         if credential.lookup is None:
@@ -101,7 +103,7 @@ class Authorizer:
         identity, run = self._lookups.user_and_run(
             store, credential.lookup, run_id, credential.is_idle
         )
-        return (identity.account, run) if identity.account and run else None
+        return (store, identity.account, run) if identity.account and run else None
 
     def _snapshot_for(self, credential: Credential) -> Snapshot:
         if credential.expired:

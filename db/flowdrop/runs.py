@@ -9,6 +9,7 @@ from sqlalchemy import (
     FromClause,
     LargeBinary,
     and_,
+    bindparam,
     cast,
     func,
     or_,
@@ -19,6 +20,8 @@ from db.drupal.config import MAINTENANCE_STATE, ROLE_PREFIX, SCOPE_PREFIX
 from db.layout.resolve import Layout
 from db.layout.store import Store
 from db.layout.tables import ONE, AnySelect, TableFields, core_table, in_list, json_row
+
+MAX_JOBS = 1000
 
 _ROW_ID = re.compile(rb"[1-9][0-9]{0,17}")
 
@@ -31,6 +34,12 @@ class Run(NamedTuple):
     # Checksums of the site's roles and scopes, and of maintenance mode, as they are right now.
     permissions_checksum: int
     maintenance_checksum: int | None
+
+
+class Job(NamedTuple):
+    id: int
+    status: bytes | None
+    changed: int | None
 
 
 def has_runs(layout: Layout) -> bool:
@@ -55,6 +64,26 @@ def select_runs(layout: Layout) -> AnySelect:
         permissions.scalar_subquery(),
         maintenance.scalar_subquery(),
     ).where(in_list(run["id"], "runs"))
+
+
+def read_jobs(store: Store, run_id: int) -> list[Job] | None:
+    """Return a run's jobs, or None if they cannot be read or are more than MAX_JOBS."""
+    if store.layout.jobs is None:
+        return None
+    rows = store.run(_select_jobs, run=run_id)
+    return sorted(Job(*row) for row in rows) if len(rows) <= MAX_JOBS else None
+
+
+def _select_jobs(layout: Layout) -> AnySelect:
+    assert layout.jobs is not None
+    listed, job = TableFields(layout.jobs[0], "l"), TableFields(layout.jobs[1], "j")
+    source = listed.table.outerjoin(job.table, job["id"] == listed["job_id_target_id"])
+    return (
+        select(listed["job_id_target_id"], job.raw("status"), job["changed"])
+        .select_from(source)
+        .where(listed["entity_id"] == bindparam("run", None))
+        .limit(MAX_JOBS + 1)
+    )
 
 
 def join_pipeline(

@@ -83,9 +83,9 @@ FIELDS: Mapping[str, Mapping[str, Column]] = {
         "session_id": _OPTIONAL,
         "created": _NUMBER,
     },
-    # Only `erase`, `prune` and `export --by record` read the remaining tables.
     "pipeline_job": {"entity_id": _NUMBER, "job_id_target_id": _NUMBER},
-    "job": {"id": _NUMBER},
+    "job": {"id": _NUMBER, "status": _OPTIONAL, "changed": _NUMBER},
+    # Only `erase`, `prune` and `export --by record` read the remaining tables.
     "interrupt": {"id": _NUMBER, "session_id": _OPTIONAL, "pipeline_id": _OPTIONAL, **_TIMES},
     "memory": {"id": _NUMBER, "scope": _OPTIONAL, "scope_id": _OPTIONAL, **_TIMES},
     "checkpoint": {"id": _NUMBER, "thread_id": _OPTIONAL},

@@ -26,6 +26,7 @@ LINKED_TABLES = {
     "playground_session": TABLE_PAIRS[1][0],
     "playground_message": TABLE_PAIRS[1][1],
 }
+_JOB_KINDS = ("pipeline_job", "job")
 # Drupal creates `sessions` at the first login. The others come with simple_oauth and ban.
 _OPTIONAL_TABLES = ("sessions", "oauth2_token__scopes", "ban_ip")
 
@@ -47,6 +48,8 @@ class Layout:
     session: TableLayout
     message: TableLayout
     pipeline: TableLayout | None
+    # The runs' lists of jobs, and the jobs. None unless a change to a job can be seen.
+    jobs: tuple[TableLayout, TableLayout] | None
     has_logins: bool
     # False if the account may not read `ban_ip`, as when the module was enabled after `init`.
     has_bans: bool
@@ -73,7 +76,8 @@ def parse_overrides(text: str) -> Overrides:
 
 
 def read_layout(database: Database, prefix: str, overrides: Overrides) -> Layout:
-    tables = (*TABLE_PAIRS[0], *TABLE_PAIRS[1], PIPELINE_TABLE, *_OPTIONAL_TABLES)
+    run_tables = (LINKED_TABLES[kind] for kind in ("pipeline", *_JOB_KINDS))
+    tables = (*TABLE_PAIRS[0], *TABLE_PAIRS[1], *run_tables, *_OPTIONAL_TABLES)
     catalog = read_columns(database, (prefix + name for name in tables))
     session_table, message_table = _find_tables(database, catalog, prefix)
 
@@ -98,6 +102,7 @@ def read_layout(database: Database, prefix: str, overrides: Overrides) -> Layout
         session,
         message,
         pipeline,
+        _find_jobs(catalog, prefix, overrides),
         has_logins=prefix + "sessions" in catalog,
         has_bans="ip" in catalog.get(prefix + "ban_ip", ()),
         # simple_oauth 5 has the table, with other columns.
@@ -147,6 +152,20 @@ def _find_tables(database: Database, catalog: Catalog, prefix: str) -> tuple[str
         " names. Check the database name, FLOWDROP_TABLE_PREFIX and the account's grants."
         + "".join(f"\nThey exist with FLOWDROP_TABLE_PREFIX={other}" for other in sorted(others))
     )
+
+
+def _find_jobs(
+    catalog: Catalog, prefix: str, overrides: Overrides
+) -> tuple[TableLayout, TableLayout] | None:
+    """Return the two tables if they have every field. Polls do not need them, so nothing fails."""
+    tables = []
+    for kind in _JOB_KINDS:
+        name = prefix + LINKED_TABLES[kind]
+        table = _resolve(kind, name, catalog.get(name, {}), overrides, problems=[])
+        if table.columns.keys() != FIELDS[kind].keys():
+            return None
+        tables.append(table)
+    return tables[0], tables[1]
 
 
 def _resolve(

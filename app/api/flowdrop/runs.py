@@ -1,4 +1,4 @@
-"""Revalidates a finished run. Its content always comes from Drupal."""
+"""Revalidates a run. Its content always comes from Drupal."""
 
 import re
 from collections.abc import Hashable
@@ -28,7 +28,7 @@ class RunViews:
     authorizer: Authorizer
     drupal: Drupal | None
 
-    def revalidate(self, environ: WSGIEnvironment, run_id: str) -> Answer:
+    def revalidate(self, environ: WSGIEnvironment, run_id: str, follows_jobs: bool) -> Answer:
         # The route exists only behind a proxy that can fall back to Drupal.
         if not can_fall_back(environ):
             environ[ROUTE] = "unknown"
@@ -36,10 +36,10 @@ class RunViews:
         if self.drupal is None or not re.fullmatch(r"[1-9][0-9]{0,17}", run_id):
             raise FallBack("run")
         credential = self.authenticator.authenticate(environ, is_idle=can_wait(environ))
-        validator = run_validator(self.authorizer, credential, int(run_id))
+        validator = run_validator(self.authorizer, credential, int(run_id), follows_jobs)
         if validator is None:
             raise FallBack("run")
-        # Ignore `If-None-Match: *`, or any user could learn that a run is finished.
+        # Ignore `If-None-Match: *`, or any user could learn that a run exists.
         if environ.get("HTTP_IF_NONE_MATCH") != "*" and is_current(environ, validator.tag):
             return b"", 304, cache_headers(*validator)
         reply = _ask(self.drupal, environ, credential.lookup)
@@ -51,8 +51,9 @@ class RunViews:
     def blueprint(self) -> Blueprint:
         routes = Blueprint("pipeline", __name__, url_prefix="/api/flowdrop/pipeline")
         view = fast_view(self.revalidate)
-        routes.get("/<run_id>")(view)
-        routes.get("/<run_id>/status")(view)
+        routes.get("/<run_id>", defaults={"follows_jobs": True})(view)
+        # The keys of this answer come from unknown sources.
+        routes.get("/<run_id>/status", defaults={"follows_jobs": False})(view)
         return routes
 
 

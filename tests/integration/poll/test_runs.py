@@ -1,15 +1,18 @@
-"""Revalidating a finished run."""
+"""Revalidating a run."""
 
 from types import SimpleNamespace
 
 import pytest
 
+from db.flowdrop.runs import MAX_JOBS
 from tests.support.client import answerer
-from tests.support.drupal import ALICE
+from tests.support.drupal import ALICE, messages_path
+from tests.support.removal import add_run_tables
 from tests.support.replay import Replay
 
 pytestmark = pytest.mark.sql
 
+NOW = 1_800_000_000
 RUN = "/api/flowdrop/pipeline/1"
 CAN_FALL_BACK = {"X-FlowDrop-Can-Fall-Back": "1"}
 
@@ -34,7 +37,7 @@ def site_settings(site_settings):
 
 @pytest.fixture(autouse=True)
 def now(monkeypatch):
-    now = [1_800_000_000.0]
+    now = [NOW + 0.5]
     monkeypatch.setattr("app.messages.runs.time", SimpleNamespace(time=lambda: now[0]))
     return now
 
@@ -96,10 +99,104 @@ def test_it_expires_within_a_minute_at_different_moments(client, now):
     assert len(set(expired.values())) > 2
 
 
-def test_no_validator_without_a_login_and_a_finished_run(site, client, make_client):
+def test_no_validator_without_a_login_or_for_an_unfinished_run_on_a_site_without_jobs(
+    site, client, make_client
+):
     site.sql("UPDATE flowdrop_pipeline SET status = 'paused' WHERE id = 2")
     assert validator(client, "nobody") is None
     for run in ("2", "99", "01", "1x", "9" * 30):
         assert validator(client, path=f"/api/flowdrop/pipeline/{run}") is None
     assert validator(make_client(columns="pipeline.status=none")) is None
     assert validator(make_client(drupal_url="none")) is None
+
+
+def add_jobs(site, run, ids):
+    job = {"status": "pending", "changed": NOW - 3}
+    site.insert("flowdrop_job", *(job | {"id": n, "uuid": f"job-{n}"} for n in ids))
+    link = {"entity_id": run, "revision_id": run}
+    site.insert(
+        "flowdrop_pipeline__job_id", *(link | {"delta": n, "job_id_target_id": n} for n in ids)
+    )
+
+
+@pytest.fixture
+def running(site):
+    """Run 1 is running, with the jobs 1 to 3. Run 2 has job 4."""
+    add_run_tables(site)
+    run = {"status": "running", "changed": NOW - 5}
+    site.insert("flowdrop_pipeline", *(run | {"id": n, "uuid": f"run-{n}"} for n in (1, 2)))
+    add_jobs(site, 1, [1, 2, 3])
+    add_jobs(site, 2, [4])
+
+
+@pytest.mark.usefixtures("running")
+class TestUnfinishedRun:
+    def test_the_browser_must_ask_each_time(self, client, make_client):
+        extra = CAN_FALL_BACK | {"If-None-Match": validator(client)}
+        response = make_client().request(RUN, extra=extra)
+        assert response.status_code == 304
+        assert response.headers["Cache-Control"] == "private, no-cache"
+        assert revalidate(client, extra["If-None-Match"], "bob") == 424
+
+    def test_each_change_shows_on_the_next_read(self, site, client):
+        tags = [validator(client)]
+        for change in (
+            "UPDATE flowdrop_job SET status = 'running' WHERE id = 1",
+            # Two jobs swap their statuses.
+            "UPDATE flowdrop_job SET status = CASE id WHEN 2 THEN 'running' ELSE 'pending' END",
+            "UPDATE flowdrop_job SET status = NULL WHERE id = 2",
+            "UPDATE flowdrop_job SET changed = 7 WHERE id = 3",
+            "UPDATE flowdrop_pipeline__job_id SET entity_id = 1 WHERE entity_id = 2",
+            "DELETE FROM flowdrop_job WHERE id = 1",
+            "DELETE FROM flowdrop_pipeline__job_id WHERE delta = 3",
+            "UPDATE flowdrop_pipeline SET changed = 7",
+            "UPDATE flowdrop_pipeline SET status = 'paused'",
+        ):
+            assert revalidate(client, tags[-1]) == 304
+            site.sql(change)
+            assert revalidate(client, tags[-1]) == 424, change
+            tags.append(validator(client))
+        assert len(set(tags)) == len(tags)
+
+    def test_only_the_runs_list_says_which_jobs_count(self, site, client):
+        tag = validator(client)
+        site.sql("UPDATE flowdrop_job SET status = 'failed', pipeline_id = '1' WHERE id = 4")
+        assert revalidate(client, tag) == 304
+
+    @pytest.mark.parametrize("table", ["flowdrop_pipeline", "flowdrop_job"])
+    def test_no_validator_until_the_second_of_a_change_is_over(self, site, client, now, table):
+        site.sql(f"UPDATE {table} SET changed = {NOW + 1} WHERE id = 1")
+        for _ in ("Drupal's clock is ahead", "the same second"):
+            assert validator(client) is None
+            now[0] += 1
+        assert revalidate(client, validator(client)) == 304
+
+    def test_it_expires_every_ten_seconds_after_the_last_change(self, client, now):
+        tag, asked_at = validator(client), []
+        for second in range(1, 31):
+            now[0] += 1
+            if revalidate(client, tag) == 424:
+                asked_at.append(second)
+                tag = validator(client)
+        assert asked_at == [7, 17, 27]
+
+    def test_its_status_route_always_goes_to_drupal(self, client):
+        assert validator(client, path=f"{RUN}/status") is None
+        assert revalidate(client, validator(client), path=f"{RUN}/status") == 424
+
+    @pytest.mark.parametrize("columns", ["job.status=none", "job.changed=no_such_column"])
+    def test_no_validator_if_the_jobs_cannot_be_read(self, make_client, columns):
+        client = make_client(columns=columns)
+        assert validator(client) is None
+        assert client.request(messages_path(1)).status_code == 200
+
+    def test_no_validator_once_the_jobs_are_gone_or_too_many(self, site, client):
+        add_jobs(site, 1, range(10, 7 + MAX_JOBS))
+        assert validator(client)
+        add_jobs(site, 1, [5])
+        assert validator(client) is None
+        site.sql("DROP TABLE flowdrop_job")
+        assert client.request(messages_path(1)).status_code == 200
+        # The first read finds the table missing. The proxy falls back on 503 too.
+        assert client.request(RUN, extra=CAN_FALL_BACK).status_code == 503
+        assert validator(client) is None
