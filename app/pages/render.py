@@ -82,6 +82,7 @@ _templates = Environment(
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
+    auto_reload=False,
 )
 _templates.filters |= {
     "text": lambda raw: text(raw) or "",
@@ -97,6 +98,12 @@ _templates.filters |= {
     "label_colour": label_colour,
 }
 _templates.tests["plain_date"] = _is_plain_date
+
+
+def load_templates() -> None:
+    """Read every template now, since an upgrade replaces the files under the running service."""
+    for name in _templates.list_templates(extensions=["html"]):
+        _templates.get_template(name)
 
 
 def link(environ: WSGIEnvironment, path: str, *queries: dict[str, Any], **more: Any) -> str:

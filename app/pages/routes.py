@@ -18,8 +18,10 @@ from app.http.history_request import history_request
 from app.http.streaming import download, streamed
 from app.messages.decorators import retry_after_schema_change
 from app.pages import lists, query
-from app.pages.render import HEADERS, PREFIX, render
+from app.pages.render import HEADERS, PREFIX, load_templates, render
 from app.pages.transcript import read_sections
+
+_STYLESHEET = files(__package__).joinpath("style.css").read_bytes()
 
 
 class HistoryViews:
@@ -28,6 +30,7 @@ class HistoryViews:
         self._access = access
 
     def blueprint(self) -> Blueprint:
+        load_templates()
         routes = Blueprint("history", __name__, url_prefix=PREFIX)
         views: dict[str, Callable[..., Response]] = {
             "/": self.conversations,
@@ -151,8 +154,7 @@ class HistoryViews:
 
 
 def stylesheet() -> Response:
-    css = files(__package__).joinpath("style.css").read_bytes()
-    return Response(css, headers={"Cache-Control": "max-age=3600"}, mimetype="text/css")
+    return Response(_STYLESHEET, headers={"Cache-Control": "max-age=3600"}, mimetype="text/css")
 
 
 def _as_file(response: Response, name: str) -> Response:
