@@ -82,6 +82,11 @@ def is_galera(database: Database) -> bool:
     return not database.is_sqlite and any(value == "ON" for _, value in database.rows(wsrep_on))
 
 
+def is_read_only(database: Database) -> bool:
+    flags = text("SELECT @@global.read_only, @@global.innodb_read_only")
+    return not database.is_sqlite and not set(database.rows(flags)[0]) <= {0, "OFF"}
+
+
 def index_ddl(layout: Layout) -> str:
     """Return the statement that adds the advised index. Only the operator runs it."""
     columns = layout.message.columns

@@ -25,7 +25,7 @@ from db.connection.mysql import connection_hints
 from db.layout.resolve import read_layout
 from db.layout.store import Store
 from db.site import Site
-from db.tools.diagnostics import server_version
+from db.tools.diagnostics import is_read_only, server_version
 from db.tools.grants import read_grants
 from db.tools.write_grants import write_grants
 
@@ -102,6 +102,7 @@ def _site_findings(
 
     snapshot = site.current()
     yield from storage.check_connections(database, settings.pool_size)
+    yield from storage.check_primary(database)
     yield from storage.check_bans(snapshot)
     yield from access.check_site_file(settings, snapshot.config)
     yield from check_language_hosts(settings, snapshot.config)
@@ -121,6 +122,12 @@ def _site_findings(
 def _writer_findings(writer: Database, store: Store) -> Iterator[Finding]:
     try:
         with closing(writer):
+            if is_read_only(writer):
+                yield fail(
+                    "Deleting would fail: its database is read-only.",
+                    "Name the primary server in FLOWDROP_WRITE_DATABASE_URL.",
+                )
+                return
             yield from storage.check_grants(writer, write_grants(store), "writing")
             yield from storage.check_session_grants(writer, store)
             yield from storage.check_cluster(writer)

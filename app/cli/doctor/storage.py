@@ -71,6 +71,15 @@ def check_cluster(database: Database) -> Iterator[Finding]:
         yield warn(*GALERA_WARNING)
 
 
+def check_primary(database: Database) -> Iterator[Finding]:
+    if diagnostics.is_read_only(database):
+        yield warn(
+            "The database is read-only, so it may be a replica.",
+            "If it lags, polls can miss a reply, and a logout takes effect late.",
+            "Name the primary server in FLOWDROP_DATABASE_URL.",
+        )
+
+
 def check_bans(snapshot: Snapshot) -> Iterator[Finding]:
     store, config = snapshot
     if "ban" in config.modules and not store.layout.has_bans and not store.database.is_sqlite:
@@ -102,11 +111,11 @@ def check_columns(layout: Layout) -> Iterator[Finding]:
         if table is None:
             yield ok("No pipeline table is visible, so rows carry no lineage.")
             continue
-        lines = [
-            f"{f'{kind}.{field}':<28} {table.columns.get(field, '(no column)')}"
-            for field in FIELDS[kind]
-        ]
-        yield ok(f"Table {table.name}:", *lines, f"unused: {', '.join(table.unused) or 'none'}")
+        renamed = [f"{field} in {name}" for field, name in table.columns.items() if name != field]
+        absent = [field for field in FIELDS[kind] if field not in table.columns]
+        details = {"reads": renamed, "no column": absent, "unused": table.unused}
+        lines = (f"{label}: {', '.join(names)}" for label, names in details.items() if names)
+        yield ok(f"Table {table.name} has the required columns.", *lines)
     if layout.sequence_index:
         yield ok(f"The index {layout.sequence_index} covers session and sequence number.")
     else:
@@ -139,7 +148,7 @@ def _check_links(store: Store) -> Iterator[Finding]:
             *grants.grant_statements(store.database, denied),
         )
     if names := [table.name for table in inventory.traceable.values()]:
-        yield ok("These go with a session:", *names)
+        yield ok("These go with a session:", ", ".join(names))
     unseen = {grant.table for grant in denied}
     for name in others:
         if name not in unseen and inventory.may_have_rows(name):

@@ -25,7 +25,7 @@ def test_a_sound_site_passes_with_warnings(run):
     )
     assert status == 0, said
     for line in (
-        r"message\.timestamp +timestamp",
+        "no column: hierarchy, tags, ",
         "unused: current_pipeline_id, created",
         "WARN +No index",
         "WARN +Column metadata does not decode in 1 of the newest 137 rows",
@@ -35,6 +35,26 @@ def test_a_sound_site_passes_with_warnings(run):
         f"user {BLOCKED}, who is blocked",
     ):
         assert re.search(line, said), line
+
+
+@pytest.mark.sql
+def test_only_columns_of_another_name_are_listed(site, run):
+    site.sql("ALTER TABLE flowdrop_session_message RENAME COLUMN content TO content__value")
+    said = run("doctor")[1]
+    assert ("reads: content in content__value\n" in said, "role in" in said) == (True, False)
+
+
+def test_a_read_only_server_is_noticed(own_site, run):
+    url = own_site.url
+    assert "read-only" not in run("doctor", database_url=url, write_database_url=url)[1]
+    own_site.sql("SET GLOBAL read_only = 1")
+    try:
+        status, said = run("doctor", database_url=url)
+        assert (status, "may be a replica" in said) == (0, True)
+        status, said = run("doctor", database_url=url, write_database_url=url)
+        assert (status, "its database is read-only" in said) == (1, True)
+    finally:
+        own_site.sql("SET GLOBAL read_only = 0")
 
 
 @pytest.mark.sql
