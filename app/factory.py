@@ -86,7 +86,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
         *map(flowdrop.blueprint, views),
         RunViews(authenticator, authorizer, drupal).blueprint(),
         flowise.blueprint(authenticator, history),
-        health.blueprint(site),
+        health.blueprint(site, settings),
         openapi.blueprint(app),
     ):
         app.register_blueprint(blueprint)

@@ -12,10 +12,13 @@ from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import engine
 from playwright.sync_api import sync_playwright
 
+from app.auth.confirm.client import Reply
 from app.cli import main
+from app.install import neighbours, status, web_server
 from tests.support import proxies
 from tests.support.client import Client
 from tests.support.drupal import OAUTH_KEY, Drupal
+from tests.support.installation import URL
 from tests.support.mysqld import find_server, private_server
 from tests.support.processes import ForkedSidecar, Sidecar, environment, find_program
 
@@ -276,3 +279,42 @@ def remove(invoke):
         return json.loads(done.stdout)
 
     return remove
+
+
+@pytest.fixture
+def machine(tmp_path_factory, monkeypatch):
+    """Stands for the root of the file system, so that `init` sees nothing of this machine."""
+    root = tmp_path_factory.mktemp("root")
+    (root / "etc/systemd/system").mkdir(parents=True)
+    monkeypatch.setattr(neighbours, "ETC", root / "etc")
+    monkeypatch.setattr(web_server, "ask_site", lambda *_: Reply(0))
+    monkeypatch.setattr(status, "ask_health", lambda _: Reply(0))
+    return root
+
+
+@pytest.fixture
+def systemd(machine):
+    """The folder of installed units."""
+    return machine / "etc/systemd/system"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def init(run, out, machine):
+    def init(description, *more, url=URL, out=out):
+        typed = "A notice from the site\n" + json.dumps(description)
+        return run("init", "--from=-", f"--url={url}", f"--out={out}", *more, typed=typed)
+
+    return init
+
+
+@pytest.fixture
+def refresh(run, out, machine):
+    def refresh(description, *more, out=out):
+        return run("refresh", out, "--from=-", *more, typed=json.dumps(description))
+
+    return refresh

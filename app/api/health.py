@@ -4,15 +4,18 @@ from flask import Blueprint, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from app.observability.metrics import exposition
+from app.settings import Settings
+from app.settings.digest import DIGEST_HEADER, SettingsDigest
 from db.site import Site
 
 
-def blueprint(site: Site) -> Blueprint:
+def blueprint(site: Site, settings: Settings) -> Blueprint:
     routes = Blueprint("operations", __name__)
+    digest = SettingsDigest(settings)
 
     @routes.get("/healthz")
-    def alive() -> dict[str, str]:
-        return {"status": "alive"}
+    def alive() -> tuple[dict[str, str], dict[str, str]]:
+        return {"status": "alive"}, {DIGEST_HEADER: digest.value}
 
     @routes.get("/readyz")
     def ready() -> dict[str, str]:

@@ -17,7 +17,7 @@ class SessionCookies:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         # With sessions outside the database, the rows that linger there prove nothing.
-        self._is_trusted = "sessions" not in settings.site_file.external
+        self._is_trusted = not settings.site_file.is_external("sessions")
 
     def authenticate(self, environ: Environ, token: str | None) -> Credential | None:
         if token is not None or not self._is_trusted:

@@ -3,12 +3,10 @@
 import click
 
 from app import __version__
-from app.cli import compare, export, key, remove, serve
+from app.cli import compare, export, init, key, proxy_config, refresh, remove, serve
+from app.cli.config import add_config_option
 from app.cli.demo import command as demo
 from app.cli.doctor import command as doctor
-from app.cli.init import command as init
-from app.cli.init import refresh
-from app.cli.proxy_config import command as proxy_config
 from app.settings.environment import describe_settings
 
 
@@ -26,14 +24,10 @@ def main() -> None:
     """Answers FlowDrop's message poll straight from Drupal's database."""
 
 
-main.add_command(serve.serve)
-main.add_command(demo.demo)
-main.add_command(init.init)
-main.add_command(refresh.refresh)
-main.add_command(proxy_config.proxy_config)
-main.add_command(doctor.doctor)
-main.add_command(compare.compare)
-main.add_command(key.key)
-main.add_command(export.export)
-main.add_command(remove.prune)
-main.add_command(remove.erase)
+for command in (demo.demo, init.init, refresh.refresh, key.key):
+    main.add_command(command)
+for command in (serve.serve, proxy_config.proxy_config, compare.compare):
+    main.add_command(add_config_option(command))
+# `export` needs the deleting account to find a user by their email address.
+for command in (doctor.doctor, export.export, remove.prune, remove.erase):
+    main.add_command(add_config_option(command, may_delete=True))

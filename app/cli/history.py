@@ -11,7 +11,7 @@ import click
 
 from app.cli.common import Command, connected_site, settings_from_environment
 from app.cli.signals import interruptible
-from app.errors import DeleteDisabled, FilterError
+from app.errors import FilterError
 from app.factory import open_writer
 from app.history.access import operators_history
 from app.history.filters import FILTERS, FILTERS_BY_NAME
@@ -48,16 +48,21 @@ def every_filter_option(command: Command) -> Command:
 @contextmanager
 def open_history(command: str, to_delete: bool = False) -> Iterator[History]:
     settings = settings_from_environment()
-    writer = open_writer(settings) if to_delete else None
+    writer = open_writer(settings)
     if to_delete and writer is None:
-        raise click.ClickException(DeleteDisabled.default_text)
+        raise click.ClickException(
+            "Deleting is off. Run `flowdrop-sidecar refresh DIR --deleting` and its steps, and add"
+            " --config DIR here. Or set FLOWDROP_WRITE_DATABASE_URL for this command."
+        )
     with (
         connected_site(settings) as site,
         closing(writer) if writer else nullcontext(),
         # Defer signals during a delete, so that none falls between a commit and its record.
         interruptible(deferred=to_delete) as check_cancelled,
     ):
-        yield operators_history(site, settings, command, _operator(), writer, check_cancelled)
+        yield operators_history(
+            site, settings, command, _operator(), writer, to_delete, check_cancelled
+        )
 
 
 def select(history: History, options: Mapping[str, str | None]) -> Selection:

@@ -1,7 +1,6 @@
 """The `prune` and `erase` commands."""
 
 import json
-import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from app.cli.history import (
     select,
     single_option,
 )
+from app.cli.nightly import within_retention
 from app.cli.output import print_receipt, warn
 from app.deletion.external_cache import ExternalCache
 from app.deletion.policy import Policy
@@ -26,21 +26,11 @@ from app.deletion.removal import MISSING_GRANTS, Receipt, SessionIds, SessionRem
 from app.deletion.sources import is_older_session
 from app.history.selection import Selection
 from app.history.service import History
+from app.install.options import parse_days
 from schemas.flowdrop.query import parse_uuid
 
 _TEXT_REMAINS_EXIT_STATUS = 3
-_MAX_DAYS = 36500
 _MAX_LISTED = 20
-
-
-def _days(text: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,9})\s*(?:d|days?|(w|weeks?))?", text.strip().lower())
-    if not match:
-        raise click.BadParameter("write a whole number of days or weeks, such as 90, 90d or 12w.")
-    days = int(match[1]) * (7 if match[2] else 1)
-    if not 1 <= days <= _MAX_DAYS:
-        raise click.BadParameter(f"{days} is not in the range of 1 to {_MAX_DAYS} days.")
-    return days
 
 
 def _removal_options(command: Command) -> Command:
@@ -57,7 +47,7 @@ def _removal_options(command: Command) -> Command:
 
 
 @click.command()
-@single_option("--older-than", "days", type=_days, metavar="DAYS", help="Such as 90 or 90d.")
+@single_option("--older-than", "days", type=parse_days, metavar="DAYS", help="Such as 90 or 90d.")
 @click.option("--deleted-users", is_flag=True, help="Sessions whose owner's account is gone.")
 @filter_option("workflow")
 @_removal_options
@@ -65,6 +55,8 @@ def prune(days: int | None, workflow: str | None, yes: bool, as_json: bool, **fl
     """Remove whole conversations: the old ones, or those of deleted accounts."""
     if days is None and not flags["deleted_users"]:
         raise click.UsageError("Give --older-than DAYS, --deleted-users, or both.")
+    if days and not (workflow or flags["deleted_users"]):
+        days, flags["keep_runs"] = within_retention(days, flags["keep_runs"])
     before = None if days is None else int(time.time()) - days * 86400
     _remove("prune", {"workflow": workflow}, Policy(before, **flags), yes, as_json)
 

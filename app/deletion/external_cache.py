@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 from app.history.audit import Audit
 from app.settings import Settings
+from app.settings.site_file import SiteFile
 from db.drupal.config import SiteConfig
 
 REBUILD_CACHE = "drush cache:rebuild"
@@ -23,15 +24,25 @@ class ExternalCache(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings, config: SiteConfig) -> Self:
-        """Go by the site file if it lists anything as external, and else by the site's modules."""
-        listed = settings.site_file.external
-        is_external = "entity_cache" in listed if listed else bool(config.modules & CACHE_MODULES)
+        """Go by the site file, and assume the worst of a cache module that it does not cover."""
+        site = settings.site_file
+        is_external = site.is_external("entity_cache") or unchecked_modules(site, config)
         return cls(remedy(config) if is_external else ())
 
     def warn(self, audit: Audit) -> None:
         if self.commands:
             reason = "the entity cache is outside the database"
             warn_of_cache(audit.bind(then_run=self.commands[1:]), reason)
+
+
+def unchecked_modules(site: SiteFile, config: SiteConfig) -> list[str]:
+    """Return the enabled cache modules that the site file's `external` does not account for."""
+    enabled = config.modules & CACHE_MODULES
+    if site.external is None:
+        return sorted(enabled)
+    if site.cache_modules is None:  # The operator wrote `external`, and answers for it.
+        return []
+    return sorted(enabled.difference(site.cache_modules))
 
 
 def remedy(config: SiteConfig) -> tuple[str, ...]:

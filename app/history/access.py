@@ -138,6 +138,7 @@ def operators_history(
     command: str,
     operator: str,
     writer: Database | None,
+    to_delete: bool,
     check_cancelled: Callable[[], None],
 ) -> History:
     """Open every session for the operator, who holds the database's password."""
@@ -151,5 +152,6 @@ def operators_history(
         audit=log.bind(command=command, operator=operator),
         authorize_session=lambda _: None,
         check_cancelled=check_cancelled,
+        mail_reader=writer,
     )
-    return History(actor, snapshot, settings, writer)
+    return History(actor, snapshot, settings, writer if to_delete else None)

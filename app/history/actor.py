@@ -7,6 +7,7 @@ from typing import NamedTuple
 from app.errors import DrupalUnavailable, RefusedByDrupal
 from app.history.audit import Audit
 from app.history.session_check import SessionCheck
+from db.connection.database import Database
 from db.flowdrop.filters import SessionScope
 
 
@@ -32,6 +33,8 @@ class Actor(NamedTuple):
     drupal: SessionCheck | None = None
     # Whether Drupal must confirm each session. If not, one confirmed session is enough for all.
     confirms_each_session: bool = False
+    # For the operator: the deleting account, which may read email addresses if the reader may not.
+    mail_reader: Database | None = None
 
     def require_any_session(self) -> None:
         """Raise RefusedByDrupal unless Drupal lets the caller view at least one session.

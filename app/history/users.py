@@ -15,6 +15,7 @@ NOBODY = -1
 _MAIL_UNREADABLE = (
     "This database account may not read email addresses."
     " Give the name or the uid, which Drupal's People page shows."
+    " The account that `refresh --deleting` adds may read them."
 )
 # A uid, bare or as the pages show an owner who has no name.
 _UID = re.compile(r"(?:deleted user )?([0-9]{1,18})|anonymous", re.IGNORECASE | re.ASCII)
@@ -41,6 +42,8 @@ def find_user(store: Store, actor: Actor, text: str) -> int:
     problem = f"Nobody is named {value}. Type the whole user name, or {other_way}."
     if actor.is_operator and "@" in value and kind in ("", "mail"):
         addresses = users_with_mail(store, value)
+        if addresses is None and actor.mail_reader:
+            addresses = users_with_mail(store.on(actor.mail_reader), value)
         problem = f"Nobody has the name or address {value}. For a deleted user, give the uid."
         problem = _MAIL_UNREADABLE if addresses is None else problem
         for n, mail in (addresses or {}).items():

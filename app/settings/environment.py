@@ -162,11 +162,17 @@ def load_settings(environ: Mapping[str, str], serves: bool = True) -> Settings:
     values: dict[str, Any] = {}
     problems = []
     for setting in fields(Settings):
-        text = unquoted(environ.get(variable(setting.name), "")) or setting.metadata["default"]
+        name = variable(setting.name)
+        own = unquoted(environ.get(name, ""))
+        # `site_file` is declared before every setting that it can hold.
+        from_site = values.get("site_file", SiteFile()).settings.get(name, "")
+        text = own or from_site or setting.metadata["default"]
         try:
             values[setting.name] = None if text is None else setting.metadata["parse"](text)
+            if setting.name == "columns":  # The environment outranks the file field by field.
+                values["columns"] = {**parse_overrides(from_site), **values["columns"]}
         except ValueError as error:
-            problems.append(f"{variable(setting.name)} {error}.")
+            problems.append(f"{name} {error}." if own else f"The site file's {name} {error}.")
 
     if values.get("database_url", "") is None:
         problems.insert(

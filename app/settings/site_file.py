@@ -14,6 +14,16 @@ from app.settings.keys import KeyOptions, read_file
 
 FORMAT = 1
 EXTERNAL = ("entity_cache", "sessions", "state")
+# The settings that `init` works out. The environment outranks them.
+SITE_SETTINGS = (
+    "FLOWDROP_DRUPAL_URL",
+    "FLOWDROP_TABLE_PREFIX",
+    "FLOWDROP_COLUMNS",
+    "FLOWDROP_OAUTH_PUBLIC_KEY",
+    "FLOWDROP_JWT_KEY",
+    "FLOWDROP_JWT_ALGORITHM",
+    "FLOWDROP_HISTORY_PAGES",
+)
 # The routes that a proxy can send to the sidecar, with Drupal's path for each.
 ROUTES = {
     **{
@@ -52,6 +62,13 @@ class Cors(NamedTuple):
     exposed_headers: tuple[str, ...] = ()
 
 
+class Retention(NamedTuple):
+    """The most that the nightly `prune` may remove. Without `days`, that is nothing."""
+
+    days: int | None = None
+    keep_runs: bool = False
+
+
 @dataclass(frozen=True)
 class SiteFile:
     """The parsed site file. Without a file, every value is its default and `format` is None."""
@@ -62,12 +79,20 @@ class SiteFile:
     super_user: bool = True
     cors: Cors | None = None
     overrides: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    external: tuple[str, ...] = ()
+    # None if nobody has checked.
+    external: tuple[str, ...] | None = None
+    # The cache modules that were enabled when `external` was checked, if that is known.
+    cache_modules: tuple[str, ...] | None = None
     access_hooks: tuple[str, ...] = ()
     message_hooks: tuple[str, ...] = ()
     jwt_key: KeyOptions | None = None
     routes: tuple[str, ...] = tuple(ROUTES)
     other_routes: tuple[str, ...] = ()
+    settings: Mapping[str, str] = field(default_factory=dict)
+    retention: Retention | None = None
+
+    def is_external(self, store: str) -> bool:
+        return store in (self.external or ())
 
     @property
     def hosts(self) -> frozenset[str]:
@@ -182,6 +207,11 @@ class _KeyOptionsSchema(Schema):
     strip_line_breaks = _boolean()
 
 
+class _RetentionSchema(Schema):
+    days = fields.Integer(strict=True, allow_none=True, validate=validate.Range(min=1))
+    keep_runs = _boolean()
+
+
 def _config_schema(unused: str, **used: fields.Field[Any]) -> Schema:
     """Return the schema of an overridden config. The keys in `unused` are accepted and ignored."""
     others = {name: fields.Raw(allow_none=True) for name in unused.split()}
@@ -229,6 +259,7 @@ class _SiteSchema(Schema):
     cors = _record(Cors, _CorsSchema(), allow_none=True)
     overrides = fields.Function(deserialize=_load_overrides)
     external = _Tuple(fields.String(validate=validate.OneOf(EXTERNAL)))
+    cache_modules = _Tuple(fields.String())
     access_hooks = _Tuple(fields.String())
     message_hooks = _Tuple(fields.String())
     jwt_key = _record(KeyOptions, _KeyOptionsSchema())
@@ -236,6 +267,8 @@ class _SiteSchema(Schema):
     other_routes = _Tuple(
         fields.String(validate=validate.Regexp("/", error="Write a path, such as /api/v1/stats/x."))
     )
+    settings = fields.Dict(fields.String(validate=validate.OneOf(SITE_SETTINGS)), fields.String())
+    retention = _record(Retention, _RetentionSchema())
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

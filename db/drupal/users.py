@@ -29,7 +29,7 @@ def users_named(store: Store, name: str) -> dict[int, str]:
 def users_with_mail(store: Store, mail: str) -> dict[int, str] | None:
     """Return the users with such an address, or None if the account may not read addresses.
 
-    The least grants leave that column out, and nothing else needs it.
+    The service's grants leave that column out, since only the operator's commands need it.
     """
     user = named_table(store.layout.prefix + "users_field_data", ("uid", "mail"))
     column = user.c.mail.collate("NOCASE") if store.database.is_sqlite else user.c.mail

@@ -14,6 +14,8 @@ from db.layout.store import Store
 from db.layout.tables import TableFields, core_table, in_ids, named_table
 from db.tools.grants import GrantStatus, RequiredGrant, check
 
+_INDEX_NAME = "flowdrop_sidecar_sequence"
+
 
 def server_version(database: Database) -> str:
     version = select(func.sqlite_version()) if database.is_sqlite else text(VERSION_QUERY)
@@ -91,6 +93,10 @@ def index_ddl(layout: Layout) -> str:
     """Return the statement that adds the advised index. Only the operator runs it."""
     columns = layout.message.columns
     return (
-        f"ALTER TABLE `{layout.message.name}` ADD INDEX flowdrop_sidecar_sequence"
+        f"ALTER TABLE `{layout.message.name}` ADD INDEX {_INDEX_NAME}"
         f" (`{columns['session_id']}`, `{columns['sequence_number']}`), LOCK=NONE;"
     )
+
+
+def drop_index_ddl(database: str, table: str) -> str:
+    return f"ALTER TABLE `{database}`.`{table}` DROP INDEX {_INDEX_NAME};"

@@ -44,6 +44,11 @@ def select_grant(prefix: str, name: str, optional: bool = False) -> RequiredGran
     return RequiredGrant("SELECT", prefix + name, columns, optional)
 
 
+def mail_grant(prefix: str) -> RequiredGrant:
+    """Return the grant for finding a user by their email address."""
+    return RequiredGrant("SELECT", prefix + "users_field_data", ("uid", "mail"))
+
+
 def read_grants(prefix: str, layout: Layout | None, further: Iterable[str]) -> list[RequiredGrant]:
     """Return the grants without which reading fails. `further` has the credentials' tables."""
     names = (*_ALWAYS_READ, *further)

@@ -37,11 +37,12 @@ def test_the_receipts_of_prune_and_erase(site, invoke):
     assert [each.items() >= SKIPPED.items() for each in receipt["skipped"]] == [True]
 
 
-def test_saved_output_of_the_script_gives_the_released_paths(run, tmp_path):
+def test_saved_output_of_the_script_gives_the_released_paths(run, tmp_path, machine):
     def paths(folder):
         return {path.relative_to(folder) for path in folder.rglob("*")}
 
     saved = ("--from", SITE / "described/plain.json")
     options = ("--url=http://127.0.0.1", "--retention=90", "--out", tmp_path)
     assert run("init", *saved, *options)[0] == 0
-    assert paths(RELEASED / "0.3") <= paths(tmp_path)
+    gone = {path.name for path in paths(RELEASED / "0.3") - paths(tmp_path)}
+    assert gone == {"flowdrop-sidecar-prune@.service", "flowdrop-sidecar-prune@.timer"}

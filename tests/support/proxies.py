@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from app.cli.common import write_files
-from app.cli.proxy_config.render import ProxyOptions, new_secret, render_proxy_files
+from app.install.files import replacing
+from app.install.proxy import ProxyOptions, new_secret, render_proxy_files
 from app.settings.site_file import parse_site_file
 from tests.support.processes import Process, free_port
 
@@ -146,7 +146,8 @@ def install(kind, folder, php_port, sidecar_ports, site=None, languages=(), file
             if not (subdirectory := folder / f"web{path}").exists():
                 subdirectory.symlink_to(".")
         texts = render_proxy_files(proxy, site_file, languages, options)
-    write_files(folder / f"site{sidecar_ports[0]}", texts)
+    with replacing(folder / f"site{sidecar_ports[0]}", texts, private=()):
+        pass
 
 
 class Proxy(Process):

@@ -204,3 +204,27 @@ def test_drupals_address_is_the_sites_url_or_must_be_given(tmp_path):
     assert load(drupal_url="None", **site).drupal_url is None
     with pytest.raises(SettingsError, match=r"FLOWDROP_DRUPAL_URL is not set.*https://.* none"):
         load(drupal_url="")
+
+
+def test_the_environment_outranks_the_site_files_settings(site_file):
+    derived = {
+        "FLOWDROP_TABLE_PREFIX": "pre_",
+        "FLOWDROP_HISTORY_PAGES": "true",
+        "FLOWDROP_COLUMNS": "message.content=text,message.tags=labels",
+    }
+    path = site_file(settings=derived)
+    settings = load(site_file=path, history_pages="no", columns="message.tags=none")
+    assert (settings.table_prefix, settings.history_pages) == ("pre_", False)
+    assert settings.columns == {"message.content": "text", "message.tags": "none"}
+
+
+@pytest.mark.parametrize(
+    ("derived", "hint"),
+    [
+        ({"FLOWDROP_WRITE_DATABASE_URL": URL}, "Must be one of"),
+        ({"FLOWDROP_TABLE_PREFIX": "a`b"}, "The site file's FLOWDROP_TABLE_PREFIX must be letters"),
+    ],
+)
+def test_a_site_files_settings_are_checked(site_file, derived, hint):
+    with pytest.raises(SettingsError, match=hint):
+        load(site_file=site_file(settings=derived))

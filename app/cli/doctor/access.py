@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from app.auth.permissions import AccessLevel, caller_for
-from app.deletion.external_cache import CACHE_MODULES, remedy
+from app.deletion.external_cache import remedy, unchecked_modules
 from app.observability.findings import Finding, ok, warn
 from app.settings import Settings
 from db.drupal.accounts import Account
@@ -51,21 +51,21 @@ def check_site_file(settings: Settings, config: SiteConfig) -> Iterator[Finding]
             "Nor can it know of CORS, a base path or overrides in settings.php."
             " Run `flowdrop-sidecar init`.",
         )
-    if (modules := config.modules & CACHE_MODULES) and not site.external:
+    if modules := unchecked_modules(site, config):
         yield warn(
-            f"Drupal may keep its entity cache, sessions or state in {', '.join(sorted(modules))}.",
-            "If it does, list them under `external` in the site file. `init` finds out.",
+            f"Drupal may keep its entity cache, sessions or state in {', '.join(modules)}.",
+            "`refresh` finds out. Or list them, or none, under `external` in the site file.",
             "With the entity cache there, run these after each delete:",
             *remedy(config),
         )
     yield from _check_access_modules(settings, config)
-    if "entity_cache" in site.external:
+    if site.is_external("entity_cache"):
         yield warn(
             "Drupal's entity cache is outside the database, where a delete cannot reach.",
             "Run these after each delete:",
             *remedy(config),
         )
-    if "state" in site.external:
+    if site.is_external("state"):
         yield warn(
             "Drupal's state is outside the database, so the sidecar cannot see maintenance mode.",
             "Stop the sidecar during maintenance. Drupal then answers.",

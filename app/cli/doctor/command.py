@@ -11,9 +11,11 @@ from difflib import get_close_matches
 import click
 
 from app.auth.authenticator import Authenticator
-from app.cli.common import settings_from_environment
+from app.cli.common import read_settings, settings_from_environment
+from app.cli.config import current_config
 from app.cli.doctor import access, storage
 from app.cli.doctor.confirmation import check_drupal_url
+from app.cli.doctor.installation import check_installation
 from app.cli.doctor.public_url import check_language_hosts, check_public_url
 from app.cli.site_client import SiteClient, any_address_option, read_login
 from app.factory import open_site, open_writer
@@ -80,6 +82,8 @@ def _findings(
             "Check FLOWDROP_DATABASE_URL, and that the server admits this account from here.",
             *connection_hints(settings.database_url),
         )
+    if config := current_config():
+        yield from check_installation(config)
 
 
 def _site_findings(
@@ -110,13 +114,23 @@ def _site_findings(
     yield from access.check_roles(settings, snapshot.config)
     for kind in authenticator.kinds:
         yield from kind.diagnose(snapshot)
-    if writer := open_writer(settings):
+    for writer in _writers(settings):
         yield from _writer_findings(writer, snapshot.store)
-    else:  # The nightly prune may have a write URL of its own.
+    if not settings.write_database_url:  # The nightly prune may have a write URL of its own.
         yield from storage.check_cluster(database)
     yield from check_drupal_url(settings, snapshot.config, os.environ)
     if client:
         yield from check_public_url(settings, site, client, any_address)
+
+
+def _writers(settings: Settings) -> Iterator[Database]:
+    """Return the commands' deleting account, and the service's if it has another."""
+    candidates = [settings]
+    config = current_config()
+    if config and config.service_write_url:
+        environ = {**os.environ, variable("write_database_url"): config.service_write_url}
+        candidates.append(read_settings(environ))
+    return filter(None, map(open_writer, candidates))
 
 
 def _writer_findings(writer: Database, store: Store) -> Iterator[Finding]:

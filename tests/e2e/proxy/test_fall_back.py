@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from app.cli.proxy_config.render import ProxyOptions, unique_name
+from app.install.proxy import ProxyOptions, unique_name
 from app.settings.site_file import SiteFile
 from tests.support.drupal import headers, messages_path
 from tests.support.processes import eventually, free_port

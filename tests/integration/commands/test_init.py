@@ -6,14 +6,22 @@ import subprocess
 
 import pytest
 
-from app.cli.init import drupal_url
-from app.cli.init.drupal_url import serves_site
-from app.cli.init.units import Units
-from app.cli.proxy_config.render import ProxyOptions, render_proxy_files
+from app.install import web_server
+from app.install.proxy import ProxyOptions, render_proxy_files
+from app.install.units import SHARED_PRUNE, Unit
+from app.install.web_server import ask_site
 from app.settings.site_file import SiteFile
 from db.connection.url import parse_url
 from tests.support.drupal import OAUTH_KEY, alice_under, messages_path
-from tests.support.installation import URL, contents, described, described_on, run_sql, settings_in
+from tests.support.installation import (
+    URL,
+    contents,
+    described,
+    described_on,
+    run_sql,
+    settings_in,
+    variables_in,
+)
 from tests.support.processes import ROOT
 from tests.support.replay import Replay
 
@@ -53,8 +61,8 @@ def test_the_files_serve_the_site(
         route["auth"].append("oauth2")
     assert init(description, url=URL + base)[0] == 0
     run_sql(site, out / "account.sql")
-    settings = {"oauth_public_key": ""} | settings_in(out)
-    assert settings.pop("drupal_url") == URL + base
+    settings = {"oauth_public_key": ""} | variables_in(out)
+    assert settings_in(out)["drupal_url"] == URL + base
     drupal = cleanup.enter_context(Replay(client=make_client(**settings)))
     client = make_client(**settings, drupal_url=drupal.url + base)
     sent = {"Host": "www.example.com", "X-Forwarded-Proto": "https"}
@@ -113,8 +121,7 @@ def test_the_operators_environment_file_is_completed(init, out):
     (out / "flowdrop-sidecar.env").write_text("FLOWDROP_POOL_SIZE=4\n")
     assert init(described())[0] == 0
     assert {"pool_size", "database_url"} <= settings_in(out).keys()
-    for name in ("flowdrop-sidecar.env", "flowdrop-sidecar.env.old"):
-        assert (out / name).stat().st_mode & 0o777 == 0o600
+    assert (out / "flowdrop-sidecar.env").stat().st_mode & 0o777 == 0o600
 
 
 def test_an_environment_file_for_another_database_must_be_confirmed(init, out):
@@ -123,24 +130,6 @@ def test_an_environment_file_for_another_database_must_be_confirmed(init, out):
     status, said = init(described())
     assert (status, "The database differs" in said) == (1, True)
     assert init(described(), "--database-moved")[0] == 0
-
-
-@pytest.mark.parametrize("has_record", [False, True])
-def test_a_killed_init_can_be_finished(init, refresh, out, has_record):
-    init(described())
-    whole, settings = contents(out), settings_in(out)
-    # `init` puts the environment file in place first, and the record second.
-    for name in whole.keys() - {"flowdrop-sidecar.env", "installation.json"}:
-        (out / name).unlink()
-    if has_record:
-        assert f"refresh {out}`" in init(described())[1]
-        assert "follow README.txt" in refresh(described())[1]
-    else:
-        (out / "installation.json").unlink()
-        assert init(described())[0] == 0
-    assert (contents(out).keys(), settings_in(out)) == (whole.keys(), settings)
-    assert (out / "account.sql").read_bytes() == whole["account.sql"]
-    assert refresh(described(), "--check")[0] == 0
 
 
 def test_real_columns_become_the_setting(init, out):
@@ -193,6 +182,12 @@ def test_a_site_with_consumers_but_no_simple_oauth(site, init, out, run):
     assert init(described_on(site))[0] == 0
     run_sql(site, out / "account.sql")
     assert "consumer" not in (out / "account.sql").read_text()
+
+
+def test_the_cache_modules_that_were_checked_are_recorded(init, out):
+    assert "A cache module is on" in init(described(cache_modules=["redis"]))[1]
+    site_file = json.loads((out / "site.json").read_text())
+    assert (site_file["external"], site_file["cache_modules"]) == ([], ["redis"])
 
 
 def test_simple_oauths_own_policy_is_no_access_hook(init, out):
@@ -278,13 +273,12 @@ def test_other_input_gets_its_true_cause(run, raw, cause):
 )
 def test_the_unit_shows_what_its_sandbox_would_hide(folder, lines):
     url = f"mysql://u:p@localhost/d?unix_socket={folder}/mysql.sock"
-    for units in (
-        Units("/opt/x", "/etc/x.env", {"FLOWDROP_DATABASE_URL": url}),
-        Units("/opt/x", "/etc/x.env", code_folders=["/usr", folder]),
+    for unit in (
+        Unit("/opt/x", ["/etc/x.env"], {"FLOWDROP_DATABASE_URL": url}),
+        Unit("/opt/x", ["/etc/x.env"], code_folders=["/usr", folder]),
     ):
-        for name, text in units.render().items():
-            sandbox_lines = set(re.findall(r"^(?:Bind.*|ProtectHome=tmpfs)", text, re.M))
-            assert sandbox_lines == lines or name.endswith(".timer")
+        for text in (unit.serve(), unit.prune("nightly", "30")["nightly.service"]):
+            assert set(re.findall(r"^(?:Bind.*|ProtectHome=tmpfs)", text, re.M)) == lines
 
 
 def test_output_from_before_0_3_must_be_saved_again(init, out):
@@ -351,7 +345,7 @@ def test_message_hooks_and_clashing_routes_reach_the_site_file(init, out):
 
 
 def test_an_address_on_loopback_is_preferred_where_drupal_answers(init, refresh, out, monkeypatch):
-    monkeypatch.setattr(drupal_url, "serves_site", serves_site)
+    monkeypatch.setattr(web_server, "ask_site", ask_site)
     with Replay(lambda *_: 302) as proxy:
         init(described(), url=f"http://www.example.com:{proxy.server_port}")
     assert proxy.requests[0]["Host"] == "www.example.com"
@@ -362,8 +356,8 @@ def test_an_address_on_loopback_is_preferred_where_drupal_answers(init, refresh,
 
 
 def test_deploy_holds_the_units_for_a_plain_site():
-    units = Units("/opt/flowdrop-sidecar/bin/flowdrop-sidecar", "/etc/flowdrop-sidecar.env")
-    assert units.render() == {
+    unit = Unit("/opt/flowdrop-sidecar/bin/flowdrop-sidecar", ["/etc/flowdrop-sidecar.env"])
+    assert {"flowdrop-sidecar.service": unit.serve(), **unit.prune(SHARED_PRUNE, "%i")} == {
         path.name: path.read_text() for path in (ROOT / "deploy").glob("flowdrop-*")
     }
 

@@ -34,7 +34,7 @@ def root(cleanup):
 
 
 @pytest.fixture
-def boot(run, root, out, program):
+def boot(run, root, out, program, machine):
     def boot(code, *more, url=URL):
         (root / "web/autoload.php").write_text(f"<?php {code}")
         options = ("--url", url, "--out", out, "--php-binary", program("php"))

@@ -8,34 +8,30 @@ from pathlib import Path
 
 import pytest
 
-from app.cli.init import neighbours
+from app.install import neighbours
+from app.install.files import locked
 from db.connection.url import parse_url
-from tests.compat.test_installed import RELEASED
 from tests.support.drupal import OAUTH_KEY
-from tests.support.installation import contents, described, described_on, run_sql, settings_in
+from tests.support.installation import (
+    append,
+    commands,
+    contents,
+    described,
+    described_on,
+    password,
+    run_sql,
+    settings_in,
+    variables_in,
+)
 
 OWN_LINES = """
-# The team's own. Don't lose them.
+# The team's own. Don't lose them.\r
 export FLOWDROP_WRITE_DATABASE_URL="mysql://writer:s3cret@db/d11"
 FLOWDROP_API_KEYS='2:aaaa,
 FLOWDROP_TABLE_PREFIX=inside a value'
 FLOWDROP_JWT_KEY=/etc/keys/jwt
 FLOWDROP_HISTORY_PAGES=yes
 FLOWDROP_HIDDEN_METADATA_KEYS=prompt"""
-
-
-def append(path, text):
-    path.write_text(path.read_text() + text)
-
-
-def password(out, name="flowdrop-sidecar.env"):
-    return next(
-        parse_url(v).password for k, v in settings_in(out, name).items() if "database_url" in k
-    )
-
-
-def commands(text):
-    return [line.strip() for line in text.splitlines() if re.match(" {5}[^ ]", line)]
 
 
 def message_fields(description):
@@ -58,29 +54,27 @@ def with_oauth(tmp_path):
             lambda site: site["routes"][0]["requirements"].update(
                 _permission="administer flowdrop"
             ),
-            "route /api/flowdrop/playground/sessions/{uuid}/messages differs",
+            "+route /api/flowdrop/playground/sessions/{uuid}/messages: _permission: administer",
             "",
         ),
         (
             lambda site: site["language_negotiation"]["url"]["prefixes"].update(de="de"),
-            "list of languages differs",
-            "nginx apachectl (set",
+            "+languages: de",
+            "nginx apachectl doctor",
         ),
         (
             lambda site: message_fields(site)["node_id"].update(column="node"),
-            "column message.node_id differs",
-            "systemctl",
+            '"message.node_id=node"',
+            "systemctl doctor",
         ),
-        (lambda site: message_fields(site).pop("node_id"), "column message.node_id differs", ""),
-        (lambda site: Path(site["oauth_public_key"]).write_text("new"), "key file", "systemctl"),
+        (lambda site: message_fields(site).pop("node_id"), "-column message.node_id", ""),
         (
             lambda site: site["routes"][0].update(auth=["cookie"]),
-            "FLOWDROP_OAUTH_PUBLIC_KEY differs",
-            "cp systemctl systemctl",
+            '-    "FLOWDROP_OAUTH_PUBLIC_KEY"',
+            "cp systemctl systemctl doctor",
         ),
-        (lambda site: site.update(super_user=False), "super_user differs", "systemctl"),
-        (lambda site: site["database"]["tables"].append("oauth2_token"), "account.sql", "mysql"),
-        (lambda site: site["database"].update(port=3307), ":***@127.0.0.1:3307", "systemctl"),
+        (lambda site: site.update(super_user=False), '"super_user": false', "systemctl doctor"),
+        (lambda site: site["database"]["tables"].append("oauth2_token"), "+GRANT", "mysql doctor"),
     ],
 )
 def test_each_change_is_seen_and_applied(init, refresh, out, with_oauth, change, subject, actions):
@@ -94,9 +88,16 @@ def test_each_change_is_seen_and_applied(init, refresh, out, with_oauth, change,
 
     status, said = refresh(with_oauth)
     assert (status, [line.split()[0] for line in commands(said)]) == (0, actions.split())
-    assert password(out) == secret
+    assert contents(out)["flowdrop-sidecar.env"] == before["flowdrop-sidecar.env"]
     assert refresh(with_oauth, "--check")[0] == 0
-    assert not list(out.rglob("*.old"))
+
+
+def test_a_warning_about_the_site_is_printed_once(init, refresh, out):
+    assert "which the site lacks" in init(described())[1]
+    said = refresh(described(access_hooks=["group"]))[1]
+    assert ("which the site lacks" in said, "cannot see: group" in said) == (False, True)
+    assert "Warning" not in refresh(described(access_hooks=["group"]))[1]
+    assert "which the site lacks" in (out / "README.txt").read_text()
 
 
 def test_options_are_remembered_until_they_are_given_again(init, refresh, out):
@@ -117,24 +118,47 @@ def test_the_operators_lines_are_theirs(init, refresh, out, with_oauth, options)
     init(with_oauth)
     environment, secret = out / "flowdrop-sidecar.env", password(out)
     append(environment, "FLOWDROP_COLUMNS=message.origin=none" + OWN_LINES)
-    changed = described()
+    before, changed = environment.read_bytes(), described()
     message_fields(changed)["content"]["column"] = "text"
     status, said = refresh(changed, *options)
-    assert (status, "systemctl restart" in said, "s3cret" in said) == (0, True, False)
+    assert (status, "systemctl restart" in said, "line 7: systemd skips" in said) == (0, True, True)
+    assert [each for each in ("s3cret", secret, password(out)) if each in said] == []
 
-    assert environment.read_text().endswith(OWN_LINES + "\n")
+    assert environment.read_bytes() == before.replace(secret.encode(), password(out).encode())
     assert environment.stat().st_mode & 0o777 == 0o600
-    settings = settings_in(out)
-    assert settings["columns"] == "message.content=text,message.origin=none"
-    assert "oauth_public_key" not in settings
+    derived = json.loads((out / "site.json").read_text())["settings"]
+    assert derived["FLOWDROP_COLUMNS"] == "message.content=text"
+    assert "FLOWDROP_OAUTH_PUBLIC_KEY" not in derived
     assert (password(out) == secret) == (not options)
     assert "flowdrop-history" in (out / "nginx/flowdrop-http.conf").read_text()
     unit = (out / "flowdrop-sidecar.service").read_text()
     assert "LoadCredential=FLOWDROP_JWT_KEY:/etc/keys/jwt" in unit
 
-    assert refresh(changed, "--check")[0] == 0
-    refresh(described())
-    assert settings_in(out)["columns"] == "message.origin=none"
+    status, said = refresh(changed, "--no-history-pages")
+    assert (status, "outranks this option" in said) == (1, True)
+
+
+def test_a_skipped_database_url_is_not_replaced(init, refresh, out):
+    init(described())
+    path = out / "flowdrop-sidecar.env"
+    path.write_text(path.read_text().replace("FLOWDROP_DATA", "export FLOWDROP_DATA"))
+    before = contents(out)
+    status, said = refresh(described())
+    assert (status, "line 3: systemd skips" in said, contents(out)) == (1, True, before)
+
+
+def test_a_moved_folder_is_followed(init, refresh, out):
+    init(described())
+    moved = out.rename(out.with_name("moved"))
+    refresh(described(), out=moved)
+    assert variables_in(moved)["site_file"] == str(moved / "site.json")
+
+
+def test_one_refresh_runs_at_a_time(init, refresh, out):
+    init(described())
+    with locked(out):
+        status, said = refresh(described(), "--new-password")
+    assert (status, "Another `refresh`" in said) == (1, True)
 
 
 def test_an_account_of_the_operators_is_never_altered_or_dropped(init, out):
@@ -149,12 +173,12 @@ def test_an_edited_file_is_kept_beside_the_new_one(init, refresh, out):
     init(described())
     append(out / "nginx/flowdrop-server.conf", "# Mine\n")
     assert refresh(described(), "--check")[0] == 1
-    assert "nginx/flowdrop-server.conf.old" in refresh(described())[1]
+    assert "-# Mine" in refresh(described())[1]
     assert (out / "nginx/flowdrop-server.conf.old").read_text().endswith("# Mine\n")
 
 
 @pytest.mark.parametrize("failure", [OSError(28, "No space left"), KeyboardInterrupt()])
-@pytest.mark.parametrize("step", ["write_text", "replace"])
+@pytest.mark.parametrize("step", ["write_bytes", "replace"])
 def test_a_failure_midway_leaves_the_old_files(init, refresh, out, monkeypatch, step, failure):
     init(described())
     before, real = contents(out), getattr(Path, step)
@@ -173,17 +197,32 @@ def test_a_failure_midway_leaves_the_old_files(init, refresh, out, monkeypatch, 
     ("record", "cause"),
     [
         ("{", "is damaged"),
-        ('{"format": 2}', "later release"),
-        ('{"format": 1, "options": {}}', "has no urls"),
-        ('{"format": 1, "options": {"sidecars": ["a; b"]}}', "damaged: sidecars: write HOST:PORT"),
+        ("", "is damaged"),
+        ('{"format": 3}', "later release"),
+        ('{"format": 2, "options": {}}', "has no urls"),
+        ('{"format": 2, "options": {"retention": 0}}', "retention: 0 is not in the range"),
+        ('{"format": 2, "options": {"retension": 9}}', "no option retension"),
+        ('{"format": 2, "options": {"sidecars": ["a; b"]}}', "damaged: sidecars: write HOST:PORT"),
     ],
 )
 def test_a_damaged_record_is_named(init, refresh, out, record, cause):
+    out.mkdir()
     assert "not a folder that `init` wrote" in refresh(described())[1]
     init(described())
     (out / "installation.json").write_text(record)
     status, said = refresh(described())
     assert (status, cause in said) == (1, True)
+
+
+@pytest.mark.parametrize("also_lost", [(), ("README.txt", "uninstall.sql", "proxy-secret")])
+def test_a_folder_without_its_record_is_left_alone(init, refresh, out, also_lost):
+    init(described(), "--retention=90")
+    for name in ("installation.json", *also_lost):
+        (out / name).unlink()
+    before = contents(out)
+    for status, said in (refresh(described()), init(described())):
+        assert (status, "installation.json is missing" in said) == (1, True)
+    assert contents(out) == before
 
 
 @pytest.mark.server
@@ -195,50 +234,12 @@ def test_a_new_password_and_the_uninstall(site, init, refresh, out, make_client)
     run_sql(site, out / "account.sql")
     old = settings_in(out)["database_url"]
     said = refresh(described_on(site), "--new-password")[1]
-    assert [line.split()[0] for line in commands(said)] == ["mysql", "systemctl"]
+    assert [line.split()[0] for line in commands(said)] == ["mysql", "systemctl", "doctor"]
     run_sql(site, out / "account.sql")
     new = settings_in(out)["database_url"]
     assert (status(old), status(new)) == (503, 200)
     run_sql(site, out / "uninstall.sql")
     assert status(new) == 503
-
-
-@pytest.mark.server
-@pytest.mark.parametrize("has_cache", [True, False])
-def test_retention_has_an_account_that_the_service_lacks(site, init, refresh, run, out, has_cache):
-    site.add_field_table("flowdrop_session_message", "flowdrop_session_message__mood")
-    if not has_cache:
-        site.sql("DROP TABLE cache_entity")
-    description = described_on(site)
-    message_fields(description)["mood"] = {"table": "flowdrop_session_message__mood"}
-    said = init(description, "--retention=30d")[1]
-    run_sql(site, out / "account.sql")
-    assert "write_database_url" not in settings_in(out)
-    assert "prune.env" not in (out / "flowdrop-sidecar.service").read_text()
-    assert (out / "prune.env").stat().st_mode & 0o777 == 0o600
-
-    (unit,) = out.glob("*-prune.service")
-    assert f"systemctl enable --now {unit.stem}.timer" in said
-    settings = {"oauth_public_key": ""}
-    for path in re.findall(r"^EnvironmentFile=(.*)", unit.read_text(), re.M):
-        settings |= settings_in(out, path)
-    arguments = re.search(r"^ExecStart=.* (prune .*)", unit.read_text(), re.M)[1]
-    assert arguments == "prune --older-than 30 --yes"
-    site.sql("UPDATE flowdrop_session_message SET timestamp = 1")
-    site.sql("UPDATE flowdrop_session SET changed = 1")
-    assert run(*arguments.split(), **settings)[0] == 0
-    assert site.value("SELECT COUNT(*) FROM flowdrop_session") == 0
-    pruner = parse_url(settings["write_database_url"]).username
-    assert "CREATE" not in str(site.sql(f"SHOW GRANTS FOR {pruner}"))
-
-    secret = password(out, "prune.env")
-    assert f"cp {unit}" in refresh(description, "--retention=90")[1]
-    assert ("--older-than 90 " in unit.read_text(), password(out, "prune.env")) == (True, secret)
-    assert f"disable --now {unit.stem}.timer" in refresh(description, "--retention=off")[1]
-    assert (unit.exists(), (out / "prune.env").exists()) == (False, False)
-    run_sql(site, out / "account.sql")
-    assert not site.sql("SELECT 1 FROM mysql.user WHERE user = :name", name=pruner)
-    assert refresh(description, "--check")[0] == 0
 
 
 def names_in(folder):
@@ -257,26 +258,23 @@ def names_in(folder):
 
 @pytest.mark.parametrize("second", ["https://shop.example.com", "https://www.example.com:8443"])
 @pytest.mark.parametrize("place", ["beside", "installed elsewhere"])
-def test_two_sites_share_no_name(init, refresh, out, tmp_path, second, place):
+def test_two_sites_share_no_name(init, refresh, out, tmp_path, systemd, second, place):
     init(described(), "--retention=30")
     other = tmp_path / "second"
     if place != "beside":
         other /= "deeper"
-        shutil.copy(out / "flowdrop-sidecar.service", neighbours.UNIT_FOLDER)
+        shutil.copy(out / "flowdrop-sidecar.service", systemd)
     init(described(), "--retention=365", url=second, out=other)
     assert names_in(out) & names_in(other) == set()
     assert refresh(described(), "--check")[0] == refresh(described(), "--check", out=other)[0] == 0
-
-    guard = "ExecStartPre=/usr/bin/test %p != flowdrop-sidecar-prune\n"
-    units = (folder / "flowdrop-sidecar-prune@.service" for folder in (out, other))
-    assert [guard in unit.read_text() for unit in units] == [False, True]
+    assert not list(out.glob("*@*"))
 
 
 def test_a_port_that_is_in_use_is_passed_over():
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = f"127.0.0.1:{server.getsockname()[1]}"
-        assert neighbours.free_address(address, ()) != address
-    assert neighbours.free_address(address, ()) == address
+        assert neighbours.is_in_use(address)
+    assert not neighbours.is_in_use(address)
 
 
 def test_another_site_cannot_inherit_a_folder(init, refresh, out):
@@ -288,7 +286,8 @@ def test_another_site_cannot_inherit_a_folder(init, refresh, out):
 
 
 @pytest.mark.parametrize(
-    ("options", "change"), [((), {"name": "shop"}), (("--retention=30",), {"port": 3307})]
+    ("options", "change"),
+    [((), {"name": "shop"}), ((), {"port": 3307}), (("--retention=30",), {"port": 3307})],
 )
 def test_another_database_must_be_confirmed(init, refresh, out, options, change):
     init(described(), *options)
@@ -301,6 +300,8 @@ def test_another_database_must_be_confirmed(init, refresh, out, options, change)
 
     user = parse_url(settings_in(out)["database_url"]).username
     assert refresh(moved, "--database-moved")[0] == refresh(moved, "--check")[0] == 0
+    url = parse_url(settings_in(out)["database_url"])
+    assert (url.database, url.port) == (moved["database"]["name"], moved["database"]["port"])
     is_dropped = f"DROP USER IF EXISTS '{user}'" in (out / "account.sql").read_text()
     assert is_dropped == ("name" in change) == (user not in settings_in(out)["database_url"])
 
@@ -319,21 +320,6 @@ def test_a_removed_option_is_found_again(init, refresh, out):
     (out / "installation.json").write_text(json.dumps(record))
     assert refresh(described())[0] == 0
     assert "server 127.0.0.1:8" in (out / "nginx/flowdrop-http.conf").read_text()
-
-
-def test_an_old_period_in_systemd_is_reported_until_it_is_replaced(init, refresh, out):
-    init(described(), "--retention=30")
-    (unit,) = out.glob("*-prune.service")
-    shutil.copy(unit, neighbours.UNIT_FOLDER)
-    for _ in range(2):
-        assert f"cp {unit}" in refresh(described(), "--retention=365")[1]
-    assert refresh(described(), "--check")[0] == 1
-    shutil.copy(unit, neighbours.UNIT_FOLDER)
-    assert refresh(described(), "--check")[0] == 0
-    stop = f"disable --now {unit.stem}.timer"
-    assert stop in refresh(described(), "--retention=off")[1]
-    assert stop in refresh(described())[1]
-    assert stop in (out / "README.txt").read_text().partition("UNINSTALL")[2]
 
 
 def test_an_edited_address_outlasts_a_new_password(init, refresh, out, tmp_path):
@@ -364,83 +350,15 @@ def test_a_password_that_cannot_be_read_is_left_alone(init, refresh, out, raw):
     assert "USER" not in (out / "account.sql").read_text()
 
 
-@pytest.fixture
-def released(out):
-    shutil.copytree(RELEASED / "0.2", out)
-    for path in out.glob("flowdrop-*"):
-        path.write_text(path.read_text().replace("/etc/flowdrop-sidecar", str(out)))
-    return out
-
-
 def test_the_address_of_drupal_follows_the_site_unless_it_is_the_operators(init, refresh, out):
     def address_after_refresh(*urls):
         said = refresh(described(), *(f"--url={url}" for url in urls))[1]
-        return settings_in(out)["drupal_url"], " doctor " in said
+        return settings_in(out)["drupal_url"], "systemctl restart" in said
 
     init(described(), "--url=https://b.example.com:8443", url="http://a.example.com")
     assert address_after_refresh() == ("https://b.example.com:8443", False)
     assert address_after_refresh("http://a.example.com") == ("http://a.example.com", True)
-    path = out / "flowdrop-sidecar.env"
-    for own in ("http://127.0.0.1:8081", "none"):
-        path.write_text(re.sub("(?<=FLOWDROP_DRUPAL_URL=).*", own, path.read_text()))
-        assert address_after_refresh(f"https://{len(own)}.example.com")[0] == own
+    for number, own in enumerate(("http://127.0.0.1:8081", "none")):
+        append(out / "flowdrop-sidecar.env", f"FLOWDROP_DRUPAL_URL={own}\n")
+        assert address_after_refresh(f"https://{number}.example.com")[0] == own
         assert refresh(described(), "--check")[0] == 0
-
-
-def test_a_folder_of_0_2_is_taken_over(refresh, released):
-    append(released / "flowdrop-sidecar.env", "FLOWDROP_COLUMNS=message.node_id=gone" + OWN_LINES)
-    shutil.copy(released / "flowdrop-sidecar-prune@.service", neighbours.UNIT_FOLDER)
-    before, settings = contents(released), settings_in(released)
-    assert (refresh(described(), "--check")[0], contents(released)) == (1, before)
-
-    status, said = refresh(described())
-    assert (status, "a name that every site shares" in said) == (0, True)
-    assert f"cp {released}/flowdrop-sidecar.service /etc/systemd/system/flowdrop-sidecar." in said
-    assert settings.pop("columns")
-    assert settings_in(released) == settings | {"drupal_url": "http://127.0.0.1"}
-    steps = ("systemctl restart", "reload apache2", " doctor ")
-    assert sorted(steps, key=said.index) == list(steps)
-    after = contents(released)
-    granted = after["account.sql"].replace(b", hostname", b"")
-    assert set(granted.splitlines()) == set(before["account.sql"].splitlines())
-    assert after["nginx/flowdrop-server.conf.old"] == before["nginx/flowdrop-server.conf"]
-    name = re.search(rb"upstream \w+", before["nginx/flowdrop-http.conf"])[0]
-    for kept in (name, b"127.0.0.1:8000"):
-        assert any(kept in text for path, text in after.items() if path.endswith(".conf"))
-    assert b"rm -f /etc/systemd/system/flowdrop-sidecar-prune@*" in after["README.txt"]
-    assert refresh(described(), "--check")[0] == 0
-
-
-def test_a_folder_of_0_2_follows_a_moved_database(init, refresh, released):
-    moved = described(docroot="/srv/releases/2/web")
-    moved["database"]["name"] = "renamed"
-    assert f"refresh {released}`" in init(moved)[1]
-    assert refresh(moved, "--database-moved")[0] == 0
-    assert settings_in(released)["database_url"].endswith("/renamed")
-    assert (released / "flowdrop-sidecar.env.old").stat().st_mode & 0o777 == 0o600
-
-
-@pytest.mark.parametrize(
-    ("address", "migrated"),
-    [
-        ("http://127.0.0.1", "http://127.0.0.1"),
-        ("http://127.0.0.1:8081", "http://127.0.0.1"),
-        ("", "http://127.0.0.1"),
-        ("http://web.internal", "http://web.internal"),
-    ],
-)
-def test_a_folder_of_0_3_opens_whole(refresh, out, address, migrated):
-    shutil.copytree(RELEASED / "0.3", out)
-    for path in (out / "flowdrop-sidecar.env", out / "installation.json"):
-        path.write_text(path.read_text().replace("/etc/flowdrop-sidecar", str(out)))
-    append(out / "flowdrop-sidecar.env", f"FLOWDROP_DRUPAL_URL={address}\nFLOWDROP_POOL_SIZE=4\n")
-    settings, pruner = settings_in(out), settings_in(out, "prune.env")
-    status, said = refresh(described())
-    assert (status, "systemctl restart flowdrop-sidecar-12ca17" in said) == (0, True)
-    assert settings_in(out) == settings | {"drupal_url": migrated}
-    assert settings_in(out, "prune.env") == pruner
-    after = b"".join(contents(out).values())
-    for kept in (b"--older-than 90", b"flowdrop_12ca17_sidecars", b"127.0.0.1:8000"):
-        assert kept in after
-    assert (b"fastcgi" in after, b"Listen" in after, list(out.rglob("*.old"))) == (False, False, [])
-    assert refresh(described(), "--check")[0] == 0

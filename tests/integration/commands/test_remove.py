@@ -371,6 +371,10 @@ def test_runs_that_name_no_session_stay_and_the_receipt_says_so(remove, run):
         ({"urls": ["https://example.com"]}, True),
         ({"external": ["entity_cache"]}, True),
         ({"external": ["sessions"]}, False),
+        ({"external": []}, False),
+        ({"external": [], "cache_modules": ["redis"]}, False),
+        ({"external": [], "cache_modules": []}, True),
+        ({"external": ["sessions"], "cache_modules": ["memcache"]}, True),
     ],
 )
 def test_redis_is_noticed_unless_the_site_file_says_otherwise(

@@ -11,7 +11,7 @@ from sqlalchemy.exc import OperationalError
 from db.connection.locking import YieldingTransaction
 from db.flowdrop.delete import Deleter
 from tests.support.drupal import ALICE, BLOCKED, BOB, session_uuid
-from tests.support.installation import described_on, run_sql, settings_in
+from tests.support.installation import described_on, run_sql, settings_in, variables_in
 from tests.support.removal import (
     JOB_LIST,
     RUN_TABLES,
@@ -274,6 +274,7 @@ def test_without_grants_prune_goes_on_and_catches_up_later(site, chats, remove, 
 
 @pytest.mark.usefixtures("two_people")
 @pytest.mark.server
+@pytest.mark.usefixtures("machine")
 def test_init_finds_the_links_and_grants_enough(site, run, tmp_path):
     """The interrupts' link has another name here, and only Drupal knows what it refers to."""
     site.sql("ALTER TABLE flowdrop_interrupt RENAME COLUMN pipeline_id TO run")
@@ -285,7 +286,7 @@ def test_init_finds_the_links_and_grants_enough(site, run, tmp_path):
     options = "--url=http://127.0.0.1", "--retention=30", "--out", out
     assert run("init", "--from", saved, *options)[0] == 0
     run_sql(site, out / "account.sql")
-    settings = settings_in(out) | settings_in(out, "prune.env") | {"oauth_public_key": ""}
+    settings = settings_in(out) | variables_in(out, "prune.env") | {"oauth_public_key": ""}
     assert settings["columns"] == "interrupt.pipeline_id=run"
     assert run("export", "--by=record", "--user=bob", **settings)[0] == 0
     assert run(*ERASE, **settings)[0] == 0

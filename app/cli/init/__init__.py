@@ -1,1 +1,0 @@
-"""The `init` and `refresh` commands, which write and maintain an installation's folder."""

@@ -1,1 +1,0 @@
-"""The `proxy-config` command."""

@@ -1,0 +1,12 @@
+CREATE USER IF NOT EXISTS 'sidecar_8b78e7d0'@'localhost' IDENTIFIED BY 'POu7kExWCndRUcQ04ZEHYI7Uc8d2O7sN-aA1';
+ALTER USER 'sidecar_8b78e7d0'@'localhost' IDENTIFIED BY 'POu7kExWCndRUcQ04ZEHYI7Uc8d2O7sN-aA1';
+GRANT SELECT ON `d11`.`pre_config` TO 'sidecar_8b78e7d0'@'localhost';
+GRANT SELECT ON `d11`.`pre_key_value` TO 'sidecar_8b78e7d0'@'localhost';
+GRANT SELECT (sid, uid, timestamp) ON `d11`.`pre_sessions` TO 'sidecar_8b78e7d0'@'localhost';
+GRANT SELECT ON `d11`.`pre_users` TO 'sidecar_8b78e7d0'@'localhost';
+GRANT SELECT (uid, name, status, timezone, default_langcode) ON `d11`.`pre_users_field_data` TO 'sidecar_8b78e7d0'@'localhost';
+GRANT SELECT ON `d11`.`pre_user__roles` TO 'sidecar_8b78e7d0'@'localhost';
+GRANT SELECT ON `d11`.`pre_ban_ip` TO 'sidecar_8b78e7d0'@'localhost';
+GRANT SELECT ON `d11`.`pre_flowdrop_session` TO 'sidecar_8b78e7d0'@'localhost';
+GRANT SELECT ON `d11`.`pre_flowdrop_session_message` TO 'sidecar_8b78e7d0'@'localhost';
+GRANT SELECT ON `d11`.`pre_flowdrop_pipeline` TO 'sidecar_8b78e7d0'@'localhost';
