@@ -6,13 +6,24 @@ from pathlib import Path
 
 import click
 
-from bench import confirm, data, history, neighbours, own_site, polls, prune, streams, tabs
+from bench import confirm, data, history, neighbours, own_site, polls, prune, streams, tabs, turns
 from bench.rig import Rig, raise_file_limit, require
 from tests.support.drupal import Drupal
 from tests.support.mysqld import private_server
 from tests.support.processes import find_program
 
-PARTS = ("polls", "sizes", "tabs", "confirm", "neighbours", "streams", "history", "prune", "soak")
+PARTS = (
+    "turns",
+    "tabs",
+    "confirm",
+    "polls",
+    "sizes",
+    "neighbours",
+    "streams",
+    "history",
+    "prune",
+    "soak",
+)
 
 
 @click.command()
@@ -23,6 +34,7 @@ PARTS = ("polls", "sizes", "tabs", "confirm", "neighbours", "streams", "history"
     "--drupal-url", help="Instead, compare with this Drupal, whose database is in the settings."
 )
 @click.option("--cookie", envvar="FLOWDROP_CHECK_COOKIE", help="A login there, as NAME=VALUE.")
+@click.option("--run", "run_id", type=int, help="A run there. Default: that of the newest reply.")
 @click.option("--baseline", help="Another installation's command, to run beside polls and tabs.")
 def main(
     parts: tuple[str, ...],
@@ -30,13 +42,14 @@ def main(
     seconds: int,
     drupal_url: str,
     cookie: str,
+    run_id: int | None,
     baseline: str | None,
 ) -> None:
     """Runs the named parts, or all of them, and prints Markdown tables."""
     require(find_program("wrk"), "it needs wrk")
     if drupal_url:
         require(cookie, "--drupal-url needs --cookie or FLOWDROP_CHECK_COOKIE")
-        own_site.compare(drupal_url, cookie, rounds, seconds)
+        own_site.compare(drupal_url, cookie, run_id, rounds, seconds)
         return
     require(find_program("mariadbd"), "it needs mariadbd")
     raise_file_limit()
@@ -53,6 +66,7 @@ def main(
             site.add_index()
         rig = Rig(server, site, Path(folder))
         run = {
+            "turns": lambda: turns.turns(rig),
             "polls": lambda: polls.polls(rig, rounds, seconds, baseline),
             "sizes": lambda: polls.sizes(rig, rounds, seconds),
             "tabs": lambda: tabs.tabs(rig, rounds, baseline),

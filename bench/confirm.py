@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
+from bench.browser import INTERVAL_SECONDS
 from bench.data import MANY, MANY_ROWS, cookie
 from bench.rig import Rig, table
-from bench.tabs import INTERVAL_SECONDS, Tab, add_tabs, behind_nginx
+from bench.tabs import Tab, add_tabs, behind_nginx
 from tests.support.drupal import messages_path
 
 _TABS = 200
@@ -30,10 +31,10 @@ def _speed(rig: Rig, rounds: int, seconds: int) -> None:
     rows = []
     for name, credential in (("cookies", cookie), ("OAuth tokens", rig.tokens)):
         requests = [(f"{messages_path(s)}?since={MANY_ROWS}", credential(s)) for s in MANY[:200]]
-        with rig.sidecar() as plain, behind_nginx(rig, rig.sidecar()) as (confirming, _, _, log):
+        with rig.sidecar() as plain, behind_nginx(rig, rig.sidecar()) as (confirming, _, _, drupal):
             rig.wrk(plain, requests, seconds)
             asked = -1
-            while asked < (asked := log.stat().st_size):  # Until all are confirmed.
+            while asked < (asked := drupal.log.stat().st_size):  # Until all are confirmed.
                 rig.wrk(confirming, requests, seconds)
             pairs = []
             for number in range(rounds):
@@ -47,8 +48,8 @@ def _speed(rig: Rig, rounds: int, seconds: int) -> None:
 
 def _idle_tabs(rig: Rig) -> None:
     add_tabs(rig.site, _TABS, with_turns=False)
-    with behind_nginx(rig, rig.sidecar(1)) as (_, nginx, _, log):
-        rows = asyncio.run(_watch([Tab(number, nginx.port) for number in range(_TABS)], log))
+    with behind_nginx(rig, rig.sidecar(1)) as (_, nginx, _, drupal):
+        rows = asyncio.run(_watch([Tab(number, nginx.port) for number in range(_TABS)], drupal.log))
     header = ("", "Confirmations", "Polls", "Run checks", "In all", "The tab with most")
     table("Requests to Drupal a minute, per idle tab", header, rows)
 
@@ -59,7 +60,7 @@ async def _watch(tabs: list[Tab], log: Path) -> list[tuple[str, ...]]:
     async with asyncio.TaskGroup() as running:
         for tab in tabs:
             opens_at = start + INTERVAL_SECONDS * tab.number / len(tabs)
-            running.create_task(tab.keep_asking(opens_at, end, end))
+            running.create_task(tab.keep_asking(opens_at, end))
         with log.open() as lines:
             for name, seconds in _PERIODS.items():
                 await asyncio.sleep(seconds)

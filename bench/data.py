@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from app.auth.cookie import cookie_name, login_key
 from app.settings.keys import ApiKey, key_entry
 from tests.support.drupal import Drupal
+from tests.support.removal import add_run_tables
 
 # Session N belongs to user N.
 MANY = range(1000, 2000)
@@ -63,6 +64,7 @@ class Tokens:
 
 
 def grow(site: Drupal) -> None:
+    add_run_tables(site)
     user = {"langcode": "en", "status": 1, "created": 0, "access": 0, "default_langcode": 1}
     site.insert("users_field_data", *(user | {"uid": n, "name": f"user{n}"} for n in _USERS))
     site.insert(

@@ -9,6 +9,7 @@ class ConfirmingDrupal:
 
     def __init__(self, folder, rows):
         self._folder, self._port = folder, rows.port
+        self.log = folder / "drupal.log"
         self.behave()
         (folder / "web/index.php").write_text(Path(__file__).with_suffix(".php").read_text())
 
@@ -24,7 +25,7 @@ class ConfirmingDrupal:
     @property
     def requests(self):
         """PHP's `$_SERVER` for each request so far."""
-        return list(map(json.loads, (self._folder / "drupal.log").read_text().splitlines()))
+        return list(map(json.loads, self.log.read_text().splitlines()))
 
     @property
     def confirmations(self):

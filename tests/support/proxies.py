@@ -110,7 +110,7 @@ RewriteRule ^ index.php [L]
 """
 
 
-def php(program, folder):
+def php(program, folder, workers=4):
     (folder / "drupal.log").touch()
     (folder / "drupal.log").chmod(0o666)
     (folder / "web").mkdir()
@@ -119,7 +119,7 @@ def php(program, folder):
     port = free_port()
     (folder / "php.conf").write_text(
         f"[global]\nerror_log = {folder}/php.log\n[site]\nuser = {getpass.getuser()}\n"
-        f"listen = 127.0.0.1:{port}\npm = static\npm.max_children = 4\n"
+        f"listen = 127.0.0.1:{port}\npm = static\npm.max_children = {workers}\n"
     )
     command = [program, "-n", "--nodaemonize", "--allow-to-run-as-root", "-y", folder / "php.conf"]
     return Process(command, port, folder / "php.log")
