@@ -65,9 +65,9 @@ class Browser:
             self._etags[path] = tag[1]
         return gzip.decompress(body) if "Encoding: gzip" in head else body
 
-    def forget(self, path: str) -> None:
-        self._etags.pop(path, None)
-        self._fresh_until.pop(path, None)
+    def clear_cache(self) -> None:
+        self._etags.clear()
+        self._fresh_until.clear()
 
     def close(self) -> None:
         for _, writer in self._idle:

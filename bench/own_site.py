@@ -103,13 +103,12 @@ def _compare_turns(chat: Chat, folder: Path, run_id: int) -> None:
 
 
 def _replay(chat: Chat, run_path: str | None, front: Front) -> reference_turn.Measurement:
-    """Nothing is written: for a burst, the tab forgets its newest rows and its copy of the run."""
+    """Nothing is written: for a burst, the tab forgets its newest rows, and all it has cached."""
     login = {k: v for k, v in chat.drupal.login_headers().items() if k in ("Host", "Cookie")}
 
     async def burst(turn: Turn) -> None:
         turn.since = chat.rows[-BURST_ROWS]["sequenceNumber"] - 1
-        if run_path:
-            turn.browser.forget(run_path)
+        turn.browser.clear_cache()
 
     def new_turn(number: int) -> Turn:
         since = chat.rows[-1]["sequenceNumber"]
