@@ -45,9 +45,9 @@ class Rig:
             self.folder, command, database_url=self.url, oauth_public_key=key, **settings
         )
 
-    def floor(self) -> Sidecar:
+    def floor(self, workers: int = WORKERS) -> Sidecar:
         root = f"PYTHONPATH={Path(__file__).parents[1]}"
-        command = ("env", root, sys.executable, "-m", "bench.floor", str(WORKERS))
+        command = ("env", root, sys.executable, "-m", "bench.floor", str(workers))
         return Sidecar(self.folder, command, database_url=self.url)
 
     def wrk(

@@ -32,6 +32,7 @@ def turns(rig: Rig) -> None:
         name = "Test mode" if test_mode else "Plain chat"
         rows.append((name, rate, seconds, *_measure(rig, test_mode, rate, seconds)))
         _remove_turns(rig.site)
+    rows += (("Floor", rate, *"----", *_floor(rig, rate), "-", "-") for rate in _RATES)
     header = ("", "Turns a second", "Drupal takes, s", "Polls to Drupal", "Runs to Drupal")
     header += "The worst turn", "Sidecar", "Database", "nginx", "p99 ms"
     table("Requests to Drupal, and milliseconds of CPU, for each turn", header, rows)
@@ -56,6 +57,23 @@ def _measure(rig: Rig, test_mode: bool, rate: int, drupal_seconds: float) -> lis
     waits = [wait for turn in finished for wait in turn.browser.waits]
     counts = f"{mean(polls):.1f}", f"{mean(runs):.1f}", str(worst)
     return [*counts, *(f"{ms:.1f}" for ms in cpu.values()), f"{p99(waits):.0f}"]
+
+
+def _floor(rig: Rig, rate: int) -> list[str]:
+    """Return the CPU of a plain chat whose polls go straight to a route that runs SELECT 1."""
+
+    def new_turn(number: int) -> Turn:
+        return Turn(Browser(number, floor.port, {}), "/plain", None, 0, lambda _: asyncio.sleep(0))
+
+    with rig.floor(workers=1) as floor:
+        cpu, _ = asyncio.run(
+            reference_turn.measure(
+                new_turn,
+                rate,
+                lambda: {"floor": cpu_seconds(floor), "database": cpu_seconds(rig.database)},
+            )
+        )
+    return [f"{ms:.1f}" for ms in cpu.values()]
 
 
 def _new_turn(site: Drupal, number: int, port: int, test_mode: bool) -> Turn:
