@@ -81,7 +81,7 @@ def _show_changes(before: Installation, plan: Plan) -> list[str]:
 def _check(installation: Installation, changed: list[str]) -> None:
     folder = installation.folder
     status = read_status(folder, installation.record)
-    problems = [*_faults(folder), *(text for _, text in status.behind)]
+    problems = [*_faults(folder), *status.problems]
     if changed or problems:
         click.echo("\n".join([*problems, "", "Not up to date. `refresh` prints the steps."]))
         raise SystemExit(1)
@@ -91,15 +91,17 @@ def _check(installation: Installation, changed: list[str]) -> None:
 
 
 def _write(before: Installation, plan: Plan, changed: list[str], was_interrupted: bool) -> None:
+    # A sidecar that is behind already shows that an earlier run's steps may not have been run.
+    # They are unknown, but no step does harm if it is repeated.
+    repeats_steps = was_interrupted or read_status(before.folder, before.record).service
     with writing(plan):
         status = read_status(plan.folder, plan.record)
-        for problem in (*_faults(plan.folder), *(text for _, text in status.behind)):
+        for problem in (*_faults(plan.folder), *status.problems):
             click.echo(problem)
-        if was_interrupted:
-            # Which files it changed is unknown, and no step does harm if it is repeated.
-            click.echo("The last run broke off, so these are all the steps that it may need.")
+        if repeats_steps and not before.migrated_from:
+            click.echo("An earlier change is unfinished, so every step that it may need follows.")
             changed = [name for name, text in plan.files.items() if text]
-        if changed or status.behind:
+        if changed or status.problems:
             steps = plan.steps.after_refresh(changed, status, bool(before.migrated_from))
             click.echo(f"\n{steps}", nl=False)
         else:

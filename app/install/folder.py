@@ -16,6 +16,7 @@ from app.install.record import (
     RECORD,
     Installation,
     Record,
+    load_record,
     read_environment,
     short_hash,
 )
@@ -32,15 +33,16 @@ def open_installation(folder: Path) -> Installation | None:
     try:
         if (folder / RECORD).exists():
             stored = json.loads(read_text(folder / RECORD).encode(errors="surrogateescape"))
-            if stored["format"] == FORMAT:
-                return Installation(folder, Record.from_json(stored), environment)
             if stored["format"] == 1:
                 return migrations.from_0_3(folder, stored, environment)
-            raise click.ClickException(f"{folder / RECORD} is from a later release.")
+            if isinstance(stored["format"], int) and stored["format"] > FORMAT:
+                raise click.ClickException(f"{folder / RECORD} is from a later release.")
+            return Installation(folder, load_record(stored), environment)
         if migrations.is_0_2(folder):
             return migrations.from_0_2(folder, environment)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise click.ClickException(f"The installation in {folder} is damaged: {error}") from None
+        subject = folder / RECORD if (folder / RECORD).exists() else f"The folder {folder}"
+        raise click.ClickException(f"{subject} is damaged: {error}") from None
     if migrations.has_files_since_0_3(folder):
         raise click.ClickException(
             f"{folder / RECORD} is missing, and with it this site's options and names. Restore it"

@@ -5,10 +5,13 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from marshmallow import Schema, ValidationError, fields, validate
+
 from app.install.files import read_text
 from app.install.options import Options, load_options
 from app.install.proxy import SECRET_FILE
 from app.settings.environment_file import EnvironmentFile
+from app.settings.site_file import explain
 
 FORMAT = 2
 RECORD = "installation.json"
@@ -44,12 +47,27 @@ class Record(NamedTuple):
         values = {"format": FORMAT, **self._asdict(), "options": self.options.without_defaults()}
         return json.dumps(values, indent=2) + "\n"
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Record":
-        values = {name: value for name, value in stored.items() if name != "format"}
-        values["options"] = load_options(stored["options"])
-        values["accounts"] = tuple((user, host) for user, host in stored["accounts"])
-        return cls(**values)
+
+class _RecordSchema(Schema):
+    format = fields.Integer(strict=True, validate=validate.Equal(FORMAT))
+    # These go into the proxy files, and into commands that root runs.
+    name = fields.String(required=True, validate=validate.Regexp(r"flowdrop(_[0-9a-f]{6})?\Z"))
+    unit = fields.String(required=True, validate=validate.Regexp(r"flowdrop-sidecar[\w-]*\Z"))
+    options = fields.Function(required=True, deserialize=load_options)
+    database = fields.String(required=True)
+    server = fields.String(required=True)
+    drupal_url = fields.String()
+    accounts = fields.List(fields.Tuple((fields.String(), fields.String())), required=True)
+
+
+def load_record(stored: dict[str, Any]) -> Record:
+    """Raise ValueError unless this is the content of a valid record."""
+    try:
+        values = _RecordSchema().load(stored)
+    except ValidationError as error:
+        raise ValueError(" ".join(explain(error.messages))) from None
+    del values["format"]
+    return Record(**values | {"accounts": tuple(values["accounts"])})
 
 
 class Installation(NamedTuple):

@@ -1,7 +1,6 @@
 """Finds what is behind an installation's folder: the units in systemd, and the running service."""
 
 from collections.abc import Iterator
-from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,33 +15,29 @@ from app.settings.digest import DIGEST_HEADER, SettingsDigest
 _TIMEOUT_SECONDS = 5
 
 
-class Part(Enum):
-    SERVICE_UNIT = "service unit"
-    PRUNE_UNITS = "prune units"
-    SERVICE = "service"
-
-
 class Status(NamedTuple):
     # Whether systemd has the service, or a sidecar answers at its address.
     is_installed: bool
-    # Each part that is behind, with a sentence that says how.
-    behind: list[tuple[Part, str]]
+    # For each part, the sentences that say how it is behind.
+    service_unit: list[str]
+    prune_units: list[str]
+    service: list[str]
 
-    def is_behind(self, part: str) -> bool:
-        return any(each is Part(part) for each, _ in self.behind)
+    @property
+    def problems(self) -> list[str]:
+        return self.service_unit + self.prune_units + self.service
 
 
 def read_status(folder: Path, record: Record) -> Status:
-    unit = f"{record.unit}.service"
-    installed = neighbours.installed_unit(unit)
-    behind = [(Part.PRUNE_UNITS, text) for text in _prune_units(folder, record, bool(installed))]
+    installed = neighbours.installed_unit(f"{record.unit}.service")
+    service_unit = []
     if installed and installed != read_text(folder / SERVICE):
-        behind.append((Part.SERVICE_UNIT, f"systemd has another {unit} than the folder."))
+        service_unit.append(f"The installed {record.unit}.service differs from the folder's.")
+    prune_units = list(_prune_units(folder, record, has_service=bool(installed)))
     replies = {address: ask_health(address) for address in record.options.sidecars}
     is_installed = bool(installed) or any(reply.from_sidecar for reply in replies.values())
-    if is_installed:
-        behind += ((Part.SERVICE, text) for text in _services(folder, replies))
-    return Status(is_installed, behind)
+    service = list(_services(folder, replies)) if is_installed else []
+    return Status(is_installed, service_unit, prune_units, service)
 
 
 def ask_health(address: str) -> Reply:
@@ -56,7 +51,7 @@ def _prune_units(folder: Path, record: Record, has_service: bool) -> Iterator[st
         if installed and not record.options.days:
             yield f"systemd still has {name}, though retention is off."
         elif installed and installed != read_text(folder / name):
-            yield f"systemd has another {name} than the folder."
+            yield f"The installed {name} differs from the folder's."
         elif not installed and record.options.days and has_service:
             yield f"systemd lacks {name}, so nothing is pruned."
     if record.options.retention and neighbours.has_shared_prune_unit(folder):

@@ -86,6 +86,8 @@ def _fault(entry: re.Match[str]) -> str | None:
         if "\\\n" in entry[0]:
             return "before version 254, systemd skips the line after this comment. Remove its \\."
         return None
+    if re.fullmatch(r"\ufeff\s*(#[^=]*)?", entry[0]):
+        return None  # The line that systemd skips is a comment or empty.
     if entry["name"].startswith("\ufeff"):
         return "systemd skips a line that starts with a byte-order mark. Save the file without one."
     if re.match(r"export\s", entry["name"]):

@@ -119,7 +119,7 @@ def parse_site_file(data: object) -> SiteFile:
     try:
         return SiteFile(**_SiteSchema().load(data))  # type: ignore[arg-type]
     except ValidationError as error:
-        raise ValueError(f"is invalid. {' '.join(_explain(error.messages))}".rstrip(".")) from None
+        raise ValueError(f"is invalid. {' '.join(explain(error.messages))}".rstrip(".")) from None
 
 
 def parse_base_url(text: str) -> BaseUrl:
@@ -280,9 +280,9 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
-def _explain(messages: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
+def explain(messages: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
     if isinstance(messages, dict):
         for key, inner in messages.items():
-            yield from _explain(inner, path if key == "_schema" else (*path, str(key)))
+            yield from explain(inner, path if key == "_schema" else (*path, str(key)))
     else:
         yield f"{'.'.join(path) or 'The top level'}: {messages[0]}"

@@ -21,6 +21,7 @@ from tests.support.processes import ROOT
         ("A='pa$word'\n# Caf\udce9", {"A": "pa$word"}, None),
         ("B=1\nexport A=hunter2", {"B": "1"}, "line 2: systemd skips a line that starts with `exp"),
         ("\ufeffA=hunter2\nB=2", {"B": "2"}, "line 1: systemd skips a line that starts with a by"),
+        ("\ufeff# Mine\r\nB=2", {"B": "2"}, None),
         ("A: hunter2", {}, "systemd skips this line"),
         ("\xa0A=hunter2", {}, "systemd skips this line"),
         ("set A=hunter2", {}, "systemd skips this line"),

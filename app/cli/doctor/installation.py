@@ -25,8 +25,7 @@ def check_installation(config: Config) -> Iterator[Finding]:
         yield warn(f"The folder is from release {installation.migrated_from}.", remedy)
         return
     status = read_status(installation.folder, installation.record)
-    if status.behind:
-        lines = [text for _, text in status.behind]
+    if lines := status.problems:
         yield warn("This report describes the folder, and what runs is behind it.", *lines, remedy)
     elif status.is_installed:
         yield ok("The running sidecar has these settings.")

@@ -66,8 +66,8 @@ def verbs(said):
         ("--new-password", "runs with other settings", "restart"),
         ("--history-pages", "runs with other settings", "restart"),
         ("--columns=message.node_id=none", "runs with other settings", "restart"),
-        ("--retention=365", "prune.service than the folder", "cp enable"),
-        ("--keep-runs", "prune.service than the folder", "cp enable"),
+        ("--retention=365", "prune.service differs from", "cp enable"),
+        ("--keep-runs", "prune.service differs from", "cp enable"),
     ],
 )
 def test_a_step_is_printed_until_it_has_been_run(
@@ -81,6 +81,9 @@ def test_a_step_is_printed_until_it_has_been_run(
     assert (code, problem in said) == (1, True), said
     said = refresh(description)[1]
     assert verbs(said) == steps
+    if "restart" in steps:  # A restart alone would fail on a new password, or miss a new port.
+        assert commands(said)[0].startswith("mysql")
+        assert "reload nginx" in said
     follow(said)
     assert refresh(description, "--check")[0] == 0
 
