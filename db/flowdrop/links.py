@@ -36,11 +36,11 @@ class Link(NamedTuple):
         return int(match[0]) if match else None
 
 
-# A link comes after those that lead to its target.
+# A link comes after those that lead to its target. Of one kind's links, the nearest comes first.
 LINKS = (
     Link("pipeline", "session_id", "session"),
-    Link("pipeline", "root_pipeline_id", "pipeline"),
     Link("pipeline", "parent_pipeline_id", "pipeline"),
+    Link("pipeline", "root_pipeline_id", "pipeline"),
     Link("interrupt", "session_id", "session"),
     Link("interrupt", "pipeline_id", "pipeline"),
     Link("memory", "scope_id", "session", is_scoped=True),
@@ -60,6 +60,12 @@ def usable_links(tables: Tables) -> list[Link]:
         if has_target and _has_fields(tables, {link.kind: link.fields}):
             links.append(link)
     return links
+
+
+def nearer_links(links: list[Link], link: Link) -> list[Link]:
+    """Return the links that outrank this one: a run's session its parent, and both its root."""
+    earlier = links[: links.index(link)]
+    return [each for each in earlier if each.kind == link.kind and not each.is_scoped]
 
 
 def traceable(tables: Tables) -> Tables:

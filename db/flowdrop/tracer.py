@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, func, select
 
 from db.drupal.entities import chunks, read_in_chunks
 from db.flowdrop.link_index import LinkIndex
-from db.flowdrop.links import Link, Tables
+from db.flowdrop.links import Link, Tables, nearer_links
 from db.flowdrop.retention import existing_sessions, read_message_ids, read_missing_sessions
 from db.layout.store import Read, Store
 from db.layout.tables import ONE, TableFields, in_keys, json_rows, read_json_rows
@@ -34,8 +34,7 @@ class Tracer:
     def trace(self, read: Read, roots: Rows) -> Rows:
         """Return the roots, with all that belongs to them."""
         rows = defaultdict(set, {kind: set(ids) for kind, ids in roots.items()})
-        sessions = rows["session"]
-        for chunk in chunks(sessions):
+        for chunk in chunks(rows["session"]):
             rows["message"] |= self.rows_of(read, "message", chunk)
         targets = roots
         while any(targets.values()):  # Each round finds one more level of child runs.
@@ -43,8 +42,8 @@ class Tracer:
             for link in self.index.links:
                 for chunk in chunks(targets.get(link.target, ())):
                     ids = self._follow(read, link, chunk) - rows[link.kind]
-                    if link.target != "session":
-                        ids = self._without_others(read, link.kind, ids, sessions)
+                    for nearer in nearer_links(self.index.links, link):
+                        ids -= self._held_by_others(read, nearer, ids, rows[nearer.target])
                     found[link.kind] |= ids
                     rows[link.kind] |= ids
             targets = found
@@ -110,19 +109,19 @@ class Tracer:
         # The database's collation is more lenient than `parse`.
         return self._present(link.kind, {row_id for row_id, value in rows if link.parse(value)})
 
-    def _without_others(self, read: Read, kind: str, ids: set[int], own: set[int]) -> set[int]:
-        """Leave out the rows of a run that name another session as theirs."""
-        link = self._session_links.get(kind)
-        if link is None or link.is_scoped:
-            return ids
-        table = TableFields(self.tables[kind], "t")
+    def _held_by_others(self, read: Read, link: Link, ids: set[int], own: set[int]) -> set[int]:
+        """Return those rows whose link leads to a remaining row, and not to one of `own`."""
+        table = TableFields(self.tables[link.kind], "t")
         statement = select(table["id"], table.raw(link.field))
-        rows = read_in_chunks(read, statement, table["id"], ids)
-        named = {row_id: link.parse(value) or 0 for row_id, value in rows}
-        others = existing_sessions(read, self.store, set(named.values()) - own - {0})
-        shared = {row_id for row_id, session_id in named.items() if session_id in others}
-        self.shared[kind] |= shared
-        return ids - shared
+        targets = {}
+        for row_id, value in read_in_chunks(read, statement, table["id"], ids):
+            target = link.parse(value)
+            if target and target not in own and (link.target, target) != (link.kind, row_id):
+                targets[row_id] = target
+        others = self._remaining(read, link.target, set(targets.values()))
+        shared = {row_id for row_id, target in targets.items() if target in others}
+        self.shared[link.kind] |= shared
+        return shared
 
     def _jobs(self, read: Read, runs: set[int]) -> set[int]:
         """Return the jobs that these runs list, and no remaining run."""
@@ -131,16 +130,18 @@ class Tracer:
         run, job = listing["entity_id"], listing["job_id_target_id"]
         listed = {n for (n,) in read_in_chunks(read, select(job), run, runs)}
         # A run may list a job that is gone, and a list may have outlived its run.
-        jobs = self._select(read, TableFields(self.tables["job"], "t"), listed)
+        jobs = self._remaining(read, "job", listed)
         repeated = select(job).group_by(job).having(func.count() > ONE)
         listed_twice = {n for (n,) in read_in_chunks(read, repeated, job, jobs)}
         lists = read_in_chunks(read, select(run, job), job, listed_twice)
         others = [(run_id, job_id) for run_id, job_id in lists if run_id not in runs]
-        pipeline = TableFields(self.tables["pipeline"], "t")
-        remaining = self._present("pipeline", self._select(read, pipeline, {n for n, _ in others}))
+        remaining = self._remaining(read, "pipeline", {run_id for run_id, _ in others})
         shared = {job_id for run_id, job_id in others if run_id in remaining}
         self.shared["job"] |= shared
         return jobs - shared
+
+    def _remaining(self, read: Read, kind: str, ids: set[int]) -> set[int]:
+        return self._present(kind, self._select(read, TableFields(self.tables[kind], "t"), ids))
 
     def _select(
         self, read: Read, table: TableFields, ids: set[int], *conditions: ColumnElement[bool]

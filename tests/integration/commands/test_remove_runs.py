@@ -303,6 +303,27 @@ def test_rows_that_stay_are_named(site, chats, remove):
     assert advice["flowdrop_job"].endswith("shares them: 1.")
 
 
+@pytest.mark.parametrize("limits", [(2500, 50_000), (2, 4)], ids=["whole", "in parts"])
+def test_a_run_belongs_to_the_nearest_session_above_it(site, chats, remove, monkeypatch, limits):
+    """Bob's run starts one in Alice's session, so all that follows has his run as its root."""
+    small_limits(monkeypatch, *limits)
+    his, hers = chats.session("bob", BOB), chats.session("alice", ALICE)
+    parent = root = chats.run("bob", his)
+    for marker, session in (("bob", None), ("alice", hers), ("alice", None), ("alice", None)):
+        parent = chats.run(marker, session, parent_pipeline_id=parent, root_pipeline_id=root)
+    for session in (his, None):
+        parent = chats.run("bob", session, parent_pipeline_id=parent, root_pipeline_id=root)
+    chats.run("bob", parent_pipeline_id=999, root_pipeline_id=root)
+    chats.run("bob", id=50, parent_pipeline_id=50, root_pipeline_id=root)
+    chats.save()
+    marked, dry = markers(site), remove(*ERASE[:2], status=3)
+    assert remove(*ERASE, status=3) == dry | {"dryRun": False}
+    assert markers(site) == {"alice": marked["alice"]}
+    assert dry["advice"]["flowdrop_pipeline"].endswith(": 3, 4, 5.")
+    remove("erase", "--user=alice", "--yes")
+    assert dump(site) == set()
+
+
 def test_a_record_withholds_nothing(site, chats, invoke):
     secret = json.dumps({"leadEmail": "bob@example.invalid", "_internal": 1})
     chats.session("empty", BOB, messages=0, metadata=secret, status="running")
