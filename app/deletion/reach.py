@@ -1,5 +1,7 @@
 """Works out which tables a removal reaches, and where the text may remain."""
 
+from collections.abc import Iterator
+
 from app.deletion.policy import Policy
 from db.flowdrop.links import Tables, missing_fields
 from db.flowdrop.tracer import Tracer
@@ -38,7 +40,10 @@ class Reach:
             advice = "The account lacks grants." if missing else "--keep-runs leaves it as it is."
             for name in filter(inventory.may_have_rows, inventory.linked_tables):
                 self.remains[name] = advice
-        for name in filter(inventory.may_have_rows, inventory.other_tables()):
+        untraceable = [*inventory.other_tables(), *_partly_traceable(store, inventory)]
+        for name in filter(inventory.may_have_rows, untraceable):
+            if name in self.remains:
+                continue
             unreadable = inventory.missing_grants([name], "SELECT")
             missing += unreadable
             advice = advice_on_untraceable(inventory.linked, name)
@@ -64,9 +69,19 @@ def advice_on_untraceable(linked: Tables, name: str) -> str:
         setting = ",".join(f"{field}=COLUMN" for field in fields)
         return (
             f"Name its link in FLOWDROP_COLUMNS, as {setting}."
+            " Write none for a column that the site lacks."
             " Once a session is gone, only `prune` finds its rows."
         )
     return "Its rows cannot be traced to a session. Review them in Drupal."
+
+
+def _partly_traceable(store: Store, inventory: Inventory) -> Iterator[str]:
+    """Yield the tables that lack one of their links, unless the operator has switched it off."""
+    switched_off = {field for field, column in store.layout.overrides.items() if column == "none"}
+    switched_off.discard("pipeline.session_id")  # Without it, no run can be traced.
+    for kind, table in inventory.traceable.items():
+        if set(missing_fields(inventory.linked, kind)) - switched_off:
+            yield table.name
 
 
 def _listed(ids: set[int]) -> str:

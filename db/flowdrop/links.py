@@ -79,11 +79,19 @@ def traceable(tables: Tables) -> Tables:
 
 
 def missing_fields(tables: Tables, kind: str) -> list[str]:
-    """Return the fields that would have to be named in order to trace a table's rows."""
-    needed = {"id"}.union(*(link.fields for link in LINKS if link.kind == kind))
-    needed = (_JOB_FIELDS | _OLDER_FIELDS).get(kind, needed)
-    needed = needed - {"root_pipeline_id", "parent_pipeline_id"} - tables[kind].columns.keys()
-    return [f"{kind}.{field}" for field in sorted(needed)]
+    """Return the fields that would have to be named in order to trace all of a table's rows."""
+    if kind in _OLDER_FIELDS:
+        needed = _OLDER_FIELDS
+    elif kind in _JOB_FIELDS:
+        needed = _JOB_FIELDS | _link_fields("pipeline")
+    else:
+        needed = _link_fields(kind) | _link_fields("pipeline")
+    return [
+        f"{each}.{field}"
+        for each, fields in needed.items()
+        if each in tables
+        for field in sorted(fields - tables[each].columns.keys())
+    ]
 
 
 def dependent_tables(store: Store, tables: Tables, kind: str) -> dict[str, str]:
@@ -93,6 +101,10 @@ def dependent_tables(store: Store, tables: Tables, kind: str) -> dict[str, str]:
     if kind == "pipeline" and (job_list := tables.get("pipeline_job")):
         fields[job_list.name] = job_list.columns["entity_id"]
     return fields
+
+
+def _link_fields(kind: str) -> dict[str, set[str]]:
+    return {kind: {field for link in LINKS if link.kind == kind for field in link.fields}}
 
 
 def _has_fields(tables: Tables, needed: Mapping[str, set[str]]) -> bool:

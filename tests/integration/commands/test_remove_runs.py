@@ -324,6 +324,37 @@ def test_a_run_belongs_to_the_nearest_session_above_it(site, chats, remove, monk
     assert dump(site) == set()
 
 
+LINK_COLUMNS = {
+    "pipeline.session_id": "flowdrop_pipeline",
+    "pipeline.parent_pipeline_id": "flowdrop_pipeline",
+    "pipeline.root_pipeline_id": "flowdrop_pipeline",
+    "pipeline_job.job_id_target_id": JOB_LIST,
+    "interrupt.session_id": "flowdrop_interrupt",
+    "interrupt.pipeline_id": "flowdrop_interrupt",
+    "memory.scope_id": "flowdrop_memory_record",
+    "checkpoint.thread_id": "state_checkpoint",
+}
+
+
+@pytest.mark.usefixtures("two_people")
+@pytest.mark.parametrize("field", LINK_COLUMNS)
+def test_a_missing_link_names_every_table_that_keeps_text(site, remove, field):
+    site.sql(f"ALTER TABLE {LINK_COLUMNS[field]} RENAME COLUMN {field.split('.')[1]} TO other")
+    remove(*ERASE[:2], columns=f"{field}=other")
+    advice = remove(*ERASE, status=3)["advice"]
+    keep_text = {table for table, row in dump(site) if "<bob>" in row} - {"cache_entity"}
+    assert keep_text
+    for table in keep_text:
+        assert f"as {field}=COLUMN." in advice[table]
+
+
+@pytest.mark.usefixtures("two_people")
+def test_a_second_link_that_the_site_lacks_can_be_switched_off(remove):
+    remove(*ERASE[:2], columns="interrupt.session_id=none,pipeline.root_pipeline_id=none")
+    receipt = remove(*ERASE[:2], status=3, columns="pipeline.session_id=none")
+    assert set(RUN_TABLES) <= set(receipt["mayRemainIn"])
+
+
 def test_a_record_withholds_nothing(site, chats, invoke):
     secret = json.dumps({"leadEmail": "bob@example.invalid", "_internal": 1})
     chats.session("empty", BOB, messages=0, metadata=secret, status="running")
