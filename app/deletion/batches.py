@@ -120,7 +120,9 @@ def _whole(tracer: Tracer, sessions: Sequence[SelectedSession]) -> Batch:
     def find(read: Read) -> Rows:
         return tracer.trace(read, {"session": set(ids)})
 
-    return Batch(tracer, sessions, ids, find(tracer.store.rows), find, recounts=True)
+    rows = find(tracer.store.rows)
+    tracer.note_named_runs(rows)
+    return Batch(tracer, sessions, ids, rows, find, recounts=True)
 
 
 def _parts(tracer: Tracer, session: SelectedSession) -> Iterator[Batch]:
@@ -144,7 +146,10 @@ def _part(
     def find(read: Read) -> Rows:
         return tracer.trace(read, {kind: tracer.rows_of(read, kind, session_ids, before, ids)})
 
-    return Batch(tracer, sessions, session_ids, find(tracer.store.rows), find)
+    rows = find(tracer.store.rows)
+    if sessions:
+        tracer.note_named_runs(rows)
+    return Batch(tracer, sessions, session_ids, rows, find)
 
 
 def _part_size(kind: str) -> int:

@@ -55,6 +55,7 @@ class Reach:
         for reason, rows in (
             ("their link is no row id", tracer.index.unreadable),
             ("another run or session shares them", tracer.shared),
+            ("only a message of the session names them", {"pipeline": tracer.named_runs}),
         ):
             for kind, ids in rows.items():
                 if ids:

@@ -47,6 +47,8 @@ LINKS = (
     Link("memory", "scope_id", "pipeline", is_scoped=True),
     Link("checkpoint", "thread_id", "pipeline", prefix="pipeline_"),
 )
+# No run goes by this link, since a message may name a run of another session.
+MESSAGE_RUN = Link("message", "execution_id", "pipeline")
 # Jobs go by their run's list alone, as in FlowDrop, and never by their own `pipeline_id`.
 _JOB_FIELDS = {"pipeline_job": {"entity_id", "job_id_target_id"}, "job": {"id"}}
 _OLDER_FIELDS = {"playground_session": {"id", "uid"}, "playground_message": {"id", "session_id"}}

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, func, select
 
 from db.drupal.entities import chunks, read_in_chunks
 from db.flowdrop.link_index import LinkIndex
-from db.flowdrop.links import Link, Tables, nearer_links
+from db.flowdrop.links import MESSAGE_RUN, Link, Tables, nearer_links
 from db.flowdrop.retention import existing_sessions, read_message_ids, read_missing_sessions
 from db.layout.store import Read, Store
 from db.layout.tables import ONE, TableFields, in_keys, json_rows, read_json_rows
@@ -27,6 +27,8 @@ class Tracer:
         self.index = LinkIndex(store, linked, check_cancelled)
         # The rows that were left out, since a remaining run or session has them too.
         self.shared: defaultdict[str, set[int]] = defaultdict(set)
+        # The runs that were left out, although a message that goes names them.
+        self.named_runs: set[int] = set()
         self._session_links = {
             link.kind: link for link in self.index.links if link.target == "session"
         }
@@ -51,8 +53,20 @@ class Tracer:
             rows["job"] |= self._jobs(read, rows["pipeline"])
         return {kind: ids for kind, ids in rows.items() if ids}
 
+    def note_named_runs(self, rows: Rows) -> None:
+        """Note the other runs that these messages name. That is no proof of whose a run is."""
+        if "pipeline" not in self.tables:
+            return
+        message = TableFields(self.tables["message"], "t")
+        statement = select(message.raw(MESSAGE_RUN.field)).distinct()
+        values = read_in_chunks(self.store.rows, statement, message["id"], rows.get("message", ()))
+        named = {run_id for (value,) in values if (run_id := MESSAGE_RUN.parse(value))}
+        others = named - rows.get("pipeline", set())
+        self.named_runs |= self._remaining(self.store.rows, "pipeline", others)
+
     def forget(self, rows: Rows, is_deleted: bool) -> None:
         """Treat the rows as gone from now on, so that a dry run finds what a real one would."""
+        self.named_runs -= rows.get("pipeline", set())
         for kind, ids in rows.items():
             self.shared[kind] -= ids
             if not is_deleted:

@@ -355,6 +355,25 @@ def test_a_second_link_that_the_site_lacks_can_be_switched_off(remove):
     assert set(RUN_TABLES) <= set(receipt["mayRemainIn"])
 
 
+@pytest.mark.parametrize("limits", [(2500, 50_000), (2, 4)], ids=["whole", "in parts"])
+def test_a_run_that_only_a_message_names_stays_and_is_named(
+    site, chats, invoke, remove, monkeypatch, limits
+):
+    small_limits(monkeypatch, *limits)
+    session = chats.session("bob", BOB, messages=6)
+    own, unlinked, other = chats.run("bob", session), chats.run("kept"), chats.run("kept")
+    chats.save()
+    for row_id, run_id in enumerate((own, unlinked, f"{other}abc", 999), 1):
+        site.sql(
+            f"UPDATE flowdrop_session_message SET execution_id = '{run_id}' WHERE id = {row_id}"
+        )
+    assert "flowdrop_pipeline may hold more" in invoke("export", "--by=record", "--user=bob").stderr
+    dry = remove(*ERASE[:2], status=3)
+    assert remove(*ERASE, status=3) == dry | {"dryRun": False}
+    assert dry["advice"]["flowdrop_pipeline"].endswith(f"names them: {unlinked}.")
+    assert row_ids(site, "flowdrop_pipeline") == {unlinked, other}
+
+
 def test_a_record_withholds_nothing(site, chats, invoke):
     secret = json.dumps({"leadEmail": "bob@example.invalid", "_internal": 1})
     chats.session("empty", BOB, messages=0, metadata=secret, status="running")
