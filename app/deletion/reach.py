@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from app.deletion.policy import Policy
-from db.flowdrop.links import Tables, missing_fields
+from db.flowdrop.links import SPARE_LINKS, Tables, missing_fields
 from db.flowdrop.tracer import Tracer
 from db.layout.store import Store
 from db.tools.diagnostics import is_galera
@@ -66,20 +66,22 @@ class Reach:
 
 def advice_on_untraceable(linked: Tables, name: str) -> str:
     kinds = [kind for kind, table in linked.items() if table.name == name]
-    if fields := [field for kind in kinds for field in missing_fields(linked, kind)]:
-        setting = ",".join(f"{field}=COLUMN" for field in fields)
-        return (
-            f"Name its link in FLOWDROP_COLUMNS, as {setting}."
-            " Write none for a column that the site lacks."
-            " Once a session is gone, only `prune` finds its rows."
-        )
-    return "Its rows cannot be traced to a session. Review them in Drupal."
+    fields = [field for kind in kinds for field in missing_fields(linked, kind)]
+    if not fields:
+        return "Its rows cannot be traced to a session. Review them in Drupal."
+    setting = ",".join(f"{field}=COLUMN" for field in fields)
+    advice = (
+        f"Name its link in FLOWDROP_COLUMNS, as {setting}."
+        " Do so first: once a session is gone, `erase` cannot find its rows."
+    )
+    if SPARE_LINKS.intersection(fields):
+        advice += " If the site has no such column, write none."
+    return advice
 
 
 def _partly_traceable(store: Store, inventory: Inventory) -> Iterator[str]:
     """Yield the tables that lack one of their links, unless the operator has switched it off."""
-    switched_off = {field for field, column in store.layout.overrides.items() if column == "none"}
-    switched_off.discard("pipeline.session_id")  # Without it, no run can be traced.
+    switched_off = {field for field in SPARE_LINKS if store.layout.overrides.get(field) == "none"}
     for kind, table in inventory.traceable.items():
         if set(missing_fields(inventory.linked, kind)) - switched_off:
             yield table.name

@@ -47,6 +47,15 @@ LINKS = (
     Link("memory", "scope_id", "pipeline", is_scoped=True),
     Link("checkpoint", "thread_id", "pipeline", prefix="pipeline_"),
 )
+# A site may lack one of these, and its table still has another link.
+SPARE_LINKS = frozenset(
+    {
+        "pipeline.parent_pipeline_id",
+        "pipeline.root_pipeline_id",
+        "interrupt.session_id",
+        "interrupt.pipeline_id",
+    }
+)
 # No run goes by this link, since a message may name a run of another session.
 MESSAGE_RUN = Link("message", "execution_id", "pipeline")
 # Jobs go by their run's list alone, as in FlowDrop, and never by their own `pipeline_id`.

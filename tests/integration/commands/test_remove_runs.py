@@ -353,6 +353,7 @@ def test_a_second_link_that_the_site_lacks_can_be_switched_off(remove):
     remove(*ERASE[:2], columns="interrupt.session_id=none,pipeline.root_pipeline_id=none")
     receipt = remove(*ERASE[:2], status=3, columns="pipeline.session_id=none")
     assert set(RUN_TABLES) <= set(receipt["mayRemainIn"])
+    assert "write none" not in receipt["advice"]["flowdrop_pipeline"]
 
 
 @pytest.mark.parametrize("limits", [(2500, 50_000), (2, 4)], ids=["whole", "in parts"])
