@@ -14,7 +14,7 @@ from app.history.selection import Selection
 from db.connection.errors import DatabaseError
 from db.flowdrop.delete import Deleted, Deleter
 from db.flowdrop.filters import HistoryFilter
-from db.flowdrop.retention import SelectedSession, SessionState, read_states_by_id
+from db.flowdrop.retention import SelectedSession, read_states_by_id
 from db.layout.store import Store
 from db.tools.write_grants import require_delete_grants
 
@@ -117,12 +117,18 @@ class SessionRemoval:
                     self._take_sessions(source, [session])
             else:
                 changed.update(batch.session_ids)
-                self._skip_changed(source.tracer.store, batch.sessions[0].state)
+                self._settle_changed(source, batch.sessions[0])
 
-    def _skip_changed(self, store: Store, session: SessionState) -> None:
-        now = read_states_by_id(store.rows, store, [session.id])
-        has_started = not session.is_running and any(state.is_running for state in now)
-        self.receipt.skipped.setdefault(session.uuid, "running" if has_started else "active")
+    def _settle_changed(self, source: Source, session: SelectedSession) -> None:
+        """Skip a session that has changed. If it is gone, take the rows that it has left."""
+        store, then = source.tracer.store, session.state
+        now = read_states_by_id(store.rows, store, [then.id])
+        if not now:
+            leftovers = session_batches(source.tracer, [session])
+            if all(self._take(source, batch) for batch in leftovers):
+                return
+        has_started = not then.is_running and any(state.is_running for state in now)
+        self.receipt.skipped.setdefault(then.uuid, "running" if has_started else "active")
 
     def _take(self, source: Source, batch: Batch) -> bool:
         """Delete or count one batch. Return False if it has changed, and so stays."""

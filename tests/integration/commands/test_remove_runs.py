@@ -375,6 +375,22 @@ def test_a_run_that_only_a_message_names_stays_and_is_named(
     assert row_ids(site, "flowdrop_pipeline") == {unlinked, other}
 
 
+@pytest.mark.usefixtures("two_people")
+def test_a_session_that_drupal_deletes_meanwhile_loses_its_runs(site, remove, monkeypatch):
+    delete = Deleter.delete
+
+    def delete_after_drupal(*arguments):
+        site.sql("DELETE FROM flowdrop_session_message WHERE session_id = 1")
+        site.sql("DELETE FROM flowdrop_session WHERE id = 1")
+        site.sql("DELETE FROM cache_entity WHERE cid LIKE 'values:flowdrop_session%'")
+        return delete(*arguments)
+
+    monkeypatch.setattr(Deleter, "delete", delete_after_drupal)
+    receipt = remove(*ERASE)
+    assert (receipt["skipped"], receipt["removed"], receipt["runs"]) == ([], [], 3)
+    assert set(markers(site)) == {"alice"}
+
+
 def test_a_record_withholds_nothing(site, chats, invoke):
     secret = json.dumps({"leadEmail": "bob@example.invalid", "_internal": 1})
     chats.session("empty", BOB, messages=0, metadata=secret, status="running")
