@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sqlalchemy import LargeBinary, cast, select
+from sqlalchemy import LargeBinary, case, cast, select
 
+from db.connection.errors import DatabaseError
 from db.drupal.entities import chunks
 from db.flowdrop.links import Tables, dependent_tables
 from db.flowdrop.tracer import Rows
 from db.layout.catalog import read_columns
 from db.layout.resolve import is_integer
 from db.layout.store import Store
-from db.layout.tables import in_ids, named_table
+from db.layout.tables import ONE, ZERO, in_ids, named_table
 
 # A job can hold megabytes.
 _ROWS_AT_ONCE = 50
@@ -45,7 +46,15 @@ class StoredRows:
         types = self._types[name]
         table = named_table(name, types)
         columns = (c if is_integer(types[c.name]) else cast(c, LargeBinary) for c in table.c)
-        statement = select(*columns).order_by(table.c[key])
+        # The server casts a value above max_allowed_packet to NULL, so count the true ones.
+        nulls = sum((case((c.is_(None), ONE), else_=ZERO) for c in table.c), ZERO)
+        statement = select(nulls, *columns).order_by(table.c[key])
         for chunk in chunks(ids, _ROWS_AT_ONCE):
-            for row in self._store.rows(statement.where(in_ids(table.c[key], chunk))):
-                yield StoredRow(name, dict(zip(types, row, strict=True)))
+            for null_count, *row in self._store.rows(statement.where(in_ids(table.c[key], chunk))):
+                values = dict(zip(types, row, strict=True))
+                if row.count(None) != null_count:
+                    raise DatabaseError(
+                        f"Row {values[key]} of {name} has a value above the database's"
+                        " max_allowed_packet. Raise that limit, and export again."
+                    )
+                yield StoredRow(name, values)

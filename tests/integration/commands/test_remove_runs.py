@@ -391,6 +391,21 @@ def test_a_session_that_drupal_deletes_meanwhile_loses_its_runs(site, remove, mo
     assert set(markers(site)) == {"alice"}
 
 
+def test_a_value_above_the_packet_limit_is_not_exported_as_null(own_site, run, cleanup, tmp_path):
+    add_run_tables(own_site)
+    own_site.insert("flowdrop_pipeline", {"uuid": "n", "session_id": 4, "input_data": "x" * 2**21})
+    limit = own_site.value("SELECT @@global.max_allowed_packet")
+    cleanup.callback(own_site.sql, f"SET GLOBAL max_allowed_packet = {limit}")
+    own_site.sql(f"SET GLOBAL max_allowed_packet = {2**20}")
+    export = "export", "--by=record", "--user=bob", "--output", tmp_path / "bob.jsonl"
+    status, said = run(*export, database_url=own_site.url)
+    if status == 0:  # MySQL sends it all the same.
+        assert "x" * 2**21 in (tmp_path / "bob.jsonl").read_text()
+    else:
+        assert (status, list(tmp_path.iterdir())) == (1, [])
+        assert "Row 1 of flowdrop_pipeline has a value above" in said
+
+
 def test_a_record_withholds_nothing(site, chats, invoke):
     secret = json.dumps({"leadEmail": "bob@example.invalid", "_internal": 1})
     chats.session("empty", BOB, messages=0, metadata=secret, status="running")
