@@ -7,8 +7,9 @@ from db.flowdrop.links import SPARE_LINKS, Tables, missing_fields
 from db.flowdrop.tracer import Tracer
 from db.layout.store import Store
 from db.tools.diagnostics import is_galera
-from db.tools.grants import grant_statements
+from db.tools.grants import denied, grant_statements
 from db.tools.inventory import Inventory
+from db.tools.write_grants import delete_grants
 
 # A warning and its remedy.
 GALERA_WARNING = (
@@ -48,6 +49,10 @@ class Reach:
             missing += unreadable
             advice = advice_on_untraceable(inventory.linked, name)
             self.remains[name] = "The account cannot see if it has rows." if unreadable else advice
+        if is_writer:
+            own = delete_grants(store, store.layout.session)
+            own += delete_grants(store, store.layout.message)
+            missing += denied(store.database, dict.fromkeys(own))
         self.grants = grant_statements(store.database, missing) if missing else []
 
     def add_leftovers(self, tracer: Tracer) -> None:

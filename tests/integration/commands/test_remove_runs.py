@@ -260,6 +260,17 @@ def test_without_grants_erase_waits_and_prints_them(site, remove):
     assert set(markers(site)) == {"alice"}
 
 
+@pytest.mark.usefixtures("two_people")
+@pytest.mark.server
+def test_the_printed_grants_are_enough_for_an_account_that_deletes_only_messages(site, remove):
+    others = (grant for grant in EARLIER_GRANTS if not grant.endswith(" flowdrop_session"))
+    url = site.account("SELECT ON flowdrop_session", *others)
+    for grant in remove(*ERASE[:2], status=3, write_database_url=url)["grants"]:
+        site.sql(grant)
+    assert remove(*ERASE, write_database_url=url)["grants"] == []
+    assert set(markers(site)) == {"alice"}
+
+
 @pytest.mark.server
 def test_without_grants_prune_goes_on_and_catches_up_later(site, chats, remove, run):
     chats.run("bob", chats.session("bob", BOB))
