@@ -22,7 +22,7 @@ from app.cli.output import print_receipt, warn
 from app.deletion.external_cache import ExternalCache
 from app.deletion.policy import Policy
 from app.deletion.reach import GALERA_WARNING, Reach
-from app.deletion.removal import MISSING_GRANTS, Receipt, SessionIds, SessionRemoval
+from app.deletion.removal import MISSING_GRANTS, Receipt, SessionIds, SessionRemoval, StillLocked
 from app.deletion.sources import is_older_session
 from app.history.selection import Selection
 from app.history.service import History
@@ -114,6 +114,8 @@ def _remove(
         try:
             with progress(selection) as advance:
                 (removal.remove if yes else removal.count)(advance)
+        except StillLocked as error:
+            raise click.ClickException(str(error)) from None
         finally:
             receipt = {"command": command, "dryRun": not yes, **user}
             receipt |= _remains(reach, cache) | _outcome(removal.receipt)

@@ -12,6 +12,7 @@ from app.deletion.reach import Reach
 from app.deletion.sources import Source, open_sources
 from app.history.selection import Selection
 from db.connection.errors import DatabaseError
+from db.connection.locking import GIVE_UP_SECONDS
 from db.flowdrop.delete import Deleted, Deleter
 from db.flowdrop.filters import HistoryFilter
 from db.flowdrop.retention import SelectedSession, read_states_by_id
@@ -20,6 +21,10 @@ from db.tools.write_grants import require_delete_grants
 
 PARTLY_REMOVED = "partly removed"
 MISSING_GRANTS = "missing grants"
+
+
+class StillLocked(Exception):
+    """A delete gave way to another transaction until its time was up."""
 
 
 class SessionIds(TypedDict):
@@ -69,6 +74,13 @@ class SessionRemoval:
         try:
             require_delete_grants(self._selection.store)
             self._run(on_sessions, deletes=True)
+        except DatabaseError as error:
+            if not error.locked:
+                raise
+            raise StillLocked(
+                f"Another transaction kept rows locked for {GIVE_UP_SECONDS} s."
+                " Run the command again once it has ended."
+            ) from None
         finally:
             self.audit.info(
                 "deleted",

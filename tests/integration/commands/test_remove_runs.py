@@ -417,6 +417,21 @@ def test_a_value_above_the_packet_limit_is_not_exported_as_null(own_site, run, c
         assert "Row 1 of flowdrop_pipeline has a value above" in said
 
 
+@pytest.mark.usefixtures("two_people")
+@pytest.mark.server
+def test_a_lock_that_lasts_stops_it_and_the_error_says_so(site, run, monkeypatch):
+    monkeypatch.setattr("db.connection.locking.GIVE_UP_SECONDS", 0)
+    before = dump(site)
+    with site.engine.connect() as drupal:
+        drupal.exec_driver_sql("BEGIN")
+        drupal.exec_driver_sql("SELECT id FROM flowdrop_job WHERE id = 1 FOR UPDATE")
+        status, said = run(*ERASE)
+        drupal.exec_driver_sql("ROLLBACK")
+    assert (status, "Another transaction kept rows locked" in said) == (1, True)
+    assert ("doctor" in said, dump(site)) == (False, before)
+    assert run(*ERASE)[0] == 0
+
+
 def test_a_record_withholds_nothing(site, chats, invoke):
     secret = json.dumps({"leadEmail": "bob@example.invalid", "_internal": 1})
     chats.session("empty", BOB, messages=0, metadata=secret, status="running")
