@@ -46,8 +46,14 @@ def delete_messages(selection: Selection) -> int:
         return 0
     session_ids, last_id = set(selected.values()), selection.actor.last_message_id or 0
     crashed = _require_idle(store, read_states_by_id(store.rows, store, session_ids))
-    if not selection.actor.administers:
-        _require_whole(selection, selected)
+    # A turn may have ended between the selection and that check, and its reply need not be newer.
+    if _has_more(selection, selected):
+        raise Conflict("A turn went on meanwhile. Try again.")
+    if not selection.actor.administers and _has_more(selection.with_filter(DIALOGUE), selected):
+        raise AccessDenied(
+            "Only an administrator may remove part of a conversation."
+            " Select whole sessions, such as by sessionId."
+        )
 
     def check_sessions(transaction: YieldingTransaction, states: list[SessionState]) -> None:
         first_roles = read_first_roles(transaction.lock_shared, store, session_ids, last_id)
@@ -80,16 +86,13 @@ def _without_newer(selection: Selection, keys: Iterator[Key]) -> Iterator[Key]:
     return (key for key in keys if key.id <= last_id)
 
 
-def _require_whole(selection: Selection, selected: Mapping[int, int]) -> None:
-    """Refuse to delete only part of a conversation."""
-    dialogue = selection.with_filter(DIALOGUE)
+def _has_more(selection: Selection, selected: Mapping[int, int]) -> bool:
+    """Return whether the selected messages' sessions have other messages that match."""
     for session_ids in chunks(set(selected.values())):
-        keys = _without_newer(selection, matching_keys(dialogue, dialogue.sessions(session_ids)))
+        keys = _without_newer(selection, matching_keys(selection, selection.sessions(session_ids)))
         if any(key.id not in selected for key in keys):
-            raise AccessDenied(
-                "Only an administrator may remove part of a conversation."
-                " Select whole sessions, such as by sessionId."
-            )
+            return True
+    return False
 
 
 def _require_idle(store: Store, states: Sequence[SessionState]) -> set[SessionState]:

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import func, select
 
+from app.deletion import messages as deletion
 from app.fairness import FairQueue
 from db.connection.locking import YieldingTransaction
 from db.drupal.entities import EntityStorage
@@ -378,6 +379,24 @@ def test_a_reply_that_comes_after_the_selection_stops_the_delete(site, api, monk
         Deleter, "delete", lambda *given: site.add_message(1, 99) and delete(*given)
     )
     assert (api.request("DELETE", FIRST).status_code, QUESTION in stored(site)) == (409, True)
+
+
+@pytest.mark.parametrize("caller", ["boss", "alice"])
+def test_a_reply_with_a_low_id_that_commits_late_stops_the_delete(site, api, monkeypatch, caller):
+    """Its id was taken before the request came, so it does not look new."""
+    site.set_status(1, "running")
+    site.sql("DELETE FROM flowdrop_session_message WHERE id = 50")
+    select_messages = deletion.selected_messages
+
+    def select_then_end_the_turn(selection):
+        selected = select_messages(selection)
+        site.add_message(1, 99, id=50, role="assistant")
+        site.set_status(1, "completed")
+        return selected
+
+    monkeypatch.setattr(deletion, "selected_messages", select_then_end_the_turn)
+    response = api.request("DELETE", FIRST, caller)
+    assert (response.status_code, QUESTION in stored(site)) == (409, True)
 
 
 @pytest.mark.parametrize(
