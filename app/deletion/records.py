@@ -43,7 +43,7 @@ class RecordExport:
                         yield json_line({"table": table, "row": row})
                     counts["sessions"] += len(batch.rows.get("session", ()))
                     counts["rows"] += len(batch.rows.get("message", ()))
-                    tracer.forget(batch.rows, is_deleted=False)
+                    tracer.forget(batch.rows)
                 self.reach.add_leftovers(tracer)
 
 

@@ -173,7 +173,7 @@ class SessionRemoval:
     def _record(self, source: Source, batch: Batch, deleted: Deleted) -> dict[str, object]:
         """Add a batch to the receipt, and return its entry for the log."""
         receipt, tracer = self.receipt, source.tracer
-        tracer.forget(batch.rows, is_deleted=self._deleter is not None)
+        tracer.forget(batch.rows)
         tables = {tracer.tables[kind].name: count for kind, count in deleted.counts.items()}
         receipt.tables.update(tables)
         removed = [each for each in batch.sessions if each.state.id in deleted.session_ids]

@@ -64,13 +64,12 @@ class Tracer:
         others = named - rows.get("pipeline", set())
         self.named_runs |= self._remaining(self.store.rows, "pipeline", others)
 
-    def forget(self, rows: Rows, is_deleted: bool) -> None:
+    def forget(self, rows: Rows) -> None:
         """Treat the rows as gone from now on, so that a dry run finds what a real one would."""
         self.named_runs -= rows.get("pipeline", set())
         for kind, ids in rows.items():
             self.shared[kind] -= ids
-            if not is_deleted:
-                self.index.exclude(kind, ids)
+            self.index.exclude(kind, ids)
 
     def missing_sessions(self) -> Iterator[tuple[str, list[int]]]:
         """Yield kinds of rows, each with some sessions that such rows name but that are gone."""
