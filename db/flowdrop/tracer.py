@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, func, select
 
 from db.drupal.entities import chunks, read_in_chunks
 from db.flowdrop.link_index import LinkIndex
-from db.flowdrop.links import Link, Tables
+from db.flowdrop.links import MESSAGE_RUN, Link, Tables, nearer_links
 from db.flowdrop.retention import existing_sessions, read_message_ids, read_missing_sessions
 from db.layout.store import Read, Store
 from db.layout.tables import ONE, TableFields, in_keys, json_rows, read_json_rows
@@ -27,6 +27,8 @@ class Tracer:
         self.index = LinkIndex(store, linked, check_cancelled)
         # The rows that were left out, since a remaining run or session has them too.
         self.shared: defaultdict[str, set[int]] = defaultdict(set)
+        # The runs that were left out, although a message that goes names them.
+        self.named_runs: set[int] = set()
         self._session_links = {
             link.kind: link for link in self.index.links if link.target == "session"
         }
@@ -34,8 +36,7 @@ class Tracer:
     def trace(self, read: Read, roots: Rows) -> Rows:
         """Return the roots, with all that belongs to them."""
         rows = defaultdict(set, {kind: set(ids) for kind, ids in roots.items()})
-        sessions = rows["session"]
-        for chunk in chunks(sessions):
+        for chunk in chunks(rows["session"]):
             rows["message"] |= self.rows_of(read, "message", chunk)
         targets = roots
         while any(targets.values()):  # Each round finds one more level of child runs.
@@ -43,8 +44,8 @@ class Tracer:
             for link in self.index.links:
                 for chunk in chunks(targets.get(link.target, ())):
                     ids = self._follow(read, link, chunk) - rows[link.kind]
-                    if link.target != "session":
-                        ids = self._without_others(read, link.kind, ids, sessions)
+                    for nearer in nearer_links(self.index.links, link):
+                        ids -= self._held_by_others(read, nearer, ids, rows[nearer.target])
                     found[link.kind] |= ids
                     rows[link.kind] |= ids
             targets = found
@@ -52,12 +53,23 @@ class Tracer:
             rows["job"] |= self._jobs(read, rows["pipeline"])
         return {kind: ids for kind, ids in rows.items() if ids}
 
-    def forget(self, rows: Rows, is_deleted: bool) -> None:
+    def note_named_runs(self, rows: Rows) -> None:
+        """Note the other runs that these messages name. That is no proof of whose a run is."""
+        if "pipeline" not in self.tables:
+            return
+        message = TableFields(self.tables["message"], "t")
+        statement = select(message.raw(MESSAGE_RUN.field)).distinct()
+        values = read_in_chunks(self.store.rows, statement, message["id"], rows.get("message", ()))
+        named = {run_id for (value,) in values if (run_id := MESSAGE_RUN.parse(value))}
+        others = named - rows.get("pipeline", set())
+        self.named_runs |= self._remaining(self.store.rows, "pipeline", others)
+
+    def forget(self, rows: Rows) -> None:
         """Treat the rows as gone from now on, so that a dry run finds what a real one would."""
+        self.named_runs -= rows.get("pipeline", set())
         for kind, ids in rows.items():
             self.shared[kind] -= ids
-            if not is_deleted:
-                self.index.exclude(kind, ids)
+            self.index.exclude(kind, ids)
 
     def missing_sessions(self) -> Iterator[tuple[str, list[int]]]:
         """Yield kinds of rows, each with some sessions that such rows name but that are gone."""
@@ -110,19 +122,19 @@ class Tracer:
         # The database's collation is more lenient than `parse`.
         return self._present(link.kind, {row_id for row_id, value in rows if link.parse(value)})
 
-    def _without_others(self, read: Read, kind: str, ids: set[int], own: set[int]) -> set[int]:
-        """Leave out the rows of a run that name another session as theirs."""
-        link = self._session_links.get(kind)
-        if link is None or link.is_scoped:
-            return ids
-        table = TableFields(self.tables[kind], "t")
+    def _held_by_others(self, read: Read, link: Link, ids: set[int], own: set[int]) -> set[int]:
+        """Return those rows whose link leads to a remaining row, and not to one of `own`."""
+        table = TableFields(self.tables[link.kind], "t")
         statement = select(table["id"], table.raw(link.field))
-        rows = read_in_chunks(read, statement, table["id"], ids)
-        named = {row_id: link.parse(value) or 0 for row_id, value in rows}
-        others = existing_sessions(read, self.store, set(named.values()) - own - {0})
-        shared = {row_id for row_id, session_id in named.items() if session_id in others}
-        self.shared[kind] |= shared
-        return ids - shared
+        targets = {}
+        for row_id, value in read_in_chunks(read, statement, table["id"], ids):
+            target = link.parse(value)
+            if target and target not in own and (link.target, target) != (link.kind, row_id):
+                targets[row_id] = target
+        others = self._remaining(read, link.target, set(targets.values()))
+        shared = {row_id for row_id, target in targets.items() if target in others}
+        self.shared[link.kind] |= shared
+        return shared
 
     def _jobs(self, read: Read, runs: set[int]) -> set[int]:
         """Return the jobs that these runs list, and no remaining run."""
@@ -131,16 +143,18 @@ class Tracer:
         run, job = listing["entity_id"], listing["job_id_target_id"]
         listed = {n for (n,) in read_in_chunks(read, select(job), run, runs)}
         # A run may list a job that is gone, and a list may have outlived its run.
-        jobs = self._select(read, TableFields(self.tables["job"], "t"), listed)
+        jobs = self._remaining(read, "job", listed)
         repeated = select(job).group_by(job).having(func.count() > ONE)
         listed_twice = {n for (n,) in read_in_chunks(read, repeated, job, jobs)}
         lists = read_in_chunks(read, select(run, job), job, listed_twice)
         others = [(run_id, job_id) for run_id, job_id in lists if run_id not in runs]
-        pipeline = TableFields(self.tables["pipeline"], "t")
-        remaining = self._present("pipeline", self._select(read, pipeline, {n for n, _ in others}))
+        remaining = self._remaining(read, "pipeline", {run_id for run_id, _ in others})
         shared = {job_id for run_id, job_id in others if run_id in remaining}
         self.shared["job"] |= shared
         return jobs - shared
+
+    def _remaining(self, read: Read, kind: str, ids: set[int]) -> set[int]:
+        return self._present(kind, self._select(read, TableFields(self.tables[kind], "t"), ids))
 
     def _select(
         self, read: Read, table: TableFields, ids: set[int], *conditions: ColumnElement[bool]
