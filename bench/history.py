@@ -1,22 +1,19 @@
 """Export, search, the pages and DELETE on agents' turns, with only Drupal's own indexes."""
 
-import json
 import subprocess
-import tempfile
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 from pathlib import Path
 from statistics import median
 
+from bench.commands import run_command, writer
 from bench.data import METADATA, key, key_entries
 from bench.rig import bystander, p99, require, table
 from db.connection.url import parse_url
 from tests.support.drupal import BOSS, Drupal, headers, messages_path, session_uuid
-from tests.support.processes import COMMAND, Sidecar, environment, find_program, memory_mb
+from tests.support.processes import Sidecar, find_program, memory_mb
 
 # A question, a notice, 23 steps, a sub-workflow's output and the reply.
 TURN_ROWS = 27
@@ -30,6 +27,13 @@ _POLL = f"{messages_path(3)}?since=120", headers("alice")
 _READ = (
     "SELECT session_id, sequence_number, role, status, timestamp, execution_id, node_id,"
     " LEFT(content, 120), metadata FROM flowdrop_session_message"
+)
+# Saves a row as Drupal would, in a session that is being deleted.
+_SAVE = (
+    f"INSERT INTO flowdrop_session_message (uuid, session_id) VALUES (UUID(), {_FIRST})",
+    f"UPDATE flowdrop_session SET name = UUID() WHERE id = {_FIRST}",
+    "UPDATE cachetags SET invalidations = invalidations + 1"
+    " WHERE tag IN ('flowdrop_session_list', 'flowdrop_session_message_list')",
 )
 _AT_ONCE = 20  # Sessions whose rows lie interleaved.
 
@@ -99,8 +103,8 @@ def _measure(site: Drupal, folder: Path) -> Iterator[tuple[str, str]]:
         yield from _totals(site, sidecar)
         yield from _pages(sidecar)
         yield "The worker's peak grows by", f"{memory_mb(worker, 'VmHWM') - before:.0f} MB"
-        yield from _exports(settings, folder)
-        with _writer(site, session=_FIRST) as waits:
+        yield from _exports(site, folder)
+        with writer(site, *_SAVE) as waits:
             started = time.perf_counter()
             path = "/api/v1/chatmessage/first?hardDelete=true"
             deleted = sidecar.fetch(path, key(BOSS), "DELETE").json.get("affected", 0)
@@ -147,71 +151,18 @@ def _pages(sidecar: Sidecar) -> Iterator[tuple[str, str]]:
     yield "A bystander's p99 during those six", f"{p99(waits):.0f} ms"
 
 
-def _exports(settings: dict[str, str], folder: Path) -> Iterator[tuple[str, str]]:
+def _exports(site: Drupal, folder: Path) -> Iterator[tuple[str, str]]:
     output = f"--output={folder}/export"
-    receipt, seconds, peak = _command(settings, "export", output)
+    receipt, seconds, peak = run_command(site, "export", output)
     yield "`export`", f"{receipt['messages'] / seconds:,.0f} rows/s in {peak:.0f} MB"
-    receipt, seconds, peak = _command(settings, "export", "--by=turn", output)
+    receipt, seconds, peak = run_command(site, "export", "--by=turn", output)
     yield "`export --by turn`", f"{receipt['turns'] / seconds:,.0f} turns/s in {peak:.0f} MB"
-    receipt, seconds, _ = _command(settings, "export", "--search=zwolf", output)
+    receipt, seconds, _ = run_command(site, "export", "--search=zwolf", output)
     require(receipt["messages"] == 1, "the search missed its word")
     yield "`export --search` for a rare word", f"{seconds:.1f} s"
-
-
-def _command(settings: dict[str, str], *arguments: str) -> tuple[dict[str, int], float, float]:
-    """Returns the receipt, the seconds taken and the peak memory in MB."""
-    started = time.perf_counter()
-    with (
-        tempfile.TemporaryFile() as receipt,
-        subprocess.Popen(
-            [COMMAND, *arguments, "--json"],
-            env=environment(**settings),
-            stdout=receipt,
-            stderr=subprocess.DEVNULL,
-        ) as process,
-    ):
-        peak = 0.0
-        while process.poll() is None:
-            with suppress(OSError, IndexError):  # It has just ended.
-                peak = memory_mb(process.pid, "VmHWM")
-            time.sleep(0.05)
-        require(process.returncode == 0, f"{arguments[0]} failed")
-        receipt.seek(0)
-        return json.load(receipt), time.perf_counter() - started, peak
 
 
 def _page_ms(sidecar: Sidecar, path: str) -> float:
     started = time.perf_counter()
     require(sidecar.fetch(f"/flowdrop-history{path}", key(BOSS)).status == 200, f"{path} failed")
     return (time.perf_counter() - started) * 1000
-
-
-@contextmanager
-def _writer(site: Drupal, session: int) -> Iterator[list[float]]:
-    """Saves a row as Drupal would, 20 times a second. Yields each save's seconds."""
-    waits: list[float] = []
-    done = threading.Event()
-    statements = (
-        "BEGIN",
-        f"INSERT INTO flowdrop_session_message (uuid, session_id) VALUES (UUID(), {session})",
-        f"UPDATE flowdrop_session SET name = UUID() WHERE id = {session}",
-        "UPDATE cachetags SET invalidations = invalidations + 1"
-        " WHERE tag IN ('flowdrop_session_list', 'flowdrop_session_message_list')",
-        "COMMIT",
-    )
-
-    def write() -> None:
-        with site.engine.connect() as drupal:
-            while not done.wait(0.05):
-                started = time.perf_counter()
-                for statement in statements:
-                    drupal.exec_driver_sql(statement)
-                waits.append(time.perf_counter() - started)
-
-    with ThreadPoolExecutor() as pool:
-        writing = pool.submit(write)
-        try:
-            yield waits
-        finally:
-            done.set()
-        writing.result()

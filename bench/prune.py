@@ -1,19 +1,13 @@
 """`prune` and `erase` on a site whose runs have 20 jobs each, with only Drupal's own indexes."""
 
-import json
-import subprocess
-import tempfile
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
-from typing import Any
+from contextlib import closing
 
+from bench.commands import run_command, writer
 from bench.rig import require, table
 from tests.support.drupal import ALICE, BOB, Drupal
-from tests.support.processes import COMMAND, environment, memory_mb
 from tests.support.removal import JOB_LIST, add_run_tables, empty
 
 SIZES = (2_000, 20_000)  # Runs.
@@ -23,6 +17,18 @@ _RUNS_PER_SESSION = 5
 _LONG_SESSION_RUNS = 1_990
 _LIVE_SESSION = 1
 _FIRST = 10  # The first made-up id.
+# Saves a message, a run and a job as Drupal would.
+_SAVE = (
+    f"INSERT INTO flowdrop_session_message (uuid, session_id) VALUES (UUID(), {_LIVE_SESSION})",
+    f"INSERT INTO flowdrop_pipeline (uuid, session_id) VALUES (UUID(), {_LIVE_SESSION})",
+    "INSERT INTO flowdrop_job (uuid) VALUES (UUID())",
+    f"UPDATE flowdrop_session SET name = UUID() WHERE id = {_LIVE_SESSION}",
+    *(
+        f"INSERT INTO cachetags VALUES ('flowdrop_{name}_list', 1)"
+        " ON DUPLICATE KEY UPDATE invalidations = invalidations + 1"
+        for name in ("session", "session_message", "pipeline", "job")
+    ),
+)
 
 
 def prune(server_url: str) -> None:
@@ -41,18 +47,18 @@ def _measure(site: Drupal, runs: int) -> Iterator[tuple[str, str]]:
     site.add_session(_LIVE_SESSION, ALICE, changed=int(time.time()))
     _fill(site, runs, runs // _RUNS_PER_SESSION)
     site.sql(f"UPDATE flowdrop_session SET uid = {BOB} WHERE id = {_FIRST}")
-    _, seconds, _ = _command(site, "erase", "--user=bob")
+    _, seconds, _ = run_command(site, "erase", "--user=bob", "--yes")
     yield "`erase` of one session", f"{seconds:.1f} s"
 
-    with _writer(site) as waits:
-        receipt, seconds, peak = _command(site, "prune", "--older-than=1")
+    with writer(site, *_SAVE) as waits:
+        receipt, seconds, peak = run_command(site, "prune", "--older-than=1", "--yes")
     require(receipt["runs"] == runs - _RUNS_PER_SESSION, "some runs stayed")
     rows = sum(receipt["tables"].values())  # Without the rows of the runs' lists of jobs.
     yield "`prune`", f"{rows / seconds:,.0f} rows/s in {peak:.0f} MB ({max(waits):.2f} s)"
 
     _fill(site, _LONG_SESSION_RUNS, 1)
-    with _writer(site) as waits:
-        receipt, seconds, _ = _command(site, "prune", "--older-than=1")
+    with writer(site, *_SAVE) as waits:
+        receipt, seconds, _ = run_command(site, "prune", "--older-than=1", "--yes")
     require(receipt["runs"] == _LONG_SESSION_RUNS, "the long session stayed")
     yield "`prune` of one session of 50,000 rows", f"{seconds:.1f} s ({max(waits):.2f} s)"
 
@@ -77,57 +83,3 @@ def _fill(site: Drupal, runs: int, sessions: int) -> None:
         f" SELECT {_FIRST} + seq DIV {JOBS}, 0, seq MOD {JOBS}, {run}"
         f" FROM seq_0_to_{JOBS * runs - 1}"
     )
-
-
-def _command(site: Drupal, *arguments: str) -> tuple[dict[str, Any], float, float]:
-    """Return the receipt, the seconds taken and the peak memory in MB."""
-    env = environment(database_url=site.url, write_database_url=site.url)
-    started, peak = time.perf_counter(), 0.0
-    # A file, since the receipt would fill a pipe.
-    with tempfile.TemporaryFile() as receipt:
-        command = [COMMAND, *arguments, "--yes", "--json"]
-        with subprocess.Popen(command, env=env, stdout=receipt, stderr=subprocess.DEVNULL) as child:
-            while child.poll() is None:
-                with suppress(OSError, IndexError):  # It has just ended.
-                    peak = memory_mb(child.pid, "VmHWM")
-                time.sleep(0.05)
-        require(child.returncode == 0, f"{arguments[0]} failed")
-        receipt.seek(0)
-        return json.load(receipt), time.perf_counter() - started, peak
-
-
-@contextmanager
-def _writer(site: Drupal) -> Iterator[list[float]]:
-    """Save a message, a run and a job as Drupal would, 20 times a second. Yields the seconds."""
-    waits: list[float] = []
-    done = threading.Event()
-    types = ("session", "session_message", "pipeline", "job")
-    statements = (
-        "BEGIN",
-        f"INSERT INTO flowdrop_session_message (uuid, session_id) VALUES (UUID(), {_LIVE_SESSION})",
-        f"INSERT INTO flowdrop_pipeline (uuid, session_id) VALUES (UUID(), {_LIVE_SESSION})",
-        "INSERT INTO flowdrop_job (uuid) VALUES (UUID())",
-        f"UPDATE flowdrop_session SET name = UUID() WHERE id = {_LIVE_SESSION}",
-        *(
-            f"INSERT INTO cachetags VALUES ('flowdrop_{name}_list', 1)"
-            " ON DUPLICATE KEY UPDATE invalidations = invalidations + 1"
-            for name in types
-        ),
-        "COMMIT",
-    )
-
-    def write() -> None:
-        with site.engine.connect() as drupal:
-            while not done.wait(0.05):
-                started = time.perf_counter()
-                for statement in statements:
-                    drupal.exec_driver_sql(statement)
-                waits.append(time.perf_counter() - started)
-
-    with ThreadPoolExecutor() as pool:
-        writing = pool.submit(write)
-        try:
-            yield waits
-        finally:
-            done.set()
-        writing.result()
