@@ -201,11 +201,11 @@ def test_code_scrolls_and_each_line_runs_its_own_way(site, open_as):
     site.add_message(2, 2, content=f"```\n{'x = 1; ' * 40}\n```\n\n1. שלום עולם\n2. Drupal")
     page = open_as("rita", f"/sessions/{session_uuid(2)}")
     assert page.locator("pre").evaluate("e => e.scrollWidth > e.clientWidth && e.offsetHeight < 70")
-    # How far an element's last line of text ends before its right edge.
+    # How far an element's last text ends before its right edge.
     gap = """e => {
         const text = document.createRange();
         text.selectNodeContents(e.lastChild);
-        return e.getBoundingClientRect().right - text.getClientRects()[0].right;
+        return e.getBoundingClientRect().right - text.getBoundingClientRect().right;
     }"""
     assert page.locator(".user .content").evaluate(gap) < 2
     assert page.locator(".content li").last.evaluate(gap) < 2
