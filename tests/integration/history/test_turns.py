@@ -98,7 +98,9 @@ class Model:
             session, is_last = self.sessions[n], end == len(rows)
             replies = self._replies(n, own)
             failed_steps = {r["node_id"] for r in own if r["content"] == "failed: no"}
-            decisive = [asked, *replies] if replies else own
+            # The status of a step's own row says nothing.
+            telling = [r for r in own if r["content"] != "completed"]
+            decisive = [asked, *replies] if replies else telling
             is_silent = 0 < max(session["changed"], *(r["timestamp"] or 0 for r in own)) < 2e9
             if (
                 "failed" in [r["status"] for r in decisive]
@@ -229,8 +231,10 @@ def every_page(get, path, wanted=None):
     return "".join(pages)
 
 
-def questions_in(pages):
-    return re.findall(r'#m-([\w-]+)"', pages)
+def questions_in(model, pages):
+    """The question of each listed turn. A result links to the row that matches."""
+    asked = {row["uuid"]: t["rows"][0]["uuid"] for t in model.all_turns for row in t["rows"]}
+    return [asked[uuid] for uuid in re.findall(r'#m-([\w-]+)"', pages)]
 
 
 def sessions_in(pages):
@@ -267,7 +271,7 @@ def test_the_lists_agree_with_the_model(model, get):
         asked = [turn["rows"][0] for turn in model.turns(wanted)]
         asked.sort(key=lambda row: (row["timestamp"] or 0, row["id"]), reverse=True)
         pages = every_page(get, "/turns", wanted)
-        assert questions_in(pages) == [row["uuid"] for row in asked]
+        assert questions_in(model, pages) == [row["uuid"] for row in asked]
         assert set(re.findall(r"<strong>(\d+) turn", pages)) == {str(len(asked))} - {"0"}
 
         pages = every_page(get, "/", wanted)
@@ -285,7 +289,8 @@ def test_a_search_that_is_always_out_of_time_still_finds_each_turn_once(model, g
     monkeypatch.setattr("app.history.lists.LIST_SIZE", 7)
     wanted = {"search": "needle"}
     pages = every_page(get, "/turns", wanted)
-    assert sorted(questions_in(pages)) == sorted(t["rows"][0]["uuid"] for t in model.turns(wanted))
+    asked = [turn["rows"][0]["uuid"] for turn in model.turns(wanted)]
+    assert sorted(questions_in(model, pages)) == sorted(asked)
     assert "Keep looking" in pages
     assert "in this part of the search" in pages
 
@@ -315,4 +320,4 @@ def test_each_count_links_to_a_list_of_what_it_counted(model, get, wanted):
     assert len(links) > 20
     for link, count in set(links):
         pages = every_page(get, html.unescape(link))
-        assert len(re.findall(r'<h2[^>]*>\s*<a |<th scope="row">', pages)) == int(count), link
+        assert len(re.findall(r'<h2[^>]*>\s*<a |<th scope="row"', pages)) == int(count), link
