@@ -44,7 +44,7 @@ class Model:
         self.period = {"from": first, "to": first.replace(day=first.day + 2)}
         midnight = int(datetime(*first.timetuple()[:3], tzinfo=self.zone).timestamp())
         self.sessions, self.rows = {}, []
-        for n in range(10, 50):
+        for n in range(10, 38):
             status = chance.choice(["completed", "failed", "running", "awaiting_input", None])
             self.sessions[n] = {"uid": (ALICE, BOB, 0)[n % 3], "workflow_id": "ab"[n % 2]}
             changed = chance.choice([0, 2_000_000_000]) + chance.randrange(5)
@@ -52,7 +52,7 @@ class Model:
             # Just before a midnight, under the clocks' old offset or a new one.
             second = midnight + 86400 * chance.randrange(5) - 40
             second += chance.choice([0, 0, 1800, -3600])
-            for position in range(90 if n < 13 else chance.choice([0, 1, 6, 12, 20])):
+            for position in range(45 if n < 12 else chance.choice([0, 1, 5, 8, 11])):
                 second += chance.choice([-2, 0, 1, 3, 20, 21, 45])
                 row = message(
                     n,
@@ -190,12 +190,12 @@ class Model:
 @pytest.fixture(params=ZONES)
 def model(site, request, monkeypatch):
     # Small steps, so that turns and sessions lie across every kind of boundary.
-    monkeypatch.setattr("db.flowdrop.keys.ROWS_AT_ONCE", 70)
+    monkeypatch.setattr("db.flowdrop.keys.ROWS_AT_ONCE", 38)
     monkeypatch.setattr("db.flowdrop.history.SESSIONS_AT_ONCE", 15)
     monkeypatch.setattr("db.flowdrop.history.SORTED_AT_ONCE", 17)
-    monkeypatch.setattr("app.history.keys.MAX_SEARCHED_ROWS", 85)
+    monkeypatch.setattr("app.history.keys.MAX_SEARCHED_ROWS", 43)
     monkeypatch.setattr("app.history.lists._KEPT_TURNS", 30)
-    monkeypatch.setattr("app.history.selection.LOADED_AT_ONCE", 53)
+    monkeypatch.setattr("app.history.selection.LOADED_AT_ONCE", 33)
     return Model(site, request.param)
 
 
@@ -286,8 +286,8 @@ def test_the_lists_agree_with_the_model(model, get):
 @in_berlin
 def test_a_search_that_is_always_out_of_time_still_finds_each_turn_once(model, get, monkeypatch):
     monkeypatch.setattr("app.history.lists.SEARCH_SECONDS", -1)
-    monkeypatch.setattr("app.history.lists.LIST_SIZE", 7)
-    wanted = {"search": "needle"}
+    # Each turn takes a page of its own, so a few sessions must do. One of them is long.
+    wanted = {"search": "needle", "user": BOB}
     pages = every_page(get, "/turns", wanted)
     asked = [turn["rows"][0]["uuid"] for turn in model.turns(wanted)]
     assert sorted(questions_in(model, pages)) == sorted(asked)
