@@ -21,6 +21,18 @@ _MARKS = re.compile(r"\*+|_+|~+|`+")
 # A phrase has more than punctuation, and neither starts nor ends in the middle of something.
 _PHRASE = re.compile(r"(?s)(?![\s)\]},;\u3001\u3002\uff0c])(?=.*[^\s!-/:-@\[-`{-~]).*[^\s(\[{/@=-]")
 _STARTS_WITH_LETTER = re.compile(r"""[*_~`"'(\[\u2018-\u201e«]*[^\W\d_]""")
+# Two masks can look like a pair, as in "card **34 and phone 01**" or "**34, name Jo**".
+_BETWEEN_MASKS = re.compile(
+    r"""
+    \d [\d.,:/-]*+ .+ \d $  # from one number to another
+    | (?= \d | .* \d $) .* [,;]\s  # from or to a number in another clause
+    | [./:] \d  # from the middle of a number
+    | [^\s@]* @ \S*+ \s  # from an address to another word
+    """,
+    re.VERBOSE,
+)
+# A single mark is also part of a name or a footnote, as in "_id and type_" or "*p, char*".
+_BETWEEN_NAMES = {"*": re.compile(r"[,;.]\s|\d$"), "_": re.compile(r"\s")}
 _BEFORE_WORD = re.compile(r"""[\s(\[{"':>-]|[^\w\0-\x7f]""")
 _WORD_GOES_ON = re.compile(r"[\w@(]|[-./]\d|\.\w")
 
@@ -102,7 +114,9 @@ def _pair(state: StateInline, silent: bool) -> bool:
 def _encloses_words(marks: str, before: str, inner: str, after: str) -> bool:
     """Return whether marks surround whole words, unlike those in 2*3*4 or jo**@example.com."""
     is_code = marks.startswith("`")
-    if not is_code and not (marks in EMPHASIS and _PHRASE.fullmatch(inner)):
+    if "\n" in inner or not (_is_code(marks, inner) if is_code else _is_phrase(marks, inner)):
+        return False
+    if before == "\\" or (before == "-" and inner[0].isdigit()):
         return False
     starts = not before.isalnum() if is_code else bool(_BEFORE_WORD.match(before))
     ends = not _WORD_GOES_ON.match(after)
@@ -112,6 +126,19 @@ def _encloses_words(marks: str, before: str, inner: str, after: str) -> bool:
     ends = ends or inner.endswith(":") or bool(re.match(r"s\b", after))
     ends = ends or (_is_wide(inner[-1] + after[0]) and not after[0].isdigit())
     return ends and (starts or _is_wide(before + inner[0]))
+
+
+def _is_code(marks: str, inner: str) -> bool:
+    """Only code that holds a backtick needs spaces inside its marks."""
+    return len(marks) > 1 or inner == inner.strip()
+
+
+def _is_phrase(marks: str, inner: str) -> bool:
+    if marks not in EMPHASIS or not _PHRASE.fullmatch(inner):
+        return False
+    if marks in _BETWEEN_NAMES:
+        return not _BETWEEN_NAMES[marks].search(inner)
+    return marks == "~~" or not _BETWEEN_MASKS.match(inner)
 
 
 def _is_wide(characters: str) -> bool:
