@@ -50,8 +50,12 @@ def _without_tables_frames(tokens: list[Token], lines: list[str]) -> list[str]:
     for token in tokens:
         if token.type == "table_open" and token.map:
             start, end = token.map
+            has_outer_border = lines[start + 1].lstrip().startswith("|")
             lines[start + 1] = ""
-            lines[start:end] = (_CELL_BORDER.sub("", line) for line in lines[start:end])
+            for n in range(start, end):
+                # The parser also takes a sentence right below a table for a row.
+                if n == start or not has_outer_border or lines[n].lstrip().startswith("|"):
+                    lines[n] = _CELL_BORDER.sub("", lines[n])
     return lines
 
 
@@ -106,7 +110,9 @@ def _inline(tokens: Iterable[Token], words: Sequence[str], is_cell: bool) -> Ite
 
 def _fence(token: Token, lines: list[str]) -> Iterator[str]:
     """Yield a fenced block of code. Its marks are hidden only if they enclose some."""
-    is_pair = token.content.strip() and len(lines) > 1 + len(re.findall(r".*\n|.+", token.content))
+    is_closed = len(lines) > 1 + len(re.findall(r".*\n|.+", token.content))
+    is_ornament = (token.markup + token.info).count("~") > 3
+    is_pair = is_closed and token.content.strip() and not is_ornament
     yield _Replaced(token.markup if is_pair else "")
     if label := token.info if is_pair else token.markup + token.info:
         yield from (Markup('<p class="muted language">'), label + "\n", Markup("</p>"))

@@ -85,6 +85,9 @@ def test_only_replies_are_markdown(show, role):
         "张**、李**",
         "Use <br> for a line break.",
         "~~~~~~\nA decorated line",
+        "~~~~~~\nMenu\n~~~~~~",
+        "~~~ Welcome ~~~\nto the shop\n~~~",
+        "| a | b |\n|---|---|\n| 1 | 2 |\nSo P(A|B) is low.",
         "```\n```",
     ],
 )
