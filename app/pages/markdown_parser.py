@@ -24,8 +24,9 @@ _STARTS_WITH_LETTER = re.compile(r"""[*_~`"'(\[\u2018-\u201e«]*[^\W\d_]""")
 # Two masks can look like a pair, as in "card **34 and phone 01**" or "**34, name Jo**".
 _BETWEEN_MASKS = re.compile(
     r"""
+    (?! \d\d?\.? \s [A-Z]\w+ \s \d{4} $)  # not a date, but
     \d [\d.,:/-]*+ .+ \d $  # from one number to another
-    | (?= \d | .* \d $) .* [,;]\s  # from or to a number in another clause
+    | \d .* [,;]\s  # from a number to another clause
     | [./:] \d  # from the middle of a number
     | [^\s@]* @ \S*+ \s  # from an address to another word
     """,

@@ -108,6 +108,7 @@ def test_indentation_without_a_fence_is_kept(show):
     [
         ("**注意\uff1a**退款", "<strong>注意\uff1a</strong>退款"),
         ("**1,249.00** on **2026-03-04**, **1. Step**", "<strong>1,2.*<strong>20.*<strong>1"),
+        ("**4 March 2026**, **March 4, 2026**", "<strong>4 March.*<strong>March"),
         ("**Note:**text", "<strong>Note:</strong>text"),
         ("**Total ($):** 5 **Tax ($):** 3", r"<strong>Total \(\$\):</strong> 5 <strong>Tax"),
         ("**API**s (*a*) ***b***", r"<strong>API</strong>s \(<em>a</em>\) <em><strong>b<"),
