@@ -5,7 +5,7 @@ table's frame. Every other character is shown as typed, a list's and a heading's
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from markdown_it.token import Token
@@ -79,9 +79,9 @@ def _blocks(tokens: list[Token], lines: list[str], words: Sequence[str]) -> Iter
                 yield from _tag(token)
 
 
-def _inline(tokens: Iterable[Token], words: Sequence[str], is_cell: bool) -> Iterator[str]:
-    link, text_before = None, ""
-    for token in tokens:
+def _inline(tokens: list[Token], words: Sequence[str], is_cell: bool) -> Iterator[str]:
+    link, text_before, keeps_brackets = None, "", False
+    for token, following in pairwise([*tokens, Token("end", "", 0)]):
         match token.type:
             case "text":
                 pieces = _BREAK.split(token.content) if is_cell else [token.content]
@@ -97,14 +97,16 @@ def _inline(tokens: Iterable[Token], words: Sequence[str], is_cell: bool) -> Ite
                 yield from _inline(token.children or [], words, is_cell)
                 yield from (*(Markup(f"</{tag}>") for tag in reversed(tags)), marks)
             case "link_open":
-                link = token
-                yield from _open_link(token)
+                link, keeps_brackets = token, _needs_brackets(text_before, following.content)
+                yield from _open_link(token, keeps_brackets)
             case "link_close" if link:
-                yield from _close_link(link, words)
+                yield from _close_link(link, keeps_brackets, words)
             case "image":
                 # Right after a word, the mark may end a sentence.
                 yield "!" if text_before[-1:].strip() else _Replaced("!")
-                yield from (*_open_link(token), token.content, *_close_link(token, words))
+                is_bare = _needs_brackets("", token.content)
+                yield from (*_open_link(token, is_bare), token.content)
+                yield from _close_link(token, is_bare, words)
         text_before = token.content
 
 
@@ -148,18 +150,25 @@ def _target(token: Token) -> str:
     return str(token.attrs.get("href") or token.attrs.get("src") or "")
 
 
-def _open_link(token: Token) -> Iterator[str]:
+def _needs_brackets(before: str, text: str) -> bool:
+    """Return whether a link's text would vanish or join its neighbour, as in "costs 5[1](/a)"."""
+    return not text or text.isdigit() or bool(re.fullmatch("[0-9A-Za-z]", before[-1:]))
+
+
+def _open_link(token: Token, keeps_brackets: bool) -> Iterator[str]:
     kind = Markup(' class="image"' if token.type == "image" else "")
-    yield _Replaced("<" if token.markup == "autolink" else "[")
+    mark = "<" if token.markup == "autolink" else "["
     yield Markup('<a%s href="%s" rel="nofollow noreferrer">') % (kind, _target(token))
+    yield mark if keeps_brackets else _Replaced(mark)
 
 
-def _close_link(token: Token, words: Sequence[str]) -> Iterator[str]:
+def _close_link(token: Token, keeps_brackets: bool, words: Sequence[str]) -> Iterator[str]:
     """Close a link and append its address, which its text may hide and a printout would lose."""
+    mark = ">" if token.markup == "autolink" else "]"
+    yield from (mark if keeps_brackets else _Replaced(mark), Markup("</a>"))
     if token.markup == "autolink":
-        yield from (Markup("</a>"), _Replaced(">"))
         return
     title = token.attrs.get("title")
     address = f'({_target(token)} "{title}")' if title else f"({_target(token)})"
-    yield Markup('</a> <span class="address" dir="ltr">%s</span>') % highlight(address, words)
-    yield _Replaced(f"]{address}")
+    yield Markup(' <span class="address" dir="ltr">%s</span>') % highlight(address, words)
+    yield _Replaced(address)

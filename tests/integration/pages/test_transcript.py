@@ -125,6 +125,8 @@ def test_indentation_without_a_fence_is_kept(show):
         ),
         ("## Use `a*b`s", 'class="heading" dir="auto">## Use <code dir="ltr">a\\*b</code>s'),
         ("**a *b* [c](/d)**", "<strong>a <em>b</em> <a .*</strong>"),
+        ("It costs 5[1](/a)[2](/b)", r"5<a [^>]*>\[1\]</a>.*>\[2\]</a>"),
+        ("See items[i](/a) or [](/b)", r"items<a [^>]*>\[i\]</a>.*>\[\]</a>"),
         ("Thanks![Track it](/t)", "Thanks!<a "),
         ("Hello\nPython هي لغة", "Hello\n&rlm;Python"),
     ],
