@@ -4,9 +4,10 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
-from app.errors import BadRequest
+from app.errors import BadRequest, DrupalUnavailable
 from app.history.reasons import shorten
 from app.history.rows import STEP_FAILED, Key, Step
 from app.history.selection import Selection
@@ -18,12 +19,18 @@ MAX_STEPS = 2000
 
 # Times are rounded to this many digits, so that the memory they take has a bound.
 _DIGITS = 3
-# For each step, how many different errors are counted, and how many sessions are noted for each.
-_MAX_ERRORS, _EXAMPLES = 200, 3
+# For each step, how many different errors are counted.
+_MAX_ERRORS = 200
+# A step or an error is quoted from one of its latest sessions, if Drupal confirms one.
+_STEP_EXAMPLES, _ERROR_EXAMPLES = 20, 3
+
+# A row from each of some sessions, by the session's row id.
+_Examples = dict[int, Key]
 
 
 class StepRow(NamedTuple):
-    name: str
+    # Both are None if Drupal confirms none of the step's examples.
+    name: str | None
     label: str | None
     runs: int
     failures: int
@@ -35,21 +42,18 @@ class StepRow(NamedTuple):
 
 @dataclass
 class _Totals:
-    # The newest label, with its time.
-    label: tuple[int, str | None] = (-1, None)
+    examples: _Examples = field(default_factory=dict)
     runs: int = 0
     failures: int = 0
     failed_turns: int = 0
     last_failed_turn: Key | None = None
     times: Counter[float] = field(default_factory=Counter)
     errors: Counter[int] = field(default_factory=Counter)
-    # For each error, a row from each of its latest sessions.
-    examples: dict[int, dict[int, Key]] = field(default_factory=dict)
+    error_examples: dict[int, _Examples] = field(default_factory=dict)
 
     def add(self, turn: Turn, key: Key, step: Step) -> None:
         self.runs += 1
-        if key.time >= self.label[0]:
-            self.label = key.time, step.label
+        _note(self.examples, key, _STEP_EXAMPLES)
         if (ms := step.ms) is not None:
             self.times[_rounded(round(ms))] += 1
         if key.flags & STEP_FAILED:
@@ -62,12 +66,15 @@ class _Totals:
     def _add_error(self, error_id: int, key: Key) -> None:
         if error_id not in self.errors and len(self.errors) == _MAX_ERRORS:
             self.errors = Counter(dict(self.errors.most_common(_MAX_ERRORS // 2)))
-            self.examples = {n: self.examples[n] for n in self.errors}
+            self.error_examples = {n: self.error_examples[n] for n in self.errors}
         self.errors[error_id] += 1
-        examples = self.examples.setdefault(error_id, {})
-        examples[key.session_id] = key
-        if len(examples) > _EXAMPLES:
-            del examples[next(iter(examples))]
+        _note(self.error_examples.setdefault(error_id, {}), key, _ERROR_EXAMPLES)
+
+
+def _note(examples: _Examples, key: Key, limit: int) -> None:
+    examples[key.session_id] = key
+    if len(examples) > limit:
+        del examples[next(iter(examples))]
 
 
 def count_steps(selection: Selection) -> dict[str, list[StepRow]]:
@@ -89,12 +96,12 @@ def count_steps(selection: Selection) -> dict[str, list[StepRow]]:
                 steps[name] = _Totals()
             steps[name].add(turn, key, key.step)
     tables = {
-        text(workflow) or "": [_row(selection, *item) for item in steps.items()]
+        text(workflow) or "": [_row(selection, totals) for totals in steps.values()]
         for workflow, steps in workflows.items()
         if steps
     }
     for rows in tables.values():
-        rows.sort(key=lambda row: (-row.failures, -(row.p95_ms or 0), row.name))
+        rows.sort(key=lambda row: (-row.failures, -(row.p95_ms or 0), row.name or ""))
     return dict(sorted(tables.items()))
 
 
@@ -103,16 +110,26 @@ def _rounded(ms: int) -> int:
     return round(ms, _DIGITS - len(str(ms)))
 
 
-def _row(selection: Selection, name: str, totals: _Totals) -> StepRow:
+def _row(selection: Selection, totals: _Totals) -> StepRow:
+    example = _newest_confirmed(selection, totals.examples)
+    names = (example.step.name, example.step.label) if example and example.step else (None, None)
     counts = totals.runs, totals.failures, totals.failed_turns
     error = _commonest_error(selection, totals)
-    return StepRow(name, totals.label[1], *counts, *percentiles(totals.times), error)
+    return StepRow(*names, *counts, *percentiles(totals.times), error)
 
 
 def _commonest_error(selection: Selection, totals: _Totals) -> str | None:
-    """Quote the commonest error from a session that Drupal confirms, if one was noted."""
     for error_id, _ in totals.errors.most_common(1):
-        for key in reversed(totals.examples[error_id].values()):
-            for row in () if selection.is_late(math.inf) else selection.load([key]):
-                return shorten(row.error())
+        example = _newest_confirmed(selection, totals.error_examples[error_id])
+        for row in selection.load([example] if example else []):
+            return shorten(row.error())
+    return None
+
+
+def _newest_confirmed(selection: Selection, examples: _Examples) -> Key | None:
+    for key in sorted(examples.values(), key=attrgetter("time", "id"), reverse=True):
+        if selection.is_late(math.inf):  # The verdicts are remembered, so a retry gets further.
+            raise DrupalUnavailable
+        if selection.allows(key.session_id):
+            return key
     return None

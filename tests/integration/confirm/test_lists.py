@@ -72,10 +72,11 @@ def test_a_search_does_not_show_a_refused_match(site, client, drupal):
 
 def test_the_table_of_steps_quotes_no_refused_session(site, client, drupal):
     write(site, 2, question(), step("failed: shown", node="a"))
-    write(site, 4, question(), step("failed: refused", node="b"))
+    hidden = step("failed: refused", "refused.1", "refused"), step(node="a", label="refused")
+    write(site, 4, question(), *hidden)
     drupal.alter = hiding(4)
     page = client.request(f"{PAGES}/steps?to=2026-03-02&from=2026-03-02", "rita").text
-    assert ("shown" in page, "refused" in page) == (True, False)
+    assert ("shown" in page, "Model" in page, "refused" in page) == (True, True, False)
 
 
 def test_no_count_or_name_tells_of_a_refused_match(site, client, drupal):
