@@ -29,6 +29,12 @@ def test_a_turns_steps_fold_into_one_line_that_shows_a_failure(site, get):
     assert ("started" in visible, "llm.1" in text_of(page)) == (False, False)
 
 
+def test_each_different_failure_shows_once_while_folded(site, get):
+    errors = ["no key", "a", "b", "c", *["busy"] * 20]
+    write(site, 2, question(), *(step(f"failed: {error}") for error in errors), reply())
+    assert re.findall('error">Model failed: ([^<]*)', get(TRANSCRIPT)) == errors[:5]
+
+
 def test_counts_and_pages_go_by_questions_and_replies(site, get):
     write(site, 2, *[question(), notice(), *[step()] * 23, reply()] * 6)
     for path in (TRANSCRIPT, f"/?session={session_uuid(2)}"):
