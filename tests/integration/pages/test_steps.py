@@ -84,6 +84,11 @@ def test_the_table_of_steps(site, get):
     assert table(get(STEPS, "bob")) == ["Model 2 1 42 ms 42 ms no key"]
 
 
+def test_steps_with_one_label_are_told_apart(site, get):
+    write(site, 2, question(), step(node="llm.1"), step(node="llm.2"))
+    assert [row[:11] for row in table(get(STEPS))] == ["Model llm.1", "Model llm.2"]
+
+
 def test_the_table_of_steps_says_why_it_is_empty_or_refused(site, get, monkeypatch):
     assert "There is no turn that has steps in this period." in get(STEPS)
     write(site, 2, question(), step(node="a"), step(node="b"))
