@@ -6,6 +6,7 @@ from typing import NamedTuple
 from app.history.rows import (
     ANSWERED,
     FAILED,
+    PROMPT,
     RUN_FAILED,
     RUN_PAUSED,
     RUN_STOPPED,
@@ -71,11 +72,16 @@ def _ending(turn: Turn, run_error: str | None) -> str | None:
         return "The run crashed: it has been silent for over an hour."
     # Where the runs cannot be read, the last step tells how one ended.
     last_status = next((key.step.status for key in reversed(turn.keys) if key.step), None)
-    if turn.flags & RUN_STOPPED or (last_status == "cancelled" and not turn.replies):
+    if any(not key.flags & PROMPT for key in turn.replies):
+        last_status = None
+    if turn.flags & RUN_STOPPED or last_status == "cancelled":
         return "The run was stopped."
-    if turn.outcome == "waiting" and any(not key.flags & ANSWERED for key in turn.prompts):
+    has_open_prompt = any(not key.flags & ANSWERED for key in turn.prompts)
+    if turn.outcome == "waiting" and has_open_prompt:
         return None
-    if turn.flags & RUN_PAUSED or (last_status == "paused" and not turn.replies):
+    if turn.flags & RUN_PAUSED or (
+        last_status == "paused" and (has_open_prompt or not turn.replies)
+    ):
         return "The run was paused."
     if turn.outcome == "unanswered":
         return "The run finished without a reply."
