@@ -53,10 +53,14 @@ def with_directions(parts: list[str]) -> list[str]:
 
 
 def _direction_mark(line: str) -> Markup:
-    directions = [bool(_RIGHT_TO_LEFT.match(word)) for word in re.findall(r"[^\W\d_]+", line)]
-    if directions and 2 * directions.count(directions[0]) < len(directions):
-        return Markup("&lrm;" if directions[0] else "&rlm;")
-    return Markup()
+    # An address or a file name counts as one word, by its first letter.
+    letters = re.findall(r"([^\W\d_])\S*", line)
+    directions = [bool(_RIGHT_TO_LEFT.match(letter)) for letter in letters]
+    # A tie runs right to left, since those scripts quote Latin names more often than the reverse.
+    is_right_to_left = 2 * sum(directions) >= len(directions)
+    if not directions or directions[0] == is_right_to_left:
+        return Markup()
+    return Markup("&rlm;" if is_right_to_left else "&lrm;")
 
 
 def highlight_parts(parts: Sequence[str], words: Sequence[str]) -> Markup:

@@ -128,6 +128,9 @@ def test_indentation_without_a_fence_is_kept(show):
         ("It costs 5[1](/a)[2](/b)", r"5<a [^>]*>\[1\]</a>.*>\[2\]</a>"),
         ("See items[i](/a) or [](/b)", r"items<a [^>]*>\[i\]</a>.*>\[\]</a>"),
         ("Thanks![Track it](/t)", "Thanks!<a "),
+        ("iPhone متوفر", "&rlm;iPhone"),
+        ("https://example.com/a/b هو الرابط", "&rlm;https"),
+        ("שלום means hello", "&lrm;שלום"),
         ("Hello\nPython هي لغة", "Hello\n&rlm;Python"),
     ],
 )
