@@ -9,7 +9,7 @@ from app.fairness import heavy_work
 from app.history.search import Excerpt
 from app.pages.markdown import without_marks
 from app.pages.markdown_parser import NotRendered, ParseBudget
-from app.pages.text import highlight
+from app.pages.text import highlight, is_prose
 from db.fold import find_spans, found_words, unescape
 
 _LENGTH, _LEAD = 220, 60
@@ -18,7 +18,8 @@ _STEPS = 1000
 
 def show_excerpt(excerpt: Excerpt, words: Sequence[str]) -> Markup:
     with heavy_work():
-        texts = [unescape(excerpt.text), excerpt.text]
+        is_typed = is_prose(excerpt.role, excerpt.text) and not _is_inside_json(excerpt)
+        texts = [excerpt.text] if is_typed else [unescape(excerpt.text), excerpt.text]
         if excerpt.role == "assistant":
             with suppress(NotRendered):
                 texts.insert(0, without_marks(texts[0], ParseBudget(_STEPS)))
@@ -34,3 +35,7 @@ def show_excerpt(excerpt: Excerpt, words: Sequence[str]) -> Markup:
         after = "…" if text[start + _LENGTH :].strip() else ""
         shown = highlight(before + text[start : start + _LENGTH].strip() + after, words)
         return Markup(" ").join(shown.split())
+
+
+def _is_inside_json(excerpt: Excerpt) -> bool:
+    return excerpt.starts_late and '":' in excerpt.text

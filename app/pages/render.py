@@ -17,6 +17,7 @@ from app.http.error_handlers import Problem
 from app.observability.logs import REQUEST_ID
 from app.pages.excerpt import show_excerpt
 from app.pages.text import highlight, label_colour
+from db.fold import unescape
 from schemas.common.stored import text, to_datetime
 
 PREFIX = "/flowdrop-history"
@@ -92,6 +93,7 @@ _templates.filters |= {
     "day": lambda day: f"{day.day} {day:%b}",
     "number": "{:,}".format,
     "highlight": highlight,
+    "unescape": unescape,
     "anchored_at_match": _anchored_at_match,
     "excerpt": show_excerpt,
     "label_colour": label_colour,

@@ -23,10 +23,16 @@ _COLOUR_NAMES = {
     **{"success": "green", "info": "blue", "cyan": "teal"},
 }
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
+_STARTS_JSON = re.compile(r'\s*(\{|\[\s*["{\[])')
 # A browser shows nothing for these, so they become their symbols, such as ␀.
 _CONTROLS = {code: 0x2400 + code for code in range(0x20) if chr(code) not in "\t\n\r"}
 # These would reverse the text after them, so that $001 reads as $100.
 _CONTROLS |= dict.fromkeys((0x202D, 0x202E), ord("⇄"))
+
+
+def is_prose(role: str, text: str) -> bool:
+    r"""Return whether a text is shown with its backslashes. In JSON, "f\u00fcr" reads as "für"."""
+    return role == "user" or (role == "assistant" and not _STARTS_JSON.match(text))
 
 
 def highlight(text: str, words: Sequence[str]) -> Markup:

@@ -16,7 +16,7 @@ from app.history.transcript import Page, Transcript
 from app.history.turns import Turn
 from app.pages.markdown import render_markdown
 from app.pages.markdown_parser import NotRendered, ParseBudget
-from app.pages.text import highlight
+from app.pages.text import highlight, is_prose
 from db.fold import unescape
 from schemas.common.feedback import Feedback, read_feedback
 
@@ -126,10 +126,8 @@ class _Formatter:
         role, metadata = published["role"] or "", published["metadata"]
         is_reply = role == "assistant" and not self._is_folded
         stored = row.content()
-        # Programs write JSON, which spells "für" as "f\\u00fcr".
-        is_typed = role == "user" and not turn.has_no_message
-        is_prose = is_reply and not stored.lstrip().startswith(("{", '["', "[{"))
-        readable = stored if is_typed or is_prose else _read_escapes(stored)
+        is_typed = is_prose(role, stored) and not (role == "user" and turn.has_no_message)
+        readable = stored if is_typed else _read_escapes(stored)
         reasoning, content = split_reasoning(readable) if is_reply else ("", readable)
         reasoning_length = len(self._cut([reasoning]))
         length = len(self._cut([content])) if self._is_folded else MAX_CHARACTERS
@@ -212,7 +210,7 @@ def _after(text: str, limit: int) -> str:
 def _outline(value: Any, indent: str = "\n", starts_line: bool = True) -> Iterator[str]:
     """Yield a JSON value as indented lines, with its strings as they read."""
     if value and isinstance(value, str):
-        yield value[: MAX_CHARACTERS + 1].replace("\n", indent[:20])
+        yield _read_escapes(value)[: MAX_CHARACTERS + 1].replace("\n", indent[:20])
     elif value and isinstance(value, dict | list):
         items = value.items() if isinstance(value, dict) else ((None, each) for each in value)
         for number, (key, item) in enumerate(items):

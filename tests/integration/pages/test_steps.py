@@ -35,6 +35,13 @@ def test_each_different_failure_shows_once_while_folded(site, get):
     assert re.findall('error">Model failed: ([^<]*)', get(TRANSCRIPT)) == errors[:5]
 
 
+def test_an_errors_escapes_are_read_on_every_page_but_a_persons_are_not(site, get):
+    write(site, 2, question(r"Is \u00e4 a letter?"), step(r'failed: {"error": "f\u00fcr"}'))
+    for path in (TRANSCRIPT, STEPS, "/turns"):
+        assert ("für" in get(path), "u00fc" in get(path)) == (True, False)
+    assert r"Is \u00e4 a letter?" in get("/turns")
+
+
 def test_counts_and_pages_go_by_questions_and_replies(site, get):
     write(site, 2, *[question(), notice(), *[step()] * 23, reply()] * 6)
     for path in (TRANSCRIPT, f"/?session={session_uuid(2)}"):

@@ -76,6 +76,7 @@ def test_only_replies_are_markdown(show, role):
         "Use _id and type_, or int *p, char* q",
         "*Terms apply to the price of 5*",
         "Press ` and then ` again, or type \\`a\\`",
+        r"Write \u00fc for it",
         "+ 50 EUR refund\n- 20 EUR fee",
         "* * * * *",
         "# of orders: 5",
@@ -154,6 +155,11 @@ def test_jsons_escapes_are_read_in_what_programs_write(show, role, start, is_rea
     shown = show(start + r'{"note": "f\u00fcr"}', role=role)
     assert ("für" in shown, r"f\u00fcr" in shown) == (is_read, not is_read)
     assert role == "user" or ">Source<" in shown
+
+
+def test_jsons_escapes_are_read_in_tool_results_and_indented_lists(show):
+    shown = show('[\n  "f\\u00fcr"\n]', metadata={"toolArtifacts": [r'{"a": "f\u00fcr"}']})
+    assert shown.count("für") == 2
 
 
 def test_control_characters_become_visible(show):
