@@ -28,7 +28,7 @@ HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
-_FIRST_SCREEN_CHARACTERS = 1000
+_PHONE_COLUMNS, _FIRST_SCREEN_LINES = 35, 20
 _TITLES = {
     400: "Check the address",
     401: "The password or token is not valid",
@@ -64,7 +64,10 @@ def _milliseconds(ms: float) -> str:
 def _anchored_at_match(html: Markup, anchor: str) -> Markup:
     """Move a message's anchor to its first search word, if that may be below the first screen."""
     attribute = Markup(' id="%s"') % anchor
-    if html.find("<mark>") < _FIRST_SCREEN_CHARACTERS:
+    before, mark, _ = str(html).partition("<mark>")
+    shown = re.sub("<[^>]*>", "", before)
+    lines = sum(1 + len(line) // _PHONE_COLUMNS for line in shown.split("\n"))
+    if not mark or lines <= _FIRST_SCREEN_LINES:
         return html
     return html.replace(attribute, "", 1).replace(
         Markup("<mark>"), Markup("<mark%s>") % attribute, 1

@@ -149,6 +149,17 @@ def test_a_phone_shows_results_and_errors_without_scrolling(site, open_as):
     expect(page.locator("mark")).to_be_in_viewport()
 
 
+def test_a_result_opens_at_a_match_below_short_lines_and_in_a_step(site, open_as):
+    site.add_message(2, 1, role="user")
+    site.add_message(2, 2, content="1\n" * 60 + "A needle")
+    site.add_message(2, 3, role="log", content="Some words. " * 500 + "A thimble")
+    for word in ("needle", "thimble"):
+        page = open_as("rita", f"/turns?q={word}")
+        page.set_viewport_size({"width": 390, "height": 720})
+        page.locator(".rows a").click()
+        expect(page.locator(".chat mark")).to_be_in_viewport()
+
+
 def test_the_browsers_back_shows_the_form_that_gave_the_results(open_as):
     page = open_as("rita")
     for word in ("4711", "zebra"):
