@@ -89,10 +89,13 @@ def read_sections(
     """Yield a page's turns. `target` is the UUID of the message at which it opens."""
     for turn, own in groupby(_read_entries(transcript, page, words, target), lambda e: e.turn):
         entries = list(own)
-        first = next((n for n, entry in enumerate(entries) if entry.is_folded), len(entries))
-        folded = [entry for entry in entries if entry.is_folded]
-        after = [entry for entry in entries[first:] if not entry.is_folded]
-        yield Section(turn, entries[:first], folded, after)
+        # The steps stand at their first failure, which must not seem to precede its cause.
+        places = [n for n, entry in enumerate(entries) if entry.failure]
+        places += (n for n, entry in enumerate(entries) if entry.is_folded)
+        place = places[0] if places else len(entries)
+        before = [entry for entry in entries[:place] if not entry.is_folded]
+        after = [entry for entry in entries[place:] if not entry.is_folded]
+        yield Section(turn, before, [entry for entry in entries if entry.is_folded], after)
 
 
 def _read_entries(

@@ -42,6 +42,11 @@ def test_an_errors_escapes_are_read_on_every_page_but_a_persons_are_not(site, ge
     assert r"Is \u00e4 a letter?" in get("/turns")
 
 
+def test_a_failure_shows_after_the_answer_that_led_to_it(site, get):
+    write(site, 2, question(), step(), prompt(response_value="Go"), step("failed: busy"), reply())
+    assert re.search("answered Go 2 steps.*failed: busy.*Because", text_of(get(TRANSCRIPT)))
+
+
 def test_counts_and_pages_go_by_questions_and_replies(site, get):
     write(site, 2, *[question(), notice(), *[step()] * 23, reply()] * 6)
     for path in (TRANSCRIPT, f"/?session={session_uuid(2)}"):
