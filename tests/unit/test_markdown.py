@@ -59,6 +59,16 @@ def test_a_reader_sees_every_character_but_a_pairs_marks(reply):
         assert re.fullmatch(pattern, each)
 
 
+@given(
+    st.from_regex(r"[*]{1,4}[0-9]{1,4}", fullmatch=True),
+    st.lists(st.sampled_from(["and", "phone", "or", "(Visa)", "字", "/", "a,"]), max_size=4),
+    st.from_regex(r"[0-9]{1,3}[*]{1,4}[.,]?", fullmatch=True),
+)
+def test_two_masked_numbers_are_no_pair(first, between, second):
+    text = " ".join(["Card", first, *between, second])
+    assert set(shown(text)) == {"".join(text.split())}
+
+
 @given(st.lists(st.sampled_from([*PLAIN, *FORMATTED]), min_size=1, max_size=8))
 def test_a_pair_is_formatted_whatever_stands_beside_it(words):
     text = " ".join(["So", *words])
