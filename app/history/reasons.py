@@ -79,9 +79,8 @@ def _ending(turn: Turn, run_error: str | None) -> str | None:
     has_open_prompt = any(not key.flags & ANSWERED for key in turn.prompts)
     if turn.outcome == "waiting" and has_open_prompt:
         return None
-    if turn.flags & RUN_PAUSED or (
-        last_status == "paused" and (has_open_prompt or not turn.replies)
-    ):
+    was_not_resumed = has_open_prompt or not turn.replies
+    if turn.flags & RUN_PAUSED or (last_status == "paused" and was_not_resumed):
         return "The run was paused."
     if turn.outcome == "unanswered":
         return "The run finished without a reply."

@@ -4,6 +4,7 @@ History is read in stages: sessions (here), their keys, their turns, and then `l
 turns hold no text, so counts can go by permissions alone. `load` asks Drupal first.
 """
 
+import math
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from copy import copy
@@ -11,6 +12,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import TypeVar
 
+from app.errors import DrupalUnavailable
 from app.history import session_check
 from app.history.actor import Actor
 from app.history.rows import Key, Loaded
@@ -78,6 +80,15 @@ class Selection:
         for batch in batched(places, history.SESSIONS_AT_ONCE):
             sessions = {session.id: session for session in self.sessions([n for _, n in batch])}
             yield from (sessions[n]._replace(changed=time) for time, n in batch if n in sessions)
+
+    def first_allowed(self, session_ids: Iterable[int]) -> int | None:
+        """Return the first of the sessions that Drupal confirms. Raises DrupalUnavailable."""
+        for session_id in session_ids:
+            if self.is_late(math.inf):  # The verdicts are remembered, so a retry gets further.
+                raise DrupalUnavailable
+            if self.allows(session_id):
+                return session_id
+        return None
 
     def may_count(self, session_id: int) -> bool:
         """Return whether a count may include a session. Call `require_any_session` first.

@@ -1,13 +1,12 @@
 """Adds up each step of a workflow: how often it ran and failed, and how long it took."""
 
-import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from app.errors import BadRequest, DrupalUnavailable
+from app.errors import BadRequest
 from app.history.reasons import shorten
 from app.history.rows import STEP_FAILED, Key, Step
 from app.history.selection import Selection
@@ -112,10 +111,11 @@ def _rounded(ms: int) -> int:
 
 def _row(selection: Selection, totals: _Totals) -> StepRow:
     example = _newest_confirmed(selection, totals.examples)
-    names = (example.step.name, example.step.label) if example and example.step else (None, None)
+    step = example.step if example else None
+    name, label = (step.name, step.label) if step else (None, None)
     counts = totals.runs, totals.failures, totals.failed_turns
     error = _commonest_error(selection, totals)
-    return StepRow(*names, *counts, *percentiles(totals.times), error)
+    return StepRow(name, label, *counts, *percentiles(totals.times), error)
 
 
 def _commonest_error(selection: Selection, totals: _Totals) -> str | None:
@@ -127,9 +127,6 @@ def _commonest_error(selection: Selection, totals: _Totals) -> str | None:
 
 
 def _newest_confirmed(selection: Selection, examples: _Examples) -> Key | None:
-    for key in sorted(examples.values(), key=attrgetter("time", "id"), reverse=True):
-        if selection.is_late(math.inf):  # The verdicts are remembered, so a retry gets further.
-            raise DrupalUnavailable
-        if selection.allows(key.session_id):
-            return key
-    return None
+    newest = sorted(examples.values(), key=attrgetter("time", "id"), reverse=True)
+    session_id = selection.first_allowed(key.session_id for key in newest)
+    return None if session_id is None else examples[session_id]

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta, tzinfo
 from functools import partial
@@ -11,7 +11,7 @@ from itertools import accumulate, groupby
 from operator import attrgetter
 from typing import NamedTuple
 
-from app.errors import DrupalUnavailable, FilterError, NotFound
+from app.errors import FilterError, NotFound
 from app.history.formats import FORMATS
 from app.history.scan import Scan
 from app.history.selection import Selection
@@ -157,7 +157,7 @@ def list_people(selection: Selection, page: int) -> People:
     if page > last_page:
         raise NotFound(f"This list ends on page {last_page}.")
     shown = ranked[(page - 1) * PEOPLE_PER_PAGE :][:PEOPLE_PER_PAGE]
-    shown = [uid for uid in shown if _may_show_any(selection, usage.sessions[uid])]
+    shown = [uid for uid in shown if selection.first_allowed(usage.sessions[uid])]
     names = user_names(selection.store, shown)
     people = [
         Person(uid, names.get(uid), None if selection.actor.confirms_each_session else counts[uid])
@@ -166,15 +166,6 @@ def list_people(selection: Selection, page: int) -> People:
     return People(
         people, len(ranked), last_page, min(usage.by_day), max(usage.by_day), bool(usage.sessions)
     )
-
-
-def _may_show_any(selection: Selection, session_ids: Iterable[int]) -> bool:
-    for session_id in session_ids:
-        if selection.is_late(math.inf):  # The verdicts are remembered, so a retry gets further.
-            raise DrupalUnavailable
-        if selection.allows(session_id):
-            return True
-    return False
 
 
 def percentiles(times: Counter[float]) -> tuple[float | None, float | None]:

@@ -86,7 +86,7 @@ def test_no_count_or_name_tells_of_a_refused_match(site, client, drupal):
     turns = client.request(f"{PAGES}/turns?q=needle", "rita").text
     assert (sessions_in(turns), 'id="count"' in turns) == ({3}, False)
     people = client.request(f"{PAGES}/people?to=2026-01-31", "rita").text
-    assert re.findall('<bdi>(.*?)</bdi></th>', people) == ["alice"]
+    assert re.findall("<bdi>(.*?)</bdi></th>", people) == ["alice"]
 
 
 def test_pages_stay_full_and_drupal_is_asked_only_about_them(site, client, drupal, monkeypatch):
