@@ -149,6 +149,17 @@ def test_a_phone_shows_results_and_errors_without_scrolling(site, open_as):
     expect(page.locator("mark")).to_be_in_viewport()
 
 
+def test_a_result_opens_at_a_match_below_short_lines_and_in_a_step(site, open_as):
+    site.add_message(2, 1, role="user")
+    site.add_message(2, 2, content="1\n" * 60 + "A needle")
+    site.add_message(2, 3, role="log", content="Some words. " * 500 + "A thimble")
+    for word in ("needle", "thimble"):
+        page = open_as("rita", f"/turns?q={word}")
+        page.set_viewport_size({"width": 390, "height": 720})
+        page.locator(".rows a").click()
+        expect(page.locator(".chat mark")).to_be_in_viewport()
+
+
 def test_the_browsers_back_shows_the_form_that_gave_the_results(open_as):
     page = open_as("rita")
     for word in ("4711", "zebra"):
@@ -201,11 +212,11 @@ def test_code_scrolls_and_each_line_runs_its_own_way(site, open_as):
     site.add_message(2, 2, content=f"```\n{'x = 1; ' * 40}\n```\n\n1. שלום עולם\n2. Drupal")
     page = open_as("rita", f"/sessions/{session_uuid(2)}")
     assert page.locator("pre").evaluate("e => e.scrollWidth > e.clientWidth && e.offsetHeight < 70")
-    # How far an element's last line of text ends before its right edge.
+    # How far an element's last text ends before its right edge.
     gap = """e => {
         const text = document.createRange();
         text.selectNodeContents(e.lastChild);
-        return e.getBoundingClientRect().right - text.getClientRects()[0].right;
+        return e.getBoundingClientRect().right - text.getBoundingClientRect().right;
     }"""
     assert page.locator(".user .content").evaluate(gap) < 2
     assert page.locator(".content li").last.evaluate(gap) < 2

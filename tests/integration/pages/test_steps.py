@@ -29,6 +29,24 @@ def test_a_turns_steps_fold_into_one_line_that_shows_a_failure(site, get):
     assert ("started" in visible, "llm.1" in text_of(page)) == (False, False)
 
 
+def test_each_different_failure_shows_once_while_folded(site, get):
+    errors = ["no key", "a", "b", "c", *["busy"] * 20]
+    write(site, 2, question(), *(step(f"failed: {error}") for error in errors), reply())
+    assert re.findall('error">Model failed: ([^<]*)', get(TRANSCRIPT)) == errors[:5]
+
+
+def test_an_errors_escapes_are_read_on_every_page_but_a_persons_are_not(site, get):
+    write(site, 2, question(r"Is \u00e4 a letter?"), step(r'failed: {"error": "f\u00fcr"}'))
+    for path in (TRANSCRIPT, STEPS, "/turns"):
+        assert ("für" in get(path), "u00fc" in get(path)) == (True, False)
+    assert r"Is \u00e4 a letter?" in get("/turns")
+
+
+def test_a_failure_shows_after_the_answer_that_led_to_it(site, get):
+    write(site, 2, question(), step(), prompt(response_value="Go"), step("failed: busy"), reply())
+    assert re.search("answered Go 2 steps.*failed: busy.*Because", text_of(get(TRANSCRIPT)))
+
+
 def test_counts_and_pages_go_by_questions_and_replies(site, get):
     write(site, 2, *[question(), notice(), *[step()] * 23, reply()] * 6)
     for path in (TRANSCRIPT, f"/?session={session_uuid(2)}"):
@@ -76,6 +94,11 @@ def test_the_table_of_steps(site, get):
     (link,) = re.findall(r'href="/flowdrop-history(/turns\?[^"]*failed-step[^"]*)"', page)
     assert "<strong>2 turns</strong>" in get(html.unescape(link))
     assert table(get(STEPS, "bob")) == ["Model 2 1 42 ms 42 ms no key"]
+
+
+def test_steps_with_one_label_are_told_apart(site, get):
+    write(site, 2, question(), step(node="llm.1"), step(node="llm.2"))
+    assert [row[:11] for row in table(get(STEPS))] == ["Model llm.1", "Model llm.2"]
 
 
 def test_the_table_of_steps_says_why_it_is_empty_or_refused(site, get, monkeypatch):
