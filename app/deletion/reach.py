@@ -1,12 +1,15 @@
 """Works out which tables a removal reaches, and where the text may remain."""
 
+from collections.abc import Iterator
+
 from app.deletion.policy import Policy
-from db.flowdrop.links import Tables, missing_fields
+from db.flowdrop.links import SPARE_LINKS, Tables, missing_fields
 from db.flowdrop.tracer import Tracer
 from db.layout.store import Store
 from db.tools.diagnostics import is_galera
-from db.tools.grants import grant_statements
+from db.tools.grants import denied, grant_statements
 from db.tools.inventory import Inventory
+from db.tools.write_grants import delete_grants
 
 # A warning and its remedy.
 GALERA_WARNING = (
@@ -38,11 +41,18 @@ class Reach:
             advice = "The account lacks grants." if missing else "--keep-runs leaves it as it is."
             for name in filter(inventory.may_have_rows, inventory.linked_tables):
                 self.remains[name] = advice
-        for name in filter(inventory.may_have_rows, inventory.other_tables()):
+        untraceable = [*inventory.other_tables(), *_partly_traceable(store, inventory)]
+        for name in filter(inventory.may_have_rows, untraceable):
+            if name in self.remains:
+                continue
             unreadable = inventory.missing_grants([name], "SELECT")
             missing += unreadable
             advice = advice_on_untraceable(inventory.linked, name)
             self.remains[name] = "The account cannot see if it has rows." if unreadable else advice
+        if is_writer:
+            own = delete_grants(store, store.layout.session)
+            own += delete_grants(store, store.layout.message)
+            missing += denied(store.database, dict.fromkeys(own))
         self.grants = grant_statements(store.database, missing) if missing else []
 
     def add_leftovers(self, tracer: Tracer) -> None:
@@ -50,6 +60,7 @@ class Reach:
         for reason, rows in (
             ("their link is no row id", tracer.index.unreadable),
             ("another run or session shares them", tracer.shared),
+            ("only a message of the session names them", {"pipeline": tracer.named_runs}),
         ):
             for kind, ids in rows.items():
                 if ids:
@@ -60,13 +71,25 @@ class Reach:
 
 def advice_on_untraceable(linked: Tables, name: str) -> str:
     kinds = [kind for kind, table in linked.items() if table.name == name]
-    if fields := [field for kind in kinds for field in missing_fields(linked, kind)]:
-        setting = ",".join(f"{field}=COLUMN" for field in fields)
-        return (
-            f"Name its link in FLOWDROP_COLUMNS, as {setting}."
-            " Once a session is gone, only `prune` finds its rows."
-        )
-    return "Its rows cannot be traced to a session. Review them in Drupal."
+    fields = [field for kind in kinds for field in missing_fields(linked, kind)]
+    if not fields:
+        return "Its rows cannot be traced to a session. Review them in Drupal."
+    setting = ",".join(f"{field}=COLUMN" for field in fields)
+    advice = (
+        f"Name its link in FLOWDROP_COLUMNS, as {setting}."
+        " Do so first: once a session is gone, `erase` cannot find its rows."
+    )
+    if SPARE_LINKS.intersection(fields):
+        advice += " If the site has no such column, write none."
+    return advice
+
+
+def _partly_traceable(store: Store, inventory: Inventory) -> Iterator[str]:
+    """Yield the tables that lack one of their links, unless the operator has switched it off."""
+    switched_off = {field for field in SPARE_LINKS if store.layout.overrides.get(field) == "none"}
+    for kind, table in inventory.traceable.items():
+        if set(missing_fields(inventory.linked, kind)) - switched_off:
+            yield table.name
 
 
 def _listed(ids: set[int]) -> str:

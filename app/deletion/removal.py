@@ -12,14 +12,19 @@ from app.deletion.reach import Reach
 from app.deletion.sources import Source, open_sources
 from app.history.selection import Selection
 from db.connection.errors import DatabaseError
+from db.connection.locking import GIVE_UP_SECONDS
 from db.flowdrop.delete import Deleted, Deleter
 from db.flowdrop.filters import HistoryFilter
-from db.flowdrop.retention import SelectedSession, SessionState, read_states_by_id
+from db.flowdrop.retention import SelectedSession, read_states_by_id
 from db.layout.store import Store
 from db.tools.write_grants import require_delete_grants
 
 PARTLY_REMOVED = "partly removed"
 MISSING_GRANTS = "missing grants"
+
+
+class StillLocked(Exception):
+    """A delete gave way to another transaction until its time was up."""
 
 
 class SessionIds(TypedDict):
@@ -69,6 +74,13 @@ class SessionRemoval:
         try:
             require_delete_grants(self._selection.store)
             self._run(on_sessions, deletes=True)
+        except DatabaseError as error:
+            if not error.locked:
+                raise
+            raise StillLocked(
+                f"Another transaction kept rows locked for {GIVE_UP_SECONDS} s."
+                " Run the command again once it has ended."
+            ) from None
         finally:
             self.audit.info(
                 "deleted",
@@ -117,12 +129,18 @@ class SessionRemoval:
                     self._take_sessions(source, [session])
             else:
                 changed.update(batch.session_ids)
-                self._skip_changed(source.tracer.store, batch.sessions[0].state)
+                self._settle_changed(source, batch.sessions[0])
 
-    def _skip_changed(self, store: Store, session: SessionState) -> None:
-        now = read_states_by_id(store.rows, store, [session.id])
-        has_started = not session.is_running and any(state.is_running for state in now)
-        self.receipt.skipped.setdefault(session.uuid, "running" if has_started else "active")
+    def _settle_changed(self, source: Source, session: SelectedSession) -> None:
+        """Skip a session that has changed. If it is gone, take the rows that it has left."""
+        store, then = source.tracer.store, session.state
+        now = read_states_by_id(store.rows, store, [then.id])
+        if not now:
+            leftovers = session_batches(source.tracer, [session])
+            if all(self._take(source, batch) for batch in leftovers):
+                return
+        has_started = not then.is_running and any(state.is_running for state in now)
+        self.receipt.skipped.setdefault(then.uuid, "running" if has_started else "active")
 
     def _take(self, source: Source, batch: Batch) -> bool:
         """Delete or count one batch. Return False if it has changed, and so stays."""
@@ -155,7 +173,7 @@ class SessionRemoval:
     def _record(self, source: Source, batch: Batch, deleted: Deleted) -> dict[str, object]:
         """Add a batch to the receipt, and return its entry for the log."""
         receipt, tracer = self.receipt, source.tracer
-        tracer.forget(batch.rows, is_deleted=self._deleter is not None)
+        tracer.forget(batch.rows)
         tables = {tracer.tables[kind].name: count for kind, count in deleted.counts.items()}
         receipt.tables.update(tables)
         removed = [each for each in batch.sessions if each.state.id in deleted.session_ids]

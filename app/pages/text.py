@@ -23,10 +23,16 @@ _COLOUR_NAMES = {
     **{"success": "green", "info": "blue", "cyan": "teal"},
 }
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
+_STARTS_JSON = re.compile(r'\s*(\{|\[\s*["{\[])')
 # A browser shows nothing for these, so they become their symbols, such as ␀.
 _CONTROLS = {code: 0x2400 + code for code in range(0x20) if chr(code) not in "\t\n\r"}
 # These would reverse the text after them, so that $001 reads as $100.
 _CONTROLS |= dict.fromkeys((0x202D, 0x202E), ord("⇄"))
+
+
+def is_prose(role: str, text: str) -> bool:
+    r"""Return whether a text is shown with its backslashes. In JSON, "f\u00fcr" reads as "für"."""
+    return role == "user" or (role == "assistant" and not _STARTS_JSON.match(text))
 
 
 def highlight(text: str, words: Sequence[str]) -> Markup:
@@ -53,10 +59,14 @@ def with_directions(parts: list[str]) -> list[str]:
 
 
 def _direction_mark(line: str) -> Markup:
-    directions = [bool(_RIGHT_TO_LEFT.match(word)) for word in re.findall(r"[^\W\d_]+", line)]
-    if directions and 2 * directions.count(directions[0]) < len(directions):
-        return Markup("&lrm;" if directions[0] else "&rlm;")
-    return Markup()
+    # An address or a file name counts as one word, by its first letter.
+    letters = re.findall(r"([^\W\d_])\S*", line)
+    directions = [bool(_RIGHT_TO_LEFT.match(letter)) for letter in letters]
+    # A tie runs right to left, since those scripts quote Latin names more often than the reverse.
+    is_right_to_left = 2 * sum(directions) >= len(directions)
+    if not directions or directions[0] == is_right_to_left:
+        return Markup()
+    return Markup("&rlm;" if is_right_to_left else "&lrm;")
 
 
 def highlight_parts(parts: Sequence[str], words: Sequence[str]) -> Markup:

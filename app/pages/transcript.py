@@ -16,7 +16,7 @@ from app.history.transcript import Page, Transcript
 from app.history.turns import Turn
 from app.pages.markdown import render_markdown
 from app.pages.markdown_parser import NotRendered, ParseBudget
-from app.pages.text import highlight
+from app.pages.text import highlight, is_prose
 from db.fold import unescape
 from schemas.common.feedback import Feedback, read_feedback
 
@@ -89,10 +89,13 @@ def read_sections(
     """Yield a page's turns. `target` is the UUID of the message at which it opens."""
     for turn, own in groupby(_read_entries(transcript, page, words, target), lambda e: e.turn):
         entries = list(own)
-        first = next((n for n, entry in enumerate(entries) if entry.is_folded), len(entries))
-        folded = [entry for entry in entries if entry.is_folded]
-        after = [entry for entry in entries[first:] if not entry.is_folded]
-        yield Section(turn, entries[:first], folded, after)
+        # The steps stand at their first failure, which must not seem to precede its cause.
+        places = [n for n, entry in enumerate(entries) if entry.failure]
+        places += (n for n, entry in enumerate(entries) if entry.is_folded)
+        place = places[0] if places else len(entries)
+        before = [entry for entry in entries[:place] if not entry.is_folded]
+        after = [entry for entry in entries[place:] if not entry.is_folded]
+        yield Section(turn, before, [entry for entry in entries if entry.is_folded], after)
 
 
 def _read_entries(
@@ -126,10 +129,8 @@ class _Formatter:
         role, metadata = published["role"] or "", published["metadata"]
         is_reply = role == "assistant" and not self._is_folded
         stored = row.content()
-        # Programs write JSON, which spells "für" as "f\\u00fcr".
-        is_typed = role == "user" and not turn.has_no_message
-        is_prose = is_reply and not stored.lstrip().startswith(("{", '["', "[{"))
-        readable = stored if is_typed or is_prose else _read_escapes(stored)
+        is_typed = is_prose(role, stored) and not (role == "user" and turn.has_no_message)
+        readable = stored if is_typed else _read_escapes(stored)
         reasoning, content = split_reasoning(readable) if is_reply else ("", readable)
         reasoning_length = len(self._cut([reasoning]))
         length = len(self._cut([content])) if self._is_folded else MAX_CHARACTERS
@@ -212,7 +213,7 @@ def _after(text: str, limit: int) -> str:
 def _outline(value: Any, indent: str = "\n", starts_line: bool = True) -> Iterator[str]:
     """Yield a JSON value as indented lines, with its strings as they read."""
     if value and isinstance(value, str):
-        yield value[: MAX_CHARACTERS + 1].replace("\n", indent[:20])
+        yield _read_escapes(value)[: MAX_CHARACTERS + 1].replace("\n", indent[:20])
     elif value and isinstance(value, dict | list):
         items = value.items() if isinstance(value, dict) else ((None, each) for each in value)
         for number, (key, item) in enumerate(items):

@@ -36,17 +36,28 @@ class Link(NamedTuple):
         return int(match[0]) if match else None
 
 
-# A link comes after those that lead to its target.
+# A link comes after those that lead to its target. Of one kind's links, the nearest comes first.
 LINKS = (
     Link("pipeline", "session_id", "session"),
-    Link("pipeline", "root_pipeline_id", "pipeline"),
     Link("pipeline", "parent_pipeline_id", "pipeline"),
+    Link("pipeline", "root_pipeline_id", "pipeline"),
     Link("interrupt", "session_id", "session"),
     Link("interrupt", "pipeline_id", "pipeline"),
     Link("memory", "scope_id", "session", is_scoped=True),
     Link("memory", "scope_id", "pipeline", is_scoped=True),
     Link("checkpoint", "thread_id", "pipeline", prefix="pipeline_"),
 )
+# A site may lack one of these, and its table still has another link.
+SPARE_LINKS = frozenset(
+    {
+        "pipeline.parent_pipeline_id",
+        "pipeline.root_pipeline_id",
+        "interrupt.session_id",
+        "interrupt.pipeline_id",
+    }
+)
+# No run goes by this link, since a message may name a run of another session.
+MESSAGE_RUN = Link("message", "execution_id", "pipeline")
 # Jobs go by their run's list alone, as in FlowDrop, and never by their own `pipeline_id`.
 _JOB_FIELDS = {"pipeline_job": {"entity_id", "job_id_target_id"}, "job": {"id"}}
 _OLDER_FIELDS = {"playground_session": {"id", "uid"}, "playground_message": {"id", "session_id"}}
@@ -62,6 +73,12 @@ def usable_links(tables: Tables) -> list[Link]:
     return links
 
 
+def nearer_links(links: list[Link], link: Link) -> list[Link]:
+    """Return the links that outrank this one: a run's session its parent, and both its root."""
+    earlier = links[: links.index(link)]
+    return [each for each in earlier if each.kind == link.kind and not each.is_scoped]
+
+
 def traceable(tables: Tables) -> Tables:
     """Return those linked tables whose rows can be traced to a session or its owner."""
     kinds = {link.kind for link in usable_links(tables)}
@@ -73,11 +90,19 @@ def traceable(tables: Tables) -> Tables:
 
 
 def missing_fields(tables: Tables, kind: str) -> list[str]:
-    """Return the fields that would have to be named in order to trace a table's rows."""
-    needed = {"id"}.union(*(link.fields for link in LINKS if link.kind == kind))
-    needed = (_JOB_FIELDS | _OLDER_FIELDS).get(kind, needed)
-    needed = needed - {"root_pipeline_id", "parent_pipeline_id"} - tables[kind].columns.keys()
-    return [f"{kind}.{field}" for field in sorted(needed)]
+    """Return the fields that would have to be named in order to trace all of a table's rows."""
+    if kind in _OLDER_FIELDS:
+        needed = _OLDER_FIELDS
+    elif kind in _JOB_FIELDS:
+        needed = _JOB_FIELDS | _link_fields("pipeline")
+    else:
+        needed = _link_fields(kind) | _link_fields("pipeline")
+    return [
+        f"{each}.{field}"
+        for each, fields in needed.items()
+        if each in tables
+        for field in sorted(fields - tables[each].columns.keys())
+    ]
 
 
 def dependent_tables(store: Store, tables: Tables, kind: str) -> dict[str, str]:
@@ -87,6 +112,10 @@ def dependent_tables(store: Store, tables: Tables, kind: str) -> dict[str, str]:
     if kind == "pipeline" and (job_list := tables.get("pipeline_job")):
         fields[job_list.name] = job_list.columns["entity_id"]
     return fields
+
+
+def _link_fields(kind: str) -> dict[str, set[str]]:
+    return {kind: {field for link in LINKS if link.kind == kind for field in link.fields}}
 
 
 def _has_fields(tables: Tables, needed: Mapping[str, set[str]]) -> bool:

@@ -260,6 +260,17 @@ def test_without_grants_erase_waits_and_prints_them(site, remove):
     assert set(markers(site)) == {"alice"}
 
 
+@pytest.mark.usefixtures("two_people")
+@pytest.mark.server
+def test_the_printed_grants_are_enough_for_an_account_that_deletes_only_messages(site, remove):
+    others = (grant for grant in EARLIER_GRANTS if not grant.endswith(" flowdrop_session"))
+    url = site.account("SELECT ON flowdrop_session", *others)
+    for grant in remove(*ERASE[:2], status=3, write_database_url=url)["grants"]:
+        site.sql(grant)
+    assert remove(*ERASE, write_database_url=url)["grants"] == []
+    assert set(markers(site)) == {"alice"}
+
+
 @pytest.mark.server
 def test_without_grants_prune_goes_on_and_catches_up_later(site, chats, remove, run):
     chats.run("bob", chats.session("bob", BOB))
@@ -302,6 +313,124 @@ def test_rows_that_stay_are_named(site, chats, remove):
     assert own not in row_ids(site, "flowdrop_pipeline")
     assert advice["flowdrop_pipeline"].endswith(f"their link is no row id: {junk}.")
     assert advice["flowdrop_job"].endswith("shares them: 1.")
+
+
+@pytest.mark.parametrize("limits", [(2500, 50_000), (2, 4)], ids=["whole", "in parts"])
+def test_a_run_belongs_to_the_nearest_session_above_it(site, chats, remove, monkeypatch, limits):
+    """Bob's run starts one in Alice's session, so all that follows has his run as its root."""
+    small_limits(monkeypatch, *limits)
+    his, hers = chats.session("bob", BOB), chats.session("alice", ALICE)
+    parent = root = chats.run("bob", his)
+    for marker, session in (("bob", None), ("alice", hers), ("alice", None), ("alice", None)):
+        parent = chats.run(marker, session, parent_pipeline_id=parent, root_pipeline_id=root)
+    for session in (his, None):
+        parent = chats.run("bob", session, parent_pipeline_id=parent, root_pipeline_id=root)
+    chats.run("bob", parent_pipeline_id=999, root_pipeline_id=root)
+    chats.run("bob", id=50, parent_pipeline_id=50, root_pipeline_id=root)
+    chats.save()
+    marked, dry = markers(site), remove(*ERASE[:2], status=3)
+    assert remove(*ERASE, status=3) == dry | {"dryRun": False}
+    assert markers(site) == {"alice": marked["alice"]}
+    assert dry["advice"]["flowdrop_pipeline"].endswith(": 3, 4, 5.")
+    remove("erase", "--user=alice", "--yes")
+    assert dump(site) == set()
+
+
+LINK_COLUMNS = {
+    "pipeline.session_id": "flowdrop_pipeline",
+    "pipeline.parent_pipeline_id": "flowdrop_pipeline",
+    "pipeline.root_pipeline_id": "flowdrop_pipeline",
+    "pipeline_job.job_id_target_id": JOB_LIST,
+    "interrupt.session_id": "flowdrop_interrupt",
+    "interrupt.pipeline_id": "flowdrop_interrupt",
+    "memory.scope_id": "flowdrop_memory_record",
+    "checkpoint.thread_id": "state_checkpoint",
+}
+
+
+@pytest.mark.usefixtures("two_people")
+@pytest.mark.parametrize("field", LINK_COLUMNS)
+def test_a_missing_link_names_every_table_that_keeps_text(site, remove, field):
+    site.sql(f"ALTER TABLE {LINK_COLUMNS[field]} RENAME COLUMN {field.split('.')[1]} TO other")
+    remove(*ERASE[:2], columns=f"{field}=other")
+    advice = remove(*ERASE, status=3)["advice"]
+    keep_text = {table for table, row in dump(site) if "<bob>" in row} - {"cache_entity"}
+    assert keep_text
+    for table in keep_text:
+        assert f"as {field}=COLUMN." in advice[table]
+
+
+@pytest.mark.usefixtures("two_people")
+def test_a_second_link_that_the_site_lacks_can_be_switched_off(remove):
+    remove(*ERASE[:2], columns="interrupt.session_id=none,pipeline.root_pipeline_id=none")
+    receipt = remove(*ERASE[:2], status=3, columns="pipeline.session_id=none")
+    assert set(RUN_TABLES) <= set(receipt["mayRemainIn"])
+    assert "write none" not in receipt["advice"]["flowdrop_pipeline"]
+
+
+@pytest.mark.parametrize("limits", [(2500, 50_000), (2, 4)], ids=["whole", "in parts"])
+def test_a_run_that_only_a_message_names_stays_and_is_named(
+    site, chats, invoke, remove, monkeypatch, limits
+):
+    small_limits(monkeypatch, *limits)
+    session = chats.session("bob", BOB, messages=6)
+    own, unlinked, other = chats.run("bob", session), chats.run("kept"), chats.run("kept")
+    chats.save()
+    for row_id, run_id in enumerate((own, unlinked, f"{other}abc", 999), 1):
+        site.sql(
+            f"UPDATE flowdrop_session_message SET execution_id = '{run_id}' WHERE id = {row_id}"
+        )
+    assert "flowdrop_pipeline may hold more" in invoke("export", "--by=record", "--user=bob").stderr
+    dry = remove(*ERASE[:2], status=3)
+    assert remove(*ERASE, status=3) == dry | {"dryRun": False}
+    assert dry["advice"]["flowdrop_pipeline"].endswith(f"names them: {unlinked}.")
+    assert row_ids(site, "flowdrop_pipeline") == {unlinked, other}
+
+
+@pytest.mark.usefixtures("two_people")
+def test_a_session_that_drupal_deletes_meanwhile_loses_its_runs(site, remove, monkeypatch):
+    delete = Deleter.delete
+
+    def delete_after_drupal(*arguments):
+        site.sql("DELETE FROM flowdrop_session_message WHERE session_id = 1")
+        site.sql("DELETE FROM flowdrop_session WHERE id = 1")
+        site.sql("DELETE FROM cache_entity WHERE cid LIKE 'values:flowdrop_session%'")
+        return delete(*arguments)
+
+    monkeypatch.setattr(Deleter, "delete", delete_after_drupal)
+    receipt = remove(*ERASE)
+    assert (receipt["skipped"], receipt["removed"], receipt["runs"]) == ([], [], 3)
+    assert set(markers(site)) == {"alice"}
+
+
+def test_a_value_above_the_packet_limit_is_not_exported_as_null(own_site, run, cleanup, tmp_path):
+    add_run_tables(own_site)
+    own_site.insert("flowdrop_pipeline", {"uuid": "n", "session_id": 4, "input_data": "x" * 2**21})
+    limit = own_site.value("SELECT @@global.max_allowed_packet")
+    cleanup.callback(own_site.sql, f"SET GLOBAL max_allowed_packet = {limit}")
+    own_site.sql(f"SET GLOBAL max_allowed_packet = {2**20}")
+    export = "export", "--by=record", "--user=bob", "--output", tmp_path / "bob.jsonl"
+    status, said = run(*export, database_url=own_site.url)
+    if status == 0:  # MySQL sends it all the same.
+        assert "x" * 2**21 in (tmp_path / "bob.jsonl").read_text()
+    else:
+        assert (status, list(tmp_path.iterdir())) == (1, [])
+        assert "Row 1 of flowdrop_pipeline has a value above" in said
+
+
+@pytest.mark.usefixtures("two_people")
+@pytest.mark.server
+def test_a_lock_that_lasts_stops_it_and_the_error_says_so(site, run, monkeypatch):
+    monkeypatch.setattr("db.connection.locking.GIVE_UP_SECONDS", 0)
+    before = dump(site)
+    with site.engine.connect() as drupal:
+        drupal.exec_driver_sql("BEGIN")
+        drupal.exec_driver_sql("SELECT id FROM flowdrop_job WHERE id = 1 FOR UPDATE")
+        status, said = run(*ERASE)
+        drupal.exec_driver_sql("ROLLBACK")
+    assert (status, "Another transaction kept rows locked" in said) == (1, True)
+    assert ("doctor" in said, dump(site)) == (False, before)
+    assert run(*ERASE)[0] == 0
 
 
 def test_a_record_withholds_nothing(site, chats, invoke):

@@ -68,6 +68,15 @@ def test_only_replies_are_markdown(show, role):
         "Paid with card ****1234. The receipt went to jo****@example.com.",
         "Card ***1234, and mail to jo***@example.com or **hn Sm**h, born **/**/1990",
         "We have ***-***-1234 on file, and **-**-99.",
+        "Card **34 and phone 01**",
+        "Card **34, name Jo**. Mail **hn@example.com or jo**",
+        "Born **/05/19**, at **.168.1.**, as AB-**12-34**, on (**5) 123-45**",
+        "Name: **hn\nCity: Ber**",
+        "尾号**34\uff0c电话01**",
+        "Use _id and type_, or int *p, char* q",
+        "*Terms apply to the price of 5*",
+        "Press ` and then ` again, or type \\`a\\`",
+        r"Write \u00fc for it",
         "+ 50 EUR refund\n- 20 EUR fee",
         "* * * * *",
         "# of orders: 5",
@@ -77,6 +86,9 @@ def test_only_replies_are_markdown(show, role):
         "张**、李**",
         "Use <br> for a line break.",
         "~~~~~~\nA decorated line",
+        "~~~~~~\nMenu\n~~~~~~",
+        "~~~ Welcome ~~~\nto the shop\n~~~",
+        "| a | b |\n|---|---|\n| 1 | 2 |\nSo P(A|B) is low.",
         "```\n```",
     ],
 )
@@ -96,6 +108,8 @@ def test_indentation_without_a_fence_is_kept(show):
     ("stored", "expected"),
     [
         ("**注意\uff1a**退款", "<strong>注意\uff1a</strong>退款"),
+        ("**1,249.00** on **2026-03-04**, **1. Step**", "<strong>1,2.*<strong>20.*<strong>1"),
+        ("**4 March 2026**, **March 4, 2026**", "<strong>4 March.*<strong>March"),
         ("**Note:**text", "<strong>Note:</strong>text"),
         ("**Total ($):** 5 **Tax ($):** 3", r"<strong>Total \(\$\):</strong> 5 <strong>Tax"),
         ("**API**s (*a*) ***b***", r"<strong>API</strong>s \(<em>a</em>\) <em><strong>b<"),
@@ -112,7 +126,12 @@ def test_indentation_without_a_fence_is_kept(show):
         ),
         ("## Use `a*b`s", 'class="heading" dir="auto">## Use <code dir="ltr">a\\*b</code>s'),
         ("**a *b* [c](/d)**", "<strong>a <em>b</em> <a .*</strong>"),
+        ("It costs 5[1](/a)[2](/b)", r"5<a [^>]*>\[1\]</a>.*>\[2\]</a>"),
+        ("See items[i](/a) or [](/b)", r"items<a [^>]*>\[i\]</a>.*>\[\]</a>"),
         ("Thanks![Track it](/t)", "Thanks!<a "),
+        ("iPhone متوفر", "&rlm;iPhone"),
+        ("https://example.com/a/b هو الرابط", "&rlm;https"),
+        ("שלום means hello", "&lrm;שלום"),
         ("Hello\nPython هي لغة", "Hello\n&rlm;Python"),
     ],
 )
@@ -136,6 +155,11 @@ def test_jsons_escapes_are_read_in_what_programs_write(show, role, start, is_rea
     shown = show(start + r'{"note": "f\u00fcr"}', role=role)
     assert ("für" in shown, r"f\u00fcr" in shown) == (is_read, not is_read)
     assert role == "user" or ">Source<" in shown
+
+
+def test_jsons_escapes_are_read_in_tool_results_and_indented_lists(show):
+    shown = show('[\n  "f\\u00fcr"\n]', metadata={"toolArtifacts": [r'{"a": "f\u00fcr"}']})
+    assert shown.count("für") == 2
 
 
 def test_control_characters_become_visible(show):
