@@ -43,7 +43,9 @@ def connected_site(settings: Settings) -> Iterator[Site]:
         with closing(site.database), interruptible():
             yield site
     except DatabaseError as error:
-        raise click.ClickException(f"{error}\nRun `flowdrop-sidecar doctor`.") from None
+        raise click.ClickException(
+            f"{error}\nRun `flowdrop-sidecar doctor` with the same settings."
+        ) from None
     except RowTooLarge:
         raise click.ClickException(
             "A message is above the database's max_allowed_packet."
