@@ -92,7 +92,10 @@ def read_first_roles(
     """Return the sessions with a message above a row id, each with the first such one's role."""
     message = TableFields(store.layout.message, "m")
     session = message["session_id"]
-    statement = select(message["id"], session, message.raw("role")).where(message["id"] > above_id)
+    # The sum keeps the id out of the index range. At the end of each session's range, a locking
+    # read would go on over all the rows that its transaction has deleted.
+    is_above = message["id"] + ZERO > above_id
+    statement = select(message["id"], session, message.raw("role")).where(is_above)
     statement = message.using(store.layout.session_index, statement)
     rows = sorted(read_in_chunks(read, statement, session, session_ids), reverse=True)
     return {session_id: role for _, session_id, role in rows}
