@@ -28,10 +28,10 @@ _READ = (
     "SELECT session_id, sequence_number, role, status, timestamp, execution_id, node_id,"
     " LEFT(content, 120), metadata FROM flowdrop_session_message"
 )
-# Saves a row as Drupal would, in a session that is being deleted.
+# Saves a row as Drupal would, in a session of the recorded site.
 _SAVE = (
-    f"INSERT INTO flowdrop_session_message (uuid, session_id) VALUES (UUID(), {_FIRST})",
-    f"UPDATE flowdrop_session SET name = UUID() WHERE id = {_FIRST}",
+    "INSERT INTO flowdrop_session_message (uuid, session_id) VALUES (UUID(), 1)",
+    "UPDATE flowdrop_session SET name = UUID() WHERE id = 1",
     "UPDATE cachetags SET invalidations = invalidations + 1"
     " WHERE tag IN ('flowdrop_session_list', 'flowdrop_session_message_list')",
 )
@@ -107,9 +107,9 @@ def _measure(site: Drupal, folder: Path) -> Iterator[tuple[str, str]]:
         with writer(site, *_SAVE) as waits:
             started = time.perf_counter()
             path = "/api/v1/chatmessage/first?hardDelete=true"
-            deleted = sidecar.fetch(path, key(BOSS), "DELETE").json.get("affected", 0)
+            answer = sidecar.fetch(path, key(BOSS), "DELETE").json
             seconds = time.perf_counter() - started
-        require(deleted > 0.99 * _DELETED_ROWS, "the DELETE failed")
+        require(answer.get("affected", 0) > 0.99 * _DELETED_ROWS, f"the DELETE gave {answer}")
         yield "A DELETE of 45,000 rows", f"{seconds:.1f} s; a writer waits up to {max(waits):.2f} s"
 
 
