@@ -62,7 +62,8 @@ class FairQueue:
     ) -> Iterator[bool]:
         """Hold a slot, and yield whether there was a wait for it.
 
-        Requests with the same `subject` go one at a time, and take no slot while they wait.
+        Requests with the same `subject` go one at a time. While they wait, they take none of the
+        `total`, and only one of each client's slots.
         Raises after `wait` seconds or if too many wait, and ClientGone if `is_gone` turns true.
         """
         if is_gone and self._requests[client] >= self._max_per_client:
@@ -96,7 +97,10 @@ class FairQueue:
             own = self._by_client.setdefault(client, FairSemaphore(self._per_client))
             if subject is None:
                 return [own, self._total]
-            return [self._by_subject.setdefault(subject, FairSemaphore(1)), own, self._total]
+            # One request of each client waits for the subject, so a backlog delays no one else.
+            own_on_subject = self._by_subject.setdefault((client, subject), FairSemaphore(1))
+            on_subject = self._by_subject.setdefault((subject,), FairSemaphore(1))
+            return [own_on_subject, own, on_subject, self._total]
 
     def _leave(self, client: Hashable) -> None:
         with self._lock:

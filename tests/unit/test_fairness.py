@@ -11,6 +11,12 @@ from db.connection.semaphore import FairSemaphore
 from tests.support.processes import eventually
 
 
+def waiters(queue):
+    with queue._lock:
+        semaphores = (*queue._by_client.values(), *queue._by_subject.values())
+    return sum(len(each._waiters) for each in semaphores)
+
+
 def test_a_busy_caller_does_not_overtake_the_waiters():
     semaphore, order = FairSemaphore(1), []
 
@@ -39,18 +45,47 @@ def test_a_full_queue_refuses_only_the_client_who_filled_it():
         pass
 
 
-def test_requests_with_one_subject_go_one_at_a_time_and_wait_without_a_slot():
-    queue = FairQueue("jobs", per_client=1, total=2)
+def test_requests_with_one_subject_go_one_at_a_time_and_leave_room_for_other_subjects():
+    queue = FairQueue("jobs", per_client=2, total=2)
 
     def take(client, wait, subject):
         with queue.slot(client, wait, subject=subject) as waited:
             return waited
 
-    with ThreadPoolExecutor(1) as pool, queue.slot("a", 0, subject="huge"):
-        second = pool.submit(take, "b", 60, "huge")
-        eventually(lambda: queue._by_subject["huge"]._waiters)
+    with ThreadPoolExecutor(3) as pool, queue.slot("a", 0, subject="huge"):
+        later = [pool.submit(take, "b", 60, "huge") for _ in range(3)]
+        eventually(lambda: waiters(queue) == 3)
         assert take("b", 0, "small") is False
-    assert second.result() is True
+    assert all(each.result() for each in later)
+
+
+def test_one_clients_backlog_on_a_subject_does_not_come_before_another_client():
+    queue, order = FairQueue("jobs", per_client=2, total=6), []
+
+    def take(client):
+        with queue.slot(client, 60, subject="chat"):
+            order.append(client)
+
+    with ThreadPoolExecutor(6) as pool, queue.slot("a", 0, subject="chat"):
+        for _ in range(5):
+            pool.submit(take, "a")
+        eventually(lambda: waiters(queue) == 5)
+        pool.submit(take, "b")
+        eventually(lambda: waiters(queue) == 6)
+    assert order.index("b") == 0
+
+
+def test_a_client_who_waits_behind_their_own_requests_leaves_the_subject_free():
+    queue = FairQueue("jobs", per_client=1, total=2)
+
+    def take(client, wait):
+        with queue.slot(client, wait, subject="chat") as waited:
+            return waited
+
+    with ThreadPoolExecutor(1) as pool, queue.slot("a", 0):
+        pool.submit(take, "a", 60)
+        eventually(lambda: waiters(queue))
+        assert take("b", 0) is False
 
 
 def test_waiters_count_against_the_bound_on_all_requests():
