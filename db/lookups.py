@@ -6,6 +6,7 @@ connections, and a quarter of the statements for 300 tabs. No result is kept for
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -87,8 +88,10 @@ def _read(
     store: Store, kind: LookupKind | None, subject: _Subject, requests: Sequence[_Request]
 ) -> _Rows:
     keys, subjects = (list(set(column)) for column in zip(*requests, strict=True))
+    with store.database.quarter_of_pool() if subject == "run" else nullcontext():
+        result = store.run(_statement, kind, subject, keys=keys, sessions=subjects, runs=subjects)
     rows = defaultdict(list)
-    for (row,) in store.run(_statement, kind, subject, keys=keys, sessions=subjects, runs=subjects):
+    for (row,) in result:
         # One caller's damaged text must not fail the others.
         tag, *values = orjson.loads(row.decode(errors="replace"))
         if tag == "session":

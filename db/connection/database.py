@@ -8,10 +8,11 @@ from typing import Any
 
 from sqlalchemy import URL, ClauseElement, Connection, Executable, NullPool, create_engine
 
-from db.connection import mysql, sqlite
-from db.connection.errors import DRIVER_ERRORS, translate
+from db.connection import deadline, mysql, sqlite
+from db.connection.errors import DRIVER_ERRORS, DatabaseError, translate
 from db.connection.pool import Pool
 from db.connection.raw_cursor import CompiledQuery
+from db.connection.semaphore import FairSemaphore
 
 Row = tuple[Any, ...]
 
@@ -48,6 +49,7 @@ class Database:
             **driver,
         )
         self._pool = Pool(self._engine, pool_size, pool_wait, writable)
+        self._quarter = FairSemaphore(max(1, pool_size // 4))
 
     def prepare(self, statement: ClauseElement) -> CompiledQuery:
         compiled = statement.compile(dialect=self._engine.dialect)
@@ -81,6 +83,16 @@ class Database:
             else:
                 self._pool.release(pooled)
                 return rows
+
+    @contextmanager
+    def quarter_of_pool(self) -> Iterator[None]:
+        """Limit the reads in such blocks, so that a locked table cannot take every connection."""
+        if not self._quarter.acquire(deadline.time_left(POOL_WAIT_SECONDS)):
+            raise DatabaseError("earlier reads of this kind are still waiting")
+        try:
+            yield
+        finally:
+            self._quarter.release()
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:

@@ -70,7 +70,8 @@ def read_jobs(store: Store, run_id: int) -> list[Job] | None:
     """Return a run's jobs, or None if they cannot be read or are more than MAX_JOBS."""
     if store.layout.jobs is None:
         return None
-    rows = store.run(_select_jobs, run=run_id)
+    with store.database.quarter_of_pool():
+        rows = store.run(_select_jobs, run=run_id)
     return sorted(Job(*row) for row in rows) if len(rows) <= MAX_JOBS else None
 
 

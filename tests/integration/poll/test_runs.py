@@ -1,5 +1,6 @@
 """Revalidating a run."""
 
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from db.flowdrop.runs import MAX_JOBS
 from tests.support.client import answerer
 from tests.support.drupal import ALICE, messages_path
+from tests.support.processes import eventually
 from tests.support.removal import add_run_tables
 from tests.support.replay import Replay
 
@@ -200,3 +202,23 @@ class TestUnfinishedRun:
         # The first read finds the table missing. The proxy falls back on 503 too.
         assert client.request(RUN, extra=CAN_FALL_BACK).status_code == 503
         assert validator(client) is None
+
+    @pytest.mark.server
+    @pytest.mark.parametrize(
+        "table", ["flowdrop_pipeline", "flowdrop_pipeline__job_id", "flowdrop_job"]
+    )
+    def test_reads_of_a_locked_table_leave_connections_for_polls(self, site, make_client, table):
+        client, waiting = make_client(pool_size=4), []
+        tag = validator(client)
+        with ThreadPoolExecutor(6) as pool, site.engine.connect() as drupal:
+            drupal.exec_driver_sql(f"LOCK TABLES {table} WRITE")
+            reads = []
+            for _ in range(6):
+                reads.append(pool.submit(revalidate, client, tag))
+                eventually(site.waits_for_a_table)
+            for _ in range(10):
+                assert client.page(3, "since=120")["data"] == []
+                waiting.append(site.waits_for_a_table())
+        assert max(waiting) <= 1
+        assert {each.result() for each in reads} <= {304, 503}
+        assert revalidate(client, tag) == 304
