@@ -43,7 +43,7 @@ class RunViews:
         if environ.get("HTTP_IF_NONE_MATCH") != "*" and is_current(environ, validator.tag):
             return b"", 304, cache_headers(*validator)
         reply = _ask(self.drupal, environ, credential.lookup)
-        if reply.status == 200:
+        if _holds_run(reply):
             headers = [each for each in reply.headers if each[0].lower() != "etag"]
             reply = reply._replace(headers=[*headers, ("ETag", f'"{validator.tag}"')])
         return drupals_response(environ, reply, credential.lookup)
@@ -55,6 +55,12 @@ class RunViews:
         # The keys of this answer come from unknown sources.
         routes.get("/<run_id>/status", defaults={"follows_jobs": False})(view)
         return routes
+
+
+def _holds_run(reply: Reply) -> bool:
+    """A login form, or the text of a fatal error, can have status 200 too."""
+    is_json = "json" in reply.header("Content-Type") or reply.body.startswith(b"{")
+    return reply.status == 200 and is_json
 
 
 def _ask(drupal: Drupal, environ: WSGIEnvironment, caller: Hashable) -> Reply:

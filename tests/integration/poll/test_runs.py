@@ -112,6 +112,24 @@ def test_no_validator_without_a_login_or_for_an_unfinished_run_on_a_site_without
     assert validator(make_client(drupal_url="none")) is None
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [
+        b"403 Forbidden\r\nContent-Type: application/json\r\n\r\n{}",
+        b"302 Found\r\nLocation: /user/login\r\nX-Generator: Drupal\r\n\r\n",
+        b"200 OK\r\nContent-Type: text/html\r\n\r\n\n<!DOCTYPE html><form>Log in</form>",
+        b"200 OK\r\nContent-Type: text/html\r\n\r\nThe website encountered an unexpected error.",
+    ],
+    ids=["refusal", "redirect", "login form", "fatal error"],
+)
+def test_only_an_answer_with_the_run_gets_the_validator(make_client, answer):
+    with Replay() as drupal:
+        drupal.raw = b"HTTP/1.0 " + answer
+        response = make_client(drupal_url=drupal.url).request(RUN, extra=CAN_FALL_BACK)
+    assert (answerer(response), response.status_code) == ("drupal", int(answer[:3]))
+    assert "ETag" not in response.headers
+
+
 def add_jobs(site, run, ids):
     job = {"status": "pending", "changed": NOW - 3}
     site.insert("flowdrop_job", *(job | {"id": n, "uuid": f"job-{n}"} for n in ids))
