@@ -60,9 +60,9 @@ class Server(BaseApplication):
 def _raise_file_limit() -> int:
     """Raise the limit on open files, and return how many clients a worker can then hold."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-    return wanted - min(256, wanted // 2)
+    limit = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, limit), hard))
+    return limit - min(256, limit // 2)
 
 
 def _tune_garbage_collector(_worker: object) -> None:

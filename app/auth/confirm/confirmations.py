@@ -181,8 +181,8 @@ class Confirmations:
         verdict, theirs = read_verdict(reply)
         with Deadline(ends_at - time.monotonic()):
             confirmation = self._record(viewer, verdict, self._compare(theirs, ours, read))
-        still_stands = verdict.result is Result.NO_VERDICT and confirmation.is_valid()
-        if still_stands and self._may_answer(viewer, confirmation, has_rows):
+        keeps_access = verdict.result is Result.NO_VERDICT and confirmation.is_valid()
+        if keeps_access and self._may_answer(viewer, confirmation, has_rows):
             return None
         if reply.is_for_caller:
             return reply
