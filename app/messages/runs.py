@@ -4,7 +4,7 @@ import hashlib
 import time
 from typing import NamedTuple
 
-from app.auth.authorizer import Authorizer
+from app.auth.authorizer import Authorizer, ClientId
 from app.auth.credential import Credential
 from db.flowdrop.runs import read_jobs
 
@@ -17,6 +17,7 @@ _MAX_AGE = {"completed": 10, "failed": 0, "cancelled": 0}
 
 
 class Validator(NamedTuple):
+    client: ClientId
     tag: str
     max_age: int = 0
 
@@ -35,12 +36,12 @@ def run_validator(
     if identity is None:
         return None
     store, account, run = identity
-    state = credential.lookup, account, run
+    client, state = ClientId(account.uid), (credential.lookup, account, run)
 
     if run.status in _MAX_AGE:
         # Each login's validator expires at a moment of its own, so tabs do not all ask at once.
         period = (now + int(_digest(state), 16)) // FINISHED_SECONDS
-        return Validator(_digest(state, period), _MAX_AGE[run.status])
+        return Validator(client, _digest(state, period), _MAX_AGE[run.status])
 
     jobs = read_jobs(store, run_id) if follows_jobs else None
     if jobs is None:
@@ -49,7 +50,7 @@ def run_validator(
     if changed >= now:  # A second change within this second could leave the rows as they are.
         return None
     # Counted from the last change, after which Drupal was asked anyway.
-    return Validator(_digest(state, jobs, (now - changed) // UNFINISHED_SECONDS))
+    return Validator(client, _digest(state, jobs, (now - changed) // UNFINISHED_SECONDS))
 
 
 def _digest(*values: object) -> str:

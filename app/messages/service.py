@@ -33,8 +33,8 @@ class MessageService:
     @retry_after_schema_change
     def poll(
         self, credential: Credential, session_uuid: str, request: PageRequest, is_comparable: bool
-    ) -> EncodedPage | Reply:
-        """Return the sidecar's page, or Drupal's own answer to this poll."""
+    ) -> tuple[EncodedPage, Reply | None]:
+        """Return the sidecar's page and, if the caller is to get that instead, Drupal's answer."""
         # The status is read before the rows, so a finished turn never lacks its reply.
         authorized = self._authorize(credential, session_uuid, request.prefetch)
         page = self._reader.page(authorized, request)
@@ -42,15 +42,13 @@ class MessageService:
         if whole_body is None and can_fall_back(credential.request):
             raise FallBack("limit")
         if self._confirmations is None:
-            return page
+            return page, None
         if credential.is_api_key:
             self._confirmations.recheck(authorized)
-            return page
+            return page, None
         ours = whole_body if is_comparable else None
         read_again = partial(self._own_answer, authorized, request)
-        return (
-            self._confirmations.confirm_poll(authorized, bool(page.rows), ours, read_again) or page
-        )
+        return page, self._confirmations.confirm_poll(authorized, bool(page.rows), ours, read_again)
 
     @retry_after_schema_change
     def confirm(

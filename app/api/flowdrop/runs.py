@@ -1,7 +1,6 @@
 """Revalidates a run. Its content always comes from Drupal."""
 
 import re
-from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from wsgiref.types import WSGIEnvironment
@@ -10,7 +9,7 @@ from flask import Blueprint
 from werkzeug.exceptions import NotFound
 
 from app.auth.authenticator import Authenticator
-from app.auth.authorizer import Authorizer
+from app.auth.authorizer import Authorizer, ClientId
 from app.auth.confirm.client import Reply
 from app.auth.confirm.drupal import Drupal
 from app.auth.confirm.request import can_pass_on
@@ -41,12 +40,12 @@ class RunViews:
             raise FallBack("run")
         # Ignore `If-None-Match: *`, or any user could learn that a run exists.
         if environ.get("HTTP_IF_NONE_MATCH") != "*" and is_current(environ, validator.tag):
-            return b"", 304, cache_headers(*validator)
-        reply = _ask(self.drupal, environ, credential.lookup)
+            return b"", 304, cache_headers(validator.tag, validator.max_age)
+        reply = _ask(self.drupal, environ, validator.client)
         if _holds_run(reply):
             headers = [each for each in reply.headers if each[0].lower() != "etag"]
             reply = reply._replace(headers=[*headers, ("ETag", f'"{validator.tag}"')])
-        return drupals_response(environ, reply, credential.lookup)
+        return drupals_response(environ, reply, validator.client)
 
     def blueprint(self) -> Blueprint:
         routes = Blueprint("pipeline", __name__, url_prefix="/api/flowdrop/pipeline")
@@ -63,10 +62,10 @@ def _holds_run(reply: Reply) -> bool:
     return reply.status == 200 and is_json
 
 
-def _ask(drupal: Drupal, environ: WSGIEnvironment, caller: Hashable) -> Reply:
+def _ask(drupal: Drupal, environ: WSGIEnvironment, client: ClientId) -> Reply:
     """Return Drupal's answer, or else leave the request to the proxy's fall-back."""
     if can_pass_on(environ):
-        with suppress(Busy), drupal.slot(environ, caller, can_wait=False):
+        with suppress(Busy), drupal.slot(environ, client, can_wait=False):
             reply = drupal.pass_on(environ)
             if reply.is_for_caller:
                 return reply

@@ -20,7 +20,7 @@ from app.live.listener import Listener
 from app.live.registry import ListenerRegistry
 from app.live.stream import open_stream
 from app.live.updates import Updates
-from app.messages.reader import EncodedPage, MessageReader
+from app.messages.reader import MessageReader
 from app.messages.service import MessageService
 from app.throttle import Throttle
 from db.flowdrop.pages import PageRequest
@@ -89,9 +89,11 @@ class MessageViews:
             raise FallBack("old_editor")
         is_idle = query.request.is_tail and can_wait(environ)
         credential = self.authenticator.authenticate(environ, is_idle)
-        page = self.messages.poll(credential, session_uuid, query.request, query.is_comparable)
-        if not isinstance(page, EncodedPage):
-            return drupals_response(environ, page, credential.lookup)
+        page, reply = self.messages.poll(
+            credential, session_uuid, query.request, query.is_comparable
+        )
+        if reply:
+            return drupals_response(environ, reply, page.client)
         if may_fall_back and self.keep_alive and page.login_time is not None:
             is_stale = time.time() - page.login_time > LOGIN_SECONDS
             if is_stale and self.keep_alive.admits(credential.lookup):

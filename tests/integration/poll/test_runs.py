@@ -1,12 +1,13 @@
 """Revalidating a run."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 
 from db.flowdrop.runs import MAX_JOBS
-from tests.support.client import answerer
+from tests.support.client import PROXIED, answerer
 from tests.support.drupal import ALICE, messages_path
 from tests.support.processes import eventually
 from tests.support.removal import add_run_tables
@@ -128,6 +129,31 @@ def test_only_an_answer_with_the_run_gets_the_validator(make_client, answer):
         response = make_client(drupal_url=drupal.url).request(RUN, extra=CAN_FALL_BACK)
     assert (answerer(response), response.status_code) == ("drupal", int(answer[:3]))
     assert "ETag" not in response.headers
+
+
+def test_one_users_slow_runs_and_polls_leave_drupal_slots_for_others(make_client):
+    extra, thaw = PROXIED | {"X-FlowDrop-Proxy": "apache flowdrop"}, threading.Event()
+
+    def answer(path, *_):
+        if path == RUN:
+            thaw.wait(30)
+        return 200
+
+    with Replay(answer) as drupal, ThreadPoolExecutor(3) as pool:
+        client = make_client(drupal_url=drupal.url)
+        for _ in range(3):
+            pool.submit(client.request, RUN, extra=extra)
+        eventually(lambda: len(drupal.paths) == 3)
+        answerers = [
+            answerer(client.request(path, caller, extra=extra))
+            for path, caller in (
+                (f"{RUN}/status", "token alice chat:own"),
+                (messages_path(1), "alice"),
+                (f"{RUN}/status", "bob"),
+            )
+        ]
+        thaw.set()
+    assert answerers == ["proxy", "proxy", "drupal"]
 
 
 def add_jobs(site, run, ids):
