@@ -112,12 +112,12 @@ def test_killed_at_random_each_conversation_is_whole_or_gone(site, site_settings
     before, planted = dump(site), markers(site)
     lines = map(json.loads, invoke("export", "--by=record", "--user=bob").stdout.splitlines())
     exported = {(line["table"], json.dumps(line["row"])) for line in lines}
-    done, written = threading.Event(), []
+    done, written, locked = threading.Event(), [], list(range(1, 14))
 
     def write():
         with site.engine.connect() as drupal:
             while not done.wait(0.01):
-                session = chance.randint(1, 13)
+                session = chance.choice(locked)
                 for statement in (
                     "BEGIN",
                     "INSERT INTO flowdrop_job (uuid, input_data) VALUES (UUID(), '<live>')",
@@ -143,6 +143,8 @@ def test_killed_at_random_each_conversation_is_whole_or_gone(site, site_settings
                     time.sleep(delay)
                     process.kill()
                 eventually(each_is_whole_or_gone)  # Its last commit may still be under way.
+            # An erasure gives way to each write to its sessions, so it might never get to finish.
+            locked[:] = [live] * len(locked)
             remove("erase", "--user=bob", "--yes")
         finally:
             done.set()
