@@ -85,7 +85,8 @@ def blueprint(authenticator: Authenticator, access: HistoryAccess) -> Blueprint:
         caller = authenticate()
         access.require_writer()
         query = parse_query(_DELETE, workflow)
-        if b"".join(request.stream.read(MAX_BODY_BYTES).split()) not in _EMPTY_BODIES:
+        body = request.stream.read(MAX_BODY_BYTES + 1)  # A chunked body states no length.
+        if len(body) > MAX_BODY_BYTES or b"".join(body.split()) not in _EMPTY_BODIES:
             raise BadRequest("Filters go in the query string. A body would be ignored.")
         return {"raw": [], "affected": _delete(access, caller, query)}
 

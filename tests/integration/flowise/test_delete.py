@@ -3,6 +3,7 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from io import BytesIO
 from urllib.parse import urlencode
 
 import pytest
@@ -202,6 +203,16 @@ def test_bad_input_is_named_and_deletes_nothing(api, query):
 def test_filters_in_a_body_are_refused(api):
     for body in ('{"chatId": "x"}', " " * 100 + '{"chatId": "x"}'):
         assert api.request("DELETE", data=body).status_code == 400
+
+
+@pytest.mark.usefixtures("nothing_deleted")
+def test_filters_past_the_limit_of_a_chunked_body_are_refused(api):
+    chunked = {
+        "wsgi.input": BytesIO(b" " * 20_000 + b'{"chatId": "x"}'),
+        "wsgi.input_terminated": True,
+        "CONTENT_LENGTH": "",
+    }
+    assert api.request("DELETE", environ_overrides=chunked).status_code == 400
 
 
 def test_what_flowises_own_ui_sends_is_accepted_and_logged(api, capsys):
