@@ -1,12 +1,15 @@
 """Revalidating a run."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 
 from db.flowdrop.runs import MAX_JOBS
-from tests.support.client import answerer
+from tests.support.client import PROXIED, answerer
 from tests.support.drupal import ALICE, messages_path
+from tests.support.processes import eventually
 from tests.support.removal import add_run_tables
 from tests.support.replay import Replay
 
@@ -110,6 +113,49 @@ def test_no_validator_without_a_login_or_for_an_unfinished_run_on_a_site_without
     assert validator(make_client(drupal_url="none")) is None
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [
+        b"403 Forbidden\r\nContent-Type: application/json\r\n\r\n{}",
+        b"302 Found\r\nLocation: /user/login\r\nX-Generator: Drupal\r\n\r\n",
+        b"200 OK\r\nContent-Type: text/html\r\n\r\n\n<!DOCTYPE html><form>Log in</form>",
+        b"200 OK\r\nContent-Type: text/html\r\n\r\nThe website encountered an unexpected error.",
+    ],
+    ids=["refusal", "redirect", "login form", "fatal error"],
+)
+def test_only_an_answer_with_the_run_gets_the_validator(make_client, answer):
+    with Replay() as drupal:
+        drupal.raw = b"HTTP/1.0 " + answer
+        response = make_client(drupal_url=drupal.url).request(RUN, extra=CAN_FALL_BACK)
+    assert (answerer(response), response.status_code) == ("drupal", int(answer[:3]))
+    assert "ETag" not in response.headers
+
+
+def test_one_users_slow_runs_and_polls_leave_drupal_slots_for_others(make_client):
+    extra, thaw = PROXIED | {"X-FlowDrop-Proxy": "apache flowdrop"}, threading.Event()
+
+    def answer(path, *_):
+        if path == RUN:
+            thaw.wait(30)
+        return 200
+
+    with Replay(answer) as drupal, ThreadPoolExecutor(3) as pool:
+        client = make_client(drupal_url=drupal.url)
+        for _ in range(3):
+            pool.submit(client.request, RUN, extra=extra)
+        eventually(lambda: len(drupal.paths) == 3)
+        answerers = [
+            answerer(client.request(path, caller, extra=extra))
+            for path, caller in (
+                (f"{RUN}/status", "token alice chat:own"),
+                (messages_path(1), "alice"),
+                (f"{RUN}/status", "bob"),
+            )
+        ]
+        thaw.set()
+    assert answerers == ["proxy", "proxy", "drupal"]
+
+
 def add_jobs(site, run, ids):
     job = {"status": "pending", "changed": NOW - 3}
     site.insert("flowdrop_job", *(job | {"id": n, "uuid": f"job-{n}"} for n in ids))
@@ -200,3 +246,23 @@ class TestUnfinishedRun:
         # The first read finds the table missing. The proxy falls back on 503 too.
         assert client.request(RUN, extra=CAN_FALL_BACK).status_code == 503
         assert validator(client) is None
+
+    @pytest.mark.server
+    @pytest.mark.parametrize(
+        "table", ["flowdrop_pipeline", "flowdrop_pipeline__job_id", "flowdrop_job"]
+    )
+    def test_reads_of_a_locked_table_leave_connections_for_polls(self, site, make_client, table):
+        client, waiting = make_client(pool_size=4), []
+        tag = validator(client)
+        with ThreadPoolExecutor(6) as pool, site.engine.connect() as drupal:
+            drupal.exec_driver_sql(f"LOCK TABLES {table} WRITE")
+            reads = []
+            for _ in range(6):
+                reads.append(pool.submit(revalidate, client, tag))
+                eventually(site.waits_for_a_table)
+            for _ in range(10):
+                assert client.page(3, "since=120")["data"] == []
+                waiting.append(site.waits_for_a_table())
+        assert max(waiting) <= 1
+        assert {each.result() for each in reads} <= {304, 503}
+        assert revalidate(client, tag) == 304
