@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 import click
 
@@ -47,24 +47,34 @@ class EnvironmentFile:
         try:
             return parser(self.variables.get(name, "").strip() or default)
         except ValueError as error:
-            lines = [f"{name} in {self.path} {error}.", *self.faults()]
-            raise click.ClickException("\n".join(lines)) from None
+            self.refuse(f"{name} in {self.path} {error}.")
 
     def set(self, name: str, value: str) -> None:
-        """Change one variable in `text`, or remove it if the value is empty."""
+        """Change one variable in `text`, or remove it if the value is empty.
+
+        Refuses to replace a faulty line, since its value may have taken in other settings.
+        """
+        current = self.variables.get(name)
+        if value == (current or ""):
+            return
+        if any(_name(entry) == name and _fault(entry) for entry in _ENTRY.finditer(self.text)):
+            self.refuse(f"{name} cannot be changed until its line is fixed.")
         if "'" in value or not value.isprintable():
             raise click.ClickException(f"{name} would hold a quote or a control character.")
         # A shell, systemd and Docker all read this form alike.
         line = f"{name}='{value}'\n" if value else ""
-        current = self.variables.get(name)
-        if value == (current or ""):
-            return
         if current is not None:
             self.text = _ENTRY.sub(lambda old: line if _name(old) == name else old[0], self.text)
         elif self.text.endswith("\n") or not self.text:
             self.text += line
         else:
             self.text += f"\n{line}"
+        if self.variables.get(name, "") != value:
+            self.refuse(f"{name} cannot be added, since the last line of {self.path} never ends.")
+
+    def refuse(self, reason: str) -> NoReturn:
+        """Stop the command, and name the faulty lines that may be the cause."""
+        raise click.ClickException("\n".join([reason, *self.faults()])) from None
 
 
 def _name(entry: re.Match[str]) -> str | None:

@@ -147,6 +147,24 @@ def test_a_skipped_database_url_is_not_replaced(init, refresh, out):
     assert (status, "line 3: systemd skips" in said, contents(out)) == (1, True, before)
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("site.json'", "site.json"),
+        ("site.json'", "site.json' FLOWDROP_POOL_SIZE=4"),
+        ("/d11'", "/d11' # production"),
+        ("FLOWDROP_SITE_FILE='", "FLOWDROP_API_KEYS=\"\nFLOWDROP_SITE_FILE='"),
+    ],
+)
+def test_a_faulty_line_is_never_rewritten(init, refresh, out, old, new):
+    init(described())
+    path = out / "flowdrop-sidecar.env"
+    path.write_text(path.read_text().replace(old, new) + "FLOWDROP_HIDDEN_METADATA_KEYS=prompt\n")
+    before = contents(out)
+    status, said = refresh(described(), "--new-password")
+    assert (status, f"{path}, line " in said, contents(out)) == (1, True, before)
+
+
 def test_a_moved_folder_is_followed(init, refresh, out):
     init(described())
     moved = out.rename(out.with_name("moved"))
