@@ -11,7 +11,13 @@ from app.install.changes import changed_files, diff, writing
 from app.install.files import JOURNAL, finish_replacing, locked
 from app.install.folder import open_installation
 from app.install.plan import Plan, Request, make_plan
-from app.install.record import ENVIRONMENT, PRUNE_ENVIRONMENT, Installation, read_environment
+from app.install.record import (
+    ENVIRONMENT,
+    PRUNE_ENVIRONMENT,
+    READ_URL,
+    Installation,
+    read_environment,
+)
 from app.install.status import read_status
 from app.settings.environment import parse_boolean
 
@@ -47,6 +53,11 @@ def refresh(
             raise click.ClickException(f"{folder} is not a folder that `init` wrote.")
         options = before.record.options._replace(**typed_options())
         _refuse_outranked_option(before)
+        if not new_password and not before.environment.variables.get(READ_URL):
+            before.environment.refuse(
+                f"systemd finds no {READ_URL} in {before.environment.path}. Restore it, with your"
+                " other settings. If it is lost, add --new-password."
+            )
         request = Request(options, describe(options, source), database_moved, new_password)
         plan = make_plan(before, request)
         announce(request.description, plan)

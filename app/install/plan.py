@@ -55,11 +55,12 @@ def make_plan(before: Installation, request: Request) -> Plan:
     folder, environment, description = before.folder, before.environment, request.description
     record = _updated_record(before, request)
     options = record.options
-    if READ_URL not in environment.variables and (faults := list(environment.faults())):
-        raise click.ClickException("\n".join([f"systemd finds no {READ_URL}.", *faults]))
+    prune_environment = read_environment(folder / names.PRUNE_ENVIRONMENT)
+    _check_login(environment, READ_URL)
+    if options.has_deleting_account:
+        _check_login(prune_environment, WRITE_URL)
 
     tls = database_tls(description, folder)
-    prune_environment = read_environment(folder / names.PRUNE_ENVIRONMENT)
     homes = {READ_URL: environment, WRITE_URL: prune_environment}
     accounts = Accounts(record, description["database"], tls.options, homes)
     reasons = request.new_passwords, request.database_moved
@@ -117,6 +118,12 @@ def _updated_record(before: Installation, request: Request) -> Record:
         server=database_server(description["database"]),
         drupal_url=drupal_url,
     )
+
+
+def _check_login(file: EnvironmentFile, variable: str) -> None:
+    """Refuse to make up a new login while the operator's may be in a line that systemd skips."""
+    if variable not in file.variables and any(file.faults()):
+        file.refuse(f"systemd finds no {variable}.")
 
 
 def _check_database(before: Installation, request: Request) -> None:

@@ -138,13 +138,26 @@ def test_the_operators_lines_are_theirs(init, refresh, out, with_oauth, options)
     assert (status, "outranks this option" in said) == (1, True)
 
 
-def test_a_skipped_database_url_is_not_replaced(init, refresh, out):
+@pytest.mark.parametrize("options", [(), ("--new-password",)])
+@pytest.mark.parametrize("prefix", ["export ", "\ufeff"])
+@pytest.mark.parametrize("name", ["flowdrop-sidecar.env", "prune.env"])
+def test_a_skipped_database_url_is_not_replaced(init, refresh, out, name, prefix, options):
+    init(described(), "--deleting")
+    path = out / name
+    path.write_text(re.sub(r"(?m)^(?=\w+DATABASE_URL)", prefix, path.read_text()))
+    before = contents(out)
+    status, said = refresh(described(), *options)
+    assert (status, ": systemd skips" in said, contents(out)) == (1, True, before)
+
+
+def test_a_missing_environment_file_is_written_again_only_on_request(init, refresh, out):
     init(described())
-    path = out / "flowdrop-sidecar.env"
-    path.write_text(path.read_text().replace("FLOWDROP_DATA", "export FLOWDROP_DATA"))
+    (out / "flowdrop-sidecar.env").unlink()
     before = contents(out)
     status, said = refresh(described())
-    assert (status, "line 3: systemd skips" in said, contents(out)) == (1, True, before)
+    assert (status, "add --new-password" in said, contents(out)) == (1, True, before)
+    assert refresh(described(), "--new-password")[0] == 0
+    assert password(out) in (out / "account.sql").read_text()
 
 
 @pytest.mark.parametrize(
