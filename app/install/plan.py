@@ -26,6 +26,7 @@ from db.connection.url import read_login, without_password
 from db.layout.resolve import parse_overrides
 
 _PAGES, _COLUMNS = "FLOWDROP_HISTORY_PAGES", "FLOWDROP_COLUMNS"
+_SITE_FILE = "FLOWDROP_SITE_FILE"
 
 
 class Request(NamedTuple):
@@ -69,8 +70,7 @@ def make_plan(before: Installation, request: Request) -> Plan:
         accounts.add(WRITE_URL, deleting_grants(description), *reasons)
     else:
         accounts.remove(WRITE_URL)
-    # This changes only if the folder has moved.
-    environment.set("FLOWDROP_SITE_FILE", str(folder / names.SITE_FILE))
+    _name_site_file(environment, folder / names.SITE_FILE)
     record = record._replace(accounts=accounts.ever_created())
 
     own_columns = environment.parse(_COLUMNS, parse_overrides, "")
@@ -124,6 +124,18 @@ def _check_login(file: EnvironmentFile, variable: str) -> None:
     """Refuse to make up a new login while the operator's may be in a line that systemd skips."""
     if variable not in file.variables and any(file.faults()):
         file.refuse(f"systemd finds no {variable}.")
+
+
+def _name_site_file(environment: EnvironmentFile, ours: Path) -> None:
+    """Follow a folder that was moved or copied, but never drop a site file of the operator's."""
+    named = Path(environment.variables.get(_SITE_FILE, ""))
+    is_generated = named.name == names.SITE_FILE and named.with_name(names.SERVICE).exists()
+    if named != ours and named.is_file() and not is_generated:
+        environment.refuse(
+            f"Your {_SITE_FILE} in {environment.path} names {named}, but the service needs {ours}."
+            " Remove that line. To depart from the site's settings, set their variables there."
+        )
+    environment.set(_SITE_FILE, str(ours))
 
 
 def _check_database(before: Installation, request: Request) -> None:

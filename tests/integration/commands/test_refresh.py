@@ -178,9 +178,19 @@ def test_a_faulty_line_is_never_rewritten(init, refresh, out, old, new):
     assert (status, f"{path}, line " in said, contents(out)) == (1, True, before)
 
 
-def test_a_moved_folder_is_followed(init, refresh, out):
+def test_a_site_file_of_the_operators_is_not_dropped(init, refresh, out):
     init(described())
-    moved = out.rename(out.with_name("moved"))
+    append(out / "flowdrop-sidecar.env", f"FLOWDROP_SITE_FILE={out}/mine.json\n")
+    shutil.copy(out / "site.json", out / "mine.json")
+    before = contents(out)
+    status, said = refresh(described())
+    assert (status, "Remove that line" in said, contents(out)) == (1, True, before)
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
+def test_a_moved_folder_is_followed(init, refresh, out, move):
+    init(described())
+    move(out, moved := out.with_name("moved"))
     refresh(described(), out=moved)
     assert variables_in(moved)["site_file"] == str(moved / "site.json")
 
