@@ -52,7 +52,7 @@ def open_history(command: str, to_delete: bool = False) -> Iterator[History]:
     if to_delete and writer is None:
         raise click.ClickException(
             "Deleting is off. Run `flowdrop-sidecar refresh DIR --deleting` and its steps, and add"
-            " --config DIR here. Or set FLOWDROP_WRITE_DATABASE_URL for this command."
+            " --config DIR here. Or leave out --config, and export FLOWDROP_WRITE_DATABASE_URL."
         )
     with (
         connected_site(settings) as site,

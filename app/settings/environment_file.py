@@ -41,6 +41,11 @@ class EnvironmentFile:
         for entry in _ENTRY.finditer(self.text):
             if fault := _fault(entry):
                 number = self.text.count("\n", 0, entry.start()) + 1
+                if _turns_on_deleting(entry) and self.path.name != "prune.env":
+                    fault += (
+                        " The service would then allow HTTP DELETE. If the line is only for"
+                        " `erase` and `prune`, move it to prune.env."
+                    )
                 yield f"{self.path}, line {number}: {fault}"
 
     def parse(self, name: str, parser: Callable[[str], T], default: str) -> T:
@@ -81,6 +86,11 @@ def _name(entry: re.Match[str]) -> str | None:
     """Return the variable that systemd sets for this entry, if any."""
     name = (entry["name"] or "").rstrip(" \t")
     return name if entry["bare"] is not None and _NAME.fullmatch(name) else None
+
+
+def _turns_on_deleting(entry: re.Match[str]) -> bool:
+    """Return whether systemd skips this entry, and fixing it would give the service a writer."""
+    return _name(entry) is None and "FLOWDROP_WRITE_DATABASE_URL" in (entry["name"] or "")
 
 
 def _value(entry: re.Match[str]) -> str:

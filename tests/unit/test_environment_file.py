@@ -55,3 +55,10 @@ def test_the_example_for_docker_is_complete():
     path = ROOT / "deploy/sidecar.env.example"
     file = EnvironmentFile(path, path.read_text())
     assert (load_settings(file.variables).drupal_url, list(file.faults())) == ("http://web", [])
+
+
+@pytest.mark.parametrize("prefix", ["export ", "\ufeff"])
+@pytest.mark.parametrize(("name", "warns"), [("flowdrop-sidecar.env", True), ("prune.env", False)])
+def test_fixing_a_skipped_write_url_would_turn_on_http_delete(prefix, name, warns):
+    file = EnvironmentFile(Path(name), f"{prefix}FLOWDROP_WRITE_DATABASE_URL=mysql://u:p@h/d\n")
+    assert ["HTTP DELETE" in fault for fault in file.faults()] == [warns]
