@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from app.install import neighbours
 from app.install import record as names
 from app.install.description import database_in
 from app.install.files import read_text
-from app.install.options import Options, format_columns, load_options
+from app.install.options import Options, format_columns, load_options, parse_days
 from app.install.record import Installation, Record
 from app.settings.environment_file import EnvironmentFile
 from db.layout.resolve import parse_overrides
@@ -82,6 +83,7 @@ def from_0_3(folder: Path, stored: dict[str, Any], environment: EnvironmentFile)
         derived.get(_DRUPAL_URL, ""),
         _accounts_in(folder / names.UNINSTALL),
     )
+    record = _with_longest_retention(folder, record)
     # One line held the columns that were found, those of --columns, and the operator's.
     ours = {**parse_overrides(derived.get(_COLUMNS, "")), **parse_overrides(options.columns)}
     columns = environment.parse(_COLUMNS, parse_overrides, "")
@@ -90,6 +92,17 @@ def from_0_3(folder: Path, stored: dict[str, Any], environment: EnvironmentFile)
     derived.pop("FLOWDROP_SITE_FILE", None)
     _remove_lines(environment, derived)
     return Installation(folder, record, environment, "0.3")
+
+
+def _with_longest_retention(folder: Path, record: Record) -> Record:
+    """Keep a period that the operator lengthened in the unit itself."""
+    if not record.options.days:
+        return record
+    name = f"{record.prune_unit}.service"
+    units = f"{neighbours.installed_unit(name)}\n{read_text(folder / name)}"
+    periods = re.findall(r"(?m)^ExecStart=.* --older-than[ =]([0-9]+[dw]?)", units)
+    days = max([record.options.days, *map(parse_days, periods)])
+    return record._replace(options=record.options._replace(retention=days))
 
 
 def _remove_lines(environment: EnvironmentFile, derived: Mapping[str, str]) -> None:

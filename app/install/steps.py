@@ -1,5 +1,6 @@
 """Fills in the template with a site's steps, for README.txt and for `init` and `refresh`."""
 
+import re
 import shlex
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ def load(
     """Return the template's module, whose macros give the steps."""
     options, database = record.options, description["database"]
     messages = database["prefix"] + flowdrop_tables(description)["message"]
+    installed_prune = neighbours.installed_unit(f"{record.prune_unit}.service")
+    prune_command = re.search(r"(?m)^ExecStart=.* (prune .*\S)", installed_prune)
     values = {
         "out": folder,
         "program": shlex.quote(PROGRAM),
@@ -28,7 +31,8 @@ def load(
         "prune_unit": record.prune_unit,
         "proxies": [options.proxy] if options.proxy else list(PROXIES),
         "apache_modules": APACHE_MODULES,
-        "has_prune_unit": bool(neighbours.installed_unit(f"{record.prune_unit}.service")),
+        "has_prune_unit": bool(installed_prune),
+        "installed_prune_command": prune_command and prune_command[1],
         "has_shared_prune_unit": neighbours.has_shared_prune_unit(folder),
         "drop_index": shlex.quote(drop_index_ddl(database["name"], messages)),
         "files": [README, *files],

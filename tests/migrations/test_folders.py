@@ -120,6 +120,19 @@ def test_the_retention_of_0_3_stays(released, refresh, out, description):
     assert "To keep those, run `refresh` with --keep-runs" in said
 
 
+@pytest.mark.parametrize("is_installed", [True, False])
+@pytest.mark.parametrize(("edited", "days"), [("365", 365), ("365d", 365), ("30", 90)])
+def test_a_period_that_was_lengthened_in_the_unit_stays(
+    released, refresh, out, systemd, description, is_installed, edited, days
+):
+    released("0.3")
+    unit = out / f"{UNITS['0.3']}-prune.service"
+    text = unit.read_text().replace("--older-than 90", f"--older-than {edited}")
+    (systemd / unit.name if is_installed else unit).write_text(text)
+    assert f"retention: {days}\n" in refresh(description)[1]
+    assert f"--older-than {days} " in unit.read_text()
+
+
 def test_only_the_operators_columns_stay_in_their_file(released, refresh, out, description):
     environment = released("0.3")
     environment.write_text(environment.read_text().replace("=text,", "=text,message.tags=none,"))

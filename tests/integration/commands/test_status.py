@@ -127,3 +127,12 @@ def test_a_sidecar_of_an_earlier_release_is_behind(init, refresh, description, m
     monkeypatch.setattr(status, "ask_health", lambda _: Reply(200, [("X-FlowDrop-Sidecar", "0.3")]))
     code, said = refresh(description, "--check")
     assert (code, "another release" in said) == (1, True)
+
+
+def test_the_steps_say_which_nightly_command_they_replace(
+    init, refresh, follow, description, systemd
+):
+    follow(init(description, "--retention=30")[1])
+    (unit,) = systemd.glob("*-prune.service")
+    unit.write_text(unit.read_text().replace("than 30", "than 365 --workflow faq"))
+    assert "runs `prune --older-than 365 --workflow faq --yes`" in refresh(description)[1]
