@@ -50,9 +50,10 @@ def from_0_2(folder: Path, environment: EnvironmentFile) -> Installation:
     }
     loaded = load_options(options)
     port = loaded.sidecars[0].rpartition(":")[2]
+    printed_name = "flowdrop-sidecar" if port == "8000" else f"flowdrop-sidecar-{port}"
     record = Record(
         re.findall(r"(?m)^upstream (\w+)_sidecars", nginx)[0],
-        "flowdrop-sidecar" if port == "8000" else f"flowdrop-sidecar-{port}",
+        neighbours.service_name(folder, printed_name),
         loaded,
         database_in(environment.variables),
         accounts=_accounts_in(folder / names.ACCOUNT),
@@ -76,7 +77,7 @@ def from_0_3(folder: Path, stored: dict[str, Any], environment: EnvironmentFile)
         environment.set(_DRUPAL_URL, "")
     record = Record(
         stored["name"],
-        stored["unit"],
+        neighbours.service_name(folder, stored["unit"]),
         options,
         stored["facts"]["database"],
         stored["facts"]["database server"],

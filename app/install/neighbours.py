@@ -44,6 +44,18 @@ def installed_unit(name: str) -> str:
     return _text(ETC / "systemd/system" / name)
 
 
+def service_name(folder: Path, printed: str) -> str:
+    """Return the name under which this folder's service is installed, or else the printed one."""
+    installed = [
+        unit.stem
+        for unit in sorted(ETC.glob("systemd/system/flowdrop-sidecar*.service"))
+        if f"EnvironmentFile={folder}/" in _text(unit)
+        and re.search(r"(?m)^ExecStart=.* serve\b", _text(unit))
+        and re.fullmatch(r"[\w-]+", unit.stem)
+    ]
+    return installed[0] if installed and printed not in installed else printed
+
+
 def has_shared_prune_unit(folder: Path) -> bool:
     """Return whether the prune unit whose name every site shares is installed for this site."""
     return f"EnvironmentFile={folder}/" in installed_unit("flowdrop-sidecar-prune@.service")

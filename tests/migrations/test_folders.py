@@ -183,3 +183,14 @@ def test_the_shared_prune_unit_stays_until_retention_replaces_it(
     assert (out / "flowdrop-sidecar-prune@.service").exists()
     said = refresh(description, "--retention=365")[1]
     assert "systemctl stop 'flowdrop-sidecar-prune@*'" in commands(said)
+
+
+@each_release
+def test_the_service_keeps_the_name_under_which_it_is_installed(
+    released, refresh, out, systemd, description, release
+):
+    released(release)
+    shutil.copy(out / "flowdrop-sidecar.service", systemd / "flowdrop-sidecar-www.service")
+    shutil.copy(out / "flowdrop-sidecar-prune@.service", systemd / "flowdrop-sidecar-old.service")
+    assert "systemctl restart flowdrop-sidecar-www" in commands(refresh(description)[1])
+    assert "systemctl disable --now flowdrop-sidecar-www\n" in (out / "README.txt").read_text()
