@@ -39,12 +39,15 @@ def from_0_2(folder: Path, environment: EnvironmentFile) -> Installation:
     """That release kept no record, so the options are read from its generated files."""
     nginx = read_text(folder / "nginx/flowdrop-http.conf")
     apache = read_text(folder / "apache/flowdrop-global.conf")
+    upstream = re.search(r"(?m)^upstream (\w+)_sidecars\s*\{([^}]*)", nginx)
+    if not upstream:
+        raise ValueError("nginx/flowdrop-http.conf has no upstream for the sidecars")
     docroots = re.findall(r"<Directory (\S+)>", apache)
     options = {
         # A folder written with --from may name a root on another machine.
         "drupal_root": next((root for root in docroots if Path(root).is_dir()), None),
-        "urls": json.loads(read_text(folder / names.SITE_FILE))["urls"],
-        "sidecars": re.findall(r"(?m)^ *server (\S+) max_fails", nginx),
+        "urls": json.loads(read_text(folder / names.SITE_FILE).removeprefix("\ufeff"))["urls"],
+        "sidecars": re.findall(r"(?m)^\s*server\s+([^\s;]+)", upstream[2]),
         "balancers": list(dict.fromkeys(re.findall(r"(?m)^ +([0-9a-f.:]+/[0-9]+) 1;", nginx))),
         "history_pages": environment.variables.get(_PAGES) == "true",
     }
@@ -52,7 +55,7 @@ def from_0_2(folder: Path, environment: EnvironmentFile) -> Installation:
     port = loaded.sidecars[0].rpartition(":")[2]
     printed_name = "flowdrop-sidecar" if port == "8000" else f"flowdrop-sidecar-{port}"
     record = Record(
-        re.findall(r"(?m)^upstream (\w+)_sidecars", nginx)[0],
+        upstream[1],
         neighbours.service_name(folder, printed_name),
         loaded,
         database_in(environment.variables),
@@ -60,7 +63,7 @@ def from_0_2(folder: Path, environment: EnvironmentFile) -> Installation:
     )
     # Only the keys that 0.2 had found are in its unit.
     unit = read_text(folder / names.SERVICE)
-    derived = dict(re.findall(r"(?m)^LoadCredential=(FLOWDROP_\w+_KEY):(.*)", unit))
+    derived = dict(re.findall(r"(?m)^LoadCredential=(FLOWDROP_\w+_KEY):(.*\S)", unit))
     if environment.variables.get("FLOWDROP_JWT_KEY", "") == derived.get("FLOWDROP_JWT_KEY"):
         environment.set("FLOWDROP_JWT_ALGORITHM", "")
     environment.set(_PREFIX, "")

@@ -194,3 +194,21 @@ def test_the_service_keeps_the_name_under_which_it_is_installed(
     shutil.copy(out / "flowdrop-sidecar-prune@.service", systemd / "flowdrop-sidecar-old.service")
     assert "systemctl restart flowdrop-sidecar-www" in commands(refresh(description)[1])
     assert "systemctl disable --now flowdrop-sidecar-www\n" in (out / "README.txt").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("nginx/flowdrop-http.conf", " max_fails=3 fail_timeout=5s", ""),
+        ("nginx/flowdrop-http.conf", "    server 127", "\tserver  127"),
+        ("site.json", '{\n  "format"', '\ufeff{\n  "format"'),
+        ("flowdrop-sidecar.service", "\n", "\r\n"),
+    ],
+)
+def test_an_edited_folder_of_0_2_opens(released, refresh, out, description, name, old, new):
+    released("0.2")
+    text = (out / name).read_text()
+    assert old in text
+    (out / name).write_text(text.replace(old, new))
+    assert 'sidecars: ["127.0.0.1:8007"]' in refresh(description)[1]
+    assert "oauth_public_key" not in variables_in(out)
