@@ -41,8 +41,7 @@ class Reach:
             advice = "The account lacks grants." if missing else "--keep-runs leaves it as it is."
             for name in filter(inventory.may_have_rows, inventory.linked_tables):
                 self.remains[name] = advice
-        untraceable = [*inventory.other_tables(), *_partly_traceable(store, inventory)]
-        for name in filter(inventory.may_have_rows, untraceable):
+        for name in filter(inventory.may_have_rows, untraceable_tables(store, inventory)):
             if name in self.remains:
                 continue
             unreadable = inventory.missing_grants([name], "SELECT")
@@ -67,6 +66,11 @@ class Reach:
                     name = tracer.tables[kind].name
                     advice = f"Review these rows in Drupal, since {reason}: {_listed(ids)}."
                     self.remains[name] = f"{self.remains.get(name, '')} {advice}".strip()
+
+
+def untraceable_tables(store: Store, inventory: Inventory) -> list[str]:
+    """Return the tables in which some rows, or all, cannot be traced to their session."""
+    return [*inventory.other_tables(), *_partly_traceable(store, inventory)]
 
 
 def advice_on_untraceable(linked: Tables, name: str) -> str:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from app.deletion.reach import GALERA_WARNING, advice_on_untraceable
+from app.deletion.reach import GALERA_WARNING, advice_on_untraceable, untraceable_tables
 from app.factory import BULK_CONNECTIONS
 from app.observability.findings import Finding, fail, ok, warn
 from db.connection.database import Database
@@ -140,8 +140,7 @@ def check_rows(store: Store) -> Iterator[Finding]:
 
 def _check_links(store: Store) -> Iterator[Finding]:
     inventory = Inventory(store)
-    others = inventory.other_tables()
-    tables = inventory.own_tables + inventory.linked_tables + others
+    tables = inventory.own_tables + inventory.linked_tables + inventory.other_tables()
     if denied := inventory.missing_grants(tables, "SELECT"):
         yield warn(
             "Dry runs and `export --by record` need further grants:",
@@ -150,7 +149,7 @@ def _check_links(store: Store) -> Iterator[Finding]:
     if names := [table.name for table in inventory.traceable.values()]:
         yield ok("These go with a session:", ", ".join(names))
     unseen = {grant.table for grant in denied}
-    for name in others:
+    for name in untraceable_tables(store, inventory):
         if name not in unseen and inventory.may_have_rows(name):
             yield warn(
                 f"`prune` and `erase` leave the text in {name}.",

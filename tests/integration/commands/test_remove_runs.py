@@ -350,7 +350,7 @@ LINK_COLUMNS = {
 
 @pytest.mark.usefixtures("two_people")
 @pytest.mark.parametrize("field", LINK_COLUMNS)
-def test_a_missing_link_names_every_table_that_keeps_text(site, remove, field):
+def test_a_missing_link_names_every_table_that_keeps_text(site, run, remove, field):
     site.sql(f"ALTER TABLE {LINK_COLUMNS[field]} RENAME COLUMN {field.split('.')[1]} TO other")
     remove(*ERASE[:2], columns=f"{field}=other")
     advice = remove(*ERASE, status=3)["advice"]
@@ -358,6 +358,8 @@ def test_a_missing_link_names_every_table_that_keeps_text(site, remove, field):
     assert keep_text
     for table in keep_text:
         assert f"as {field}=COLUMN." in advice[table]
+    assert f"as {field}=COLUMN." in run("doctor")[1]
+    assert "=COLUMN" not in run("doctor", columns=f"{field}=other")[1]
 
 
 @pytest.mark.usefixtures("two_people")
