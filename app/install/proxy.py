@@ -29,12 +29,17 @@ _OWN_API_ROUTES = [
 ]
 # Matches a query whose last parameter of this name has this value. As in PHP, only that one counts.
 _LAST = "(.*&)?{0}={1}(&(?!{0}(=|&|$))[^&]*)*$"
-# The queries that the sidecar holds.
+# The sidecar decodes and trims a switch. A pattern cannot decode, so any escape counts as on.
+_SWITCHED_ON = "([+]*(?i:true|1|yes|on)[+]*|[^&]*%[^&]*)"
+# An escaped digit or small letter, which could hide any parameter from the patterns.
+_NEEDLESS_ESCAPE = "%(?i:3[0-9]|6[1-9a-f]|7[0-9a])"
+# The queries that the sidecar holds. In doubt, a query is a plain read, which can fall back.
 _LONG_POLL = (
     f"^(?={_LAST.format('wait', '(?=[0-9.]*[1-9])[0-9]*[.]?[0-9]*')})"
     f"(?={_LAST.format('since', '[0-9]+')})"
     f"(?!{_LAST.format('before', '[0-9]+')})"
-    f"(?!{_LAST.format('latest', '(?i:true|1|yes|on)')})"
+    f"(?!{_LAST.format('latest', _SWITCHED_ON)})"
+    f"(?!.*{_NEEDLESS_ESCAPE})"
 )
 _IP_ADDRESS = re.compile("[0-9.]+|.*:.*")
 _MESSAGE_ID = "[0-9a-fA-F-]{36}"

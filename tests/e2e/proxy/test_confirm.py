@@ -307,11 +307,14 @@ def test_the_proxy_takes_for_a_long_poll_just_what_the_sidecar_holds(start):
     held = (
         *("since=9&wait=20", "wait=0&since=9&wait=.5", "since=9&wait=1&before=&latest=no"),
         *("since=9&wait=1&latest=true&latest=0", "before=5&since=9&wait=1&before="),
+        *("since=9&wait=1&latest=+no", "since=9&wait=1&tags%5B%5D=a%20%7Bb%3A"),
     )
     plain = (
         *("latest=true&wait=20", "since=9&latest=YES&wait=20", "since=9&before=5&wait=20"),
         *("wait=20", "since=9&wait=20&wait=0", "since=9&wait=20s", "since=9&await=1"),
         *("since=9&wait=1&since=", "since=9&wait=1&since=x", "since=9&wait=1&wait"),
+        *(f"latest={on}&since=5&wait=20" for on in ("+true", "%20true", "1+", "on%0A", "%54rue")),
+        *("since=9&wait=1&before=%35", "since=9&wait=1&%6Catest=1", "since=9&wait=1&wai%74=0"),
     )
     for query in (*held, *plain):
         status = proxy.fetch(f"{PATH}?{query}", headers("alice")).status
