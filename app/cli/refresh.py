@@ -113,7 +113,8 @@ def _write(before: Installation, plan: Plan, changed: list[str], was_interrupted
             click.echo("An earlier change is unfinished, so every step that it may need follows.")
             changed = [name for name, text in plan.files.items() if text]
         if changed or status.problems:
-            steps = plan.steps.after_refresh(changed, status, bool(before.migrated_from))
+            may_be_upgrade = bool(before.migrated_from or repeats_steps)
+            steps = plan.steps.after_refresh(changed, status, may_be_upgrade)
             click.echo(f"\n{steps}", nl=False)
         else:
             click.echo(f"{plan.folder} is up to date.")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from app.install.files import JOURNAL
 from tests.support.installation import (
     append,
     commands,
@@ -212,3 +213,12 @@ def test_an_edited_folder_of_0_2_opens(released, refresh, out, description, name
     (out / name).write_text(text.replace(old, new))
     assert 'sidecars: ["127.0.0.1:8007"]' in refresh(description)[1]
     assert "oauth_public_key" not in variables_in(out)
+
+
+def test_an_interrupted_upgrade_still_says_that_retention_takes_runs(
+    released, refresh, out, description
+):
+    released("0.3")
+    refresh(description)
+    (out / JOURNAL).touch()
+    assert "To keep those, run `refresh` with --keep-runs" in refresh(description)[1]

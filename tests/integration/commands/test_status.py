@@ -114,6 +114,7 @@ def test_prune_units_must_be_installed_only_while_retention_is_on(
     follow(init(description)[1])
     said = refresh(description, "--retention=30")[1]
     assert "so nothing is pruned" in refresh(description, "--check")[1]
+    assert commands(refresh(description)[1]) == commands(said)
     follow(said)
     for _ in range(2):
         assert verbs(refresh(description, "--retention=off")[1]) == "disable"
