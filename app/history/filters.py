@@ -232,4 +232,5 @@ def _clean(name: str, text: str) -> str:
         raise FilterError(name, "The value is not valid text. Type it in UTF-8.")
     if not text.strip():
         raise FilterError(name, "The value is empty. Give one, or leave the filter out.")
-    return unicodedata.normalize("NFC", text.strip())
+    # A search folds its words as it does the messages. NFC would reorder marks in only the words.
+    return text.strip() if name == "search" else unicodedata.normalize("NFC", text.strip())

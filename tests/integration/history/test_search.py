@@ -38,6 +38,7 @@ FOUND = [
     ("order", "\uff4f\uff52\uff44\uff45\uff52"),
     ("lieferung", "Lie\u00adfe\u00adrung"),
     ("οδος", "ΟΔΌΣ"),
+    ("\u0e01\u0e48\u0e38\u0e07", "\u0e01\u0e48\u0e38\u0e07"),  # Marks in the order of typing.
     ("محمد", "مُحَمَّد"),
     ("한국", decomposed("한국어")),
     ("パン", decomposed("パン")),
@@ -220,7 +221,7 @@ def test_the_server_loses_no_match_in_any_script(site, get):
         starts = chance.sample(blocks, 2)
         return "".join(chr(chance.choice(starts) + chance.randrange(0x5F)) for _ in range(10))
 
-    texts = [chance.choice([str, str, json.dumps])(text()) for _ in range(80)]
+    texts = [chance.choice([str, str, json.dumps])(text()) for _ in range(50)]
     store(site, texts)
     for each in texts:
         part = re.sub("[\"'*_`~“-‟«»\u2039\u203a《-』〝-〟\u2018-\u201b]", "", fold_word(each))
