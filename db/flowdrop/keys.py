@@ -1,6 +1,7 @@
 """Reads what it takes to order and count messages, a bounded number of them at a time."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -52,9 +53,17 @@ class RowReader:
 
     def __init__(self, store: Store, criteria: Criteria, only_matching: bool) -> None:
         self._store = store
-        message = TableFields(store.layout.message, "m")
-        statement = _select_rows(message, criteria, only_matching).where(*_within(message))
-        self._statement = message.using(_index(store, criteria), statement)
+        self._criteria = criteria
+        self._only_matching = only_matching
+
+    @cached_property
+    def _statement(self) -> AnySelect:
+        """Built on first use, since that takes milliseconds and many scans read no row."""
+        message = TableFields(self._store.layout.message, "m")
+        statement = _select_rows(message, self._criteria, self._only_matching)
+        return message.using(
+            _index(self._store, self._criteria), statement.where(*_within(message))
+        )
 
     def read(self, session_ids: Sequence[int], extent: Extent) -> list[list[Any]]:
         """Return the rows' columns, or none if there are no rows. The rows are in no order.

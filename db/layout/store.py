@@ -34,6 +34,7 @@ class Store:
         """Return a store for another database. A schema error there marks this store outdated."""
         other = Store(database, self.layout)
         other._origin, other._guard = self._origin, guard
+        other._statements, other._queries = self._statements, self._queries
         return other
 
     def run(
