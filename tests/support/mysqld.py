@@ -11,6 +11,9 @@ import pymysql
 
 from tests.support.processes import Process, find_program, free_port
 
+# Tests create and drop many tables, and none needs its rows to outlast a crash of the machine.
+_QUICK_MARIADB = ("--debug-no-sync", "--skip-innodb-file-per-table", "--skip-innodb-doublewrite")
+
 
 def find_server():
     return os.environ.get("FLOWDROP_TEST_MYSQLD") or find_program("mariadbd", "mysqld")
@@ -28,7 +31,8 @@ class DatabaseServer(Process):
         if "MariaDB" in self.version:
             installer = find_program("mariadb-install-db", "mysql_install_db")
             install = [installer, *common, "--auth-root-authentication-method=normal"]
-            install.append("--skip-test-db")
+            install += "--skip-test-db", *_QUICK_MARIADB
+            options = options or _QUICK_MARIADB
         else:
             install = [program, *common, "--initialize-insecure"]
             options = ("--mysqlx=OFF", *(options or ["--skip-log-bin"]))

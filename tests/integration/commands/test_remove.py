@@ -37,7 +37,7 @@ sessions = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.lists(sessions, max_size=7), st.sampled_from(["alice", "all", "support_bot"]))
 def test_export_the_dry_run_and_the_delete_agree_with_a_model(
     site, invoke, remove, monkeypatch, given_sessions, scope

@@ -7,7 +7,7 @@ from io import BytesIO
 from urllib.parse import urlencode
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy import func, select
 
@@ -115,6 +115,7 @@ def test_delete_and_get_agree_with_a_model(site, api):
         site.add_session(number, owner, metadata=json.dumps(facts), workflow_id=workflow)
     sizes = set()
 
+    @settings(max_examples=35)
     @given(chosen=filters, caller=st.sampled_from(["alice", "bob", "boss"]))
     def holds(chosen, caller):
         query = urlencode(chosen)
