@@ -1,6 +1,6 @@
 """Finds a request's user, and its chat session or run, in one statement.
 
-Requests that arrive together share that statement: 1.6 times the empty polls a second, at 64
+Requests that arrive together share that statement: over 1.6 times the empty polls a second, at 64
 connections, and a quarter of the statements for 300 tabs. No result is kept for a later request.
 """
 

@@ -1,6 +1,7 @@
 """Lets look-ups that arrive at about the same moment share one statement."""
 
 import threading
+import time
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -79,6 +80,8 @@ class Batcher(Generic[Item, Result]):
             try:
                 if can_wait:
                     batch.gathering.acquire(timeout=GATHER_SECONDS)
+                else:
+                    time.sleep(0)  # Requests that have already arrived join the batch.
                 has_slot = self._slot.acquire(_MAX_WAIT_SECONDS)
             finally:
                 with self._mutex:
