@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from app.cli.common import counted
 from app.cli.destination import destination, is_standard_output
 from app.cli.history import every_filter_option, json_option, open_history, progress, select
 from app.cli.output import print_receipt, warn, write_all
@@ -80,11 +81,8 @@ def export(
     written = {"sessions": counts["sessions"], "messages": counts["rows"]}
     if by == "turn":
         written["turns"] = counts["turns"]
-    lines, sessions = (
-        f"{written[noun + 's']:,} {noun}{'' if written[noun + 's'] == 1 else 's'}"
-        for noun in ("turn" if by == "turn" else "message", "session")
-    )
-    summary = f"Exported {lines} of {sessions}. {reason}"
+    lines = counted(counts["turns"], "turn") if by == "turn" else counted(counts["rows"], "message")
+    summary = f"Exported {lines} of {counted(counts['sessions'], 'session')}. {reason}"
     receipt = json.dumps({"command": "export", **written}) if as_json else summary.strip()
     if is_standard_output(output):
         click.echo(receipt, err=True)

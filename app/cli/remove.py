@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from app.cli.common import Command, settings_from_environment
+from app.cli.common import Command, counted, settings_from_environment
 from app.cli.history import (
     filter_option,
     json_option,
@@ -174,14 +174,15 @@ def _removed_as_text(receipt: dict[str, Any]) -> Iterator[str]:
         name = json.dumps(user["name"], ensure_ascii=False) if user["name"] else "no account"
         whose = f" of user {user['uid']} ({name})"
     verb = "Would remove" if receipt["dryRun"] else "Removed"
-    yield f"{verb} {receipt['sessions']:,} sessions{whose}, with {receipt['messages']:,} messages."
+    sessions = counted(receipt["sessions"], "session")
+    yield f"{verb} {sessions}{whose}, with {counted(receipt['messages'], 'message')}."
     yield from _listed(receipt["removed"])
     if receipt["awaitingInput"]:
         yield "Of those, these were awaiting input. Their paused runs stay in Drupal:"
         yield from _listed(receipt["awaitingInput"])
-    for noun, key in (("messages", "orphanedMessages"), ("runs", "orphanedRuns")):
+    for noun, key in (("old message", "orphanedMessages"), ("old run", "orphanedRuns")):
         if receipt[key]:
-            yield f"{verb} {receipt[key]:,} old {noun} whose session was gone."
+            yield f"{verb} {counted(receipt[key], noun)} whose session was gone."
     if receipt["tables"]:
         yield "In all, by table:"
         yield from (f"  {count:>9,}  {name}" for name, count in receipt["tables"].items())

@@ -26,7 +26,7 @@ def test_the_last_releases_grants(site, make_client, run):
         status, said = run(*command.split(), **urls)
         assert status == 0, said
     status, said = run("erase", "--user=bob", "--yes", **urls)
-    assert (status, "Removed 1 sessions" in said) == (3, True)  # Its runs name no session.
+    assert (status, "Removed 1 session " in said) == (3, True)  # Its runs name no session.
     assert run("prune", "--older-than=1", "--yes", **urls)[0] == 0
     assert site.value("SELECT COUNT(*) FROM flowdrop_session") == 0
 

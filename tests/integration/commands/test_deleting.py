@@ -61,7 +61,7 @@ def test_erasing_by_email_address_as_the_readme_says(site, init, refresh, run, o
     assert "The writing account has the grants" in run("doctor", "--config", out)[1]
     status, said = run("export", "--config", out, "--user=bob@example.invalid")
     assert (status, '"name":"bob"' in said) == (0, True)
-    assert "Would remove 1 sessions" in run(*shlex.split(count))[1]
+    assert "Would remove 1 session " in run(*shlex.split(count))[1]
     assert (run(*shlex.split(erase))[0], sessions(site)) == (0, 5)
 
     assert "write_database_url" not in variables_in(out)

@@ -94,7 +94,7 @@ def test_the_session_goes_as_drupal_would_remove_it(site, run, site_file):
     status, said = run(
         "erase", "--user=bob", "--yes", site_file=site_file(external=["entity_cache"])
     )
-    assert (status, 'Removed 1 sessions of user 3 ("bob"), with 4 messages.' in said) == (3, True)
+    assert (status, 'Removed 1 session of user 3 ("bob"), with 4 messages.' in said) == (3, True)
     for part in ("table old_1a2b3c", "table flowdrop_job", "table flowdrop_pipeline", "run `drush"):
         assert part in said
     assert '"rows":4,"sessions":1,"complete":true' in said
