@@ -50,7 +50,3 @@ def connected_site(settings: Settings) -> Iterator[Site]:
         raise click.ClickException(
             "A message is above the database's max_allowed_packet."
         ) from None
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import click
 
-from app.cli.common import counted
 from app.cli.destination import destination, is_standard_output
 from app.cli.history import every_filter_option, json_option, open_history, progress, select
 from app.cli.output import print_receipt, warn, write_all
@@ -16,7 +15,7 @@ from app.cli.records import export_records
 from app.history.audit import audited_export
 from app.history.empty import why_empty
 from app.history.export import EXPORTS
-from app.history.formats import EXCEL_CELL_LENGTH, EXCEL_ROWS, FORMATS
+from app.history.formats import EXCEL_CELL_LENGTH, EXCEL_ROWS, FORMATS, counted
 from schemas.common.limits import IncompleteRow, whole_rows
 from schemas.common.stored import MAX_DEPTH
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from app.cli.common import Command, counted, settings_from_environment
+from app.cli.common import Command, settings_from_environment
 from app.cli.history import (
     filter_option,
     json_option,
@@ -24,6 +24,7 @@ from app.deletion.policy import Policy
 from app.deletion.reach import GALERA_WARNING, Reach
 from app.deletion.removal import MISSING_GRANTS, Receipt, SessionIds, SessionRemoval, StillLocked
 from app.deletion.sources import is_older_session
+from app.history.formats import counted
 from app.history.selection import Selection
 from app.history.service import History
 from app.install.options import parse_days

@@ -89,3 +89,7 @@ FORMATS = {
         _BROKEN_CSV,
     ),
 }
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -13,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from app import __version__
+from app.history.formats import counted
 from app.http.error_handlers import Problem
 from app.observability.logs import REQUEST_ID
 from app.pages.excerpt import show_excerpt
@@ -41,10 +42,6 @@ _TITLES = {
 
 def _local_time(seconds: int, zone: tzinfo, form: str = "%d %b %Y, %H:%M") -> str:
     return to_datetime(seconds, zone).strftime(form).lstrip("0")
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def _duration(seconds: float) -> str:
@@ -91,7 +88,7 @@ _templates = Environment(
 _templates.filters |= {
     "text": lambda raw: text(raw) or "",
     "local_time": _local_time,
-    "counted": _counted,
+    "counted": counted,
     "duration": _duration,
     "milliseconds": _milliseconds,
     "day": lambda day: f"{day.day} {day:%b}",
