@@ -1,6 +1,7 @@
 """Opens and sets up a connection to MySQL or MariaDB."""
 
 import os
+from collections.abc import Iterable
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ _USUAL_SOCKETS = ("/run/mysqld/mysqld.sock", "/var/lib/mysql/mysql.sock")
 
 # Not SELECT VERSION(), which ProxySQL answers itself, with a version that may not be the server's.
 VERSION_QUERY = "SHOW VARIABLES LIKE 'version'"
+READ_ONLY_QUERY = "SELECT @@global.read_only, @@global.innodb_read_only"
 
 
 class Dialect(MySQLDialect_pymysql):
@@ -80,6 +82,11 @@ class Connector:
         arguments["unix_socket"] = socket or arguments["unix_socket"]
         # Without autocommit, a connection would keep an old snapshot, and miss a user's logout.
         return _Connection(socket_timeout, autocommit=True, **arguments)
+
+
+def says_read_only(flags: Iterable[object]) -> bool:
+    """Return whether a row of READ_ONLY_QUERY has either flag set."""
+    return not set(flags) <= {0, "OFF"}
 
 
 def connection_hints(url: URL) -> list[str]:

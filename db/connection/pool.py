@@ -16,6 +16,7 @@ from sqlalchemy import Engine
 
 from db.connection import deadline
 from db.connection.errors import DRIVER_ERRORS, DatabaseError, translate
+from db.connection.mysql import READ_ONLY_QUERY, says_read_only
 from db.connection.semaphore import FairSemaphore
 
 IDLE_SECONDS = 3.0
@@ -38,8 +39,7 @@ class PooledConnection:
     def is_read_only(self) -> bool:
         if self.connection.dialect.name == "sqlite":
             return False
-        flags = "SELECT @@global.read_only, @@global.innodb_read_only"
-        return not set(self.connection.exec_driver_sql(flags).one()) <= {0, "OFF"}
+        return says_read_only(self.connection.exec_driver_sql(READ_ONLY_QUERY).one())
 
     def close(self) -> None:
         self.connection.invalidate()  # No rollback: its last answer may be half read.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sqlalchemy import exists, func, or_, select, text
 
 from db.connection.database import Database
-from db.connection.mysql import VERSION_QUERY
+from db.connection.mysql import READ_ONLY_QUERY, VERSION_QUERY, says_read_only
 from db.flowdrop.filters import SessionScope
 from db.flowdrop.messages import load_messages
 from db.layout.fields import Message
@@ -85,8 +85,7 @@ def is_galera(database: Database) -> bool:
 
 
 def is_read_only(database: Database) -> bool:
-    flags = text("SELECT @@global.read_only, @@global.innodb_read_only")
-    return not database.is_sqlite and not set(database.rows(flags)[0]) <= {0, "OFF"}
+    return not database.is_sqlite and says_read_only(database.rows(text(READ_ONLY_QUERY))[0])
 
 
 def index_ddl(layout: Layout) -> str:
