@@ -8,8 +8,6 @@ from pathlib import Path
 
 import click
 
-from app.settings.environment_file import read_exactly
-
 # Exists from when all the new files are ready until the operator has been told what to do next.
 # While they are being moved into place, it lists them.
 JOURNAL = ".unfinished"
@@ -28,7 +26,8 @@ def absolute_path(*parts: str) -> str:
 def read_text(path: Path) -> str:
     """Return the file's text, or "" if it is missing."""
     try:
-        return read_exactly(path)
+        # Even invalid UTF-8 must survive being written back.
+        return path.read_bytes().decode(errors="surrogateescape")
     except (FileNotFoundError, NotADirectoryError):
         return ""
     except OSError as error:

@@ -105,7 +105,6 @@ def render_proxy_files(
         "cors": site.cors,
         "fixed_origin": site.cors and fixed_origin(site.cors),
     }
-    TEMPLATES.filters |= {"literal": _literal, "quoted": _quoted}
     return {
         name: TEMPLATES.get_template(f"{proxy}/{name}.j2").render(values) for name in PROXIES[proxy]
     }
@@ -175,3 +174,6 @@ def _quoted(text: str) -> str:
     if not text.isprintable():
         raise click.ClickException("The site file's CORS settings hold a control character.")
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+TEMPLATES.filters |= {"literal": _literal, "quoted": _quoted}

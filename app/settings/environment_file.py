@@ -133,8 +133,3 @@ def _value_fault(name: str, quoted: str, bare: str) -> str | None:
     if re.search(r"(?<!\\)\$[{(A-Za-z_]", re.sub("'[^']*'", "", quoted) + bare):
         return f"systemd does not expand the $ in {name}. Write the value out, in single quotes."
     return None
-
-
-def read_exactly(path: Path) -> str:
-    """Return a file's exact text, so that even invalid UTF-8 survives being written back."""
-    return path.read_bytes().decode(errors="surrogateescape")
