@@ -3,14 +3,12 @@
 import json
 import subprocess
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from bench.rig import require
+from bench.rig import repeating, require
 from tests.support.drupal import Drupal
 from tests.support.processes import COMMAND, environment, memory_mb
 
@@ -34,22 +32,11 @@ def run_command(site: Drupal, *arguments: str) -> tuple[dict[str, Any], float, f
 
 @contextmanager
 def writer(site: Drupal, *statements: str) -> Iterator[list[float]]:
-    """Run the statements as one transaction, 20 times a second. Yields each one's seconds."""
-    waits: list[float] = []
-    done = threading.Event()
+    """Run the statements as one transaction, 20 times a second. Yields each one's milliseconds."""
 
     def write() -> None:
-        with site.engine.connect() as drupal:
-            while not done.wait(0.05):
-                started = time.perf_counter()
-                for statement in ("BEGIN", *statements, "COMMIT"):
-                    drupal.exec_driver_sql(statement)
-                waits.append(time.perf_counter() - started)
+        for statement in ("BEGIN", *statements, "COMMIT"):
+            drupal.exec_driver_sql(statement)
 
-    with ThreadPoolExecutor() as pool:
-        writing = pool.submit(write)
-        try:
-            yield waits
-        finally:
-            done.set()
-        writing.result()
+    with site.engine.connect() as drupal, repeating(write, 0.05) as waits:
+        yield waits

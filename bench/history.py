@@ -110,7 +110,8 @@ def _measure(site: Drupal, folder: Path) -> Iterator[tuple[str, str]]:
             answer = sidecar.fetch(path, key(BOSS), "DELETE").json
             seconds = time.perf_counter() - started
         require(answer.get("affected", 0) > 0.99 * _DELETED_ROWS, f"the DELETE gave {answer}")
-        yield "A DELETE of 45,000 rows", f"{seconds:.1f} s; a writer waits up to {max(waits):.2f} s"
+        longest = max(waits) / 1000
+        yield "A DELETE of 45,000 rows", f"{seconds:.1f} s; a writer waits up to {longest:.2f} s"
 
 
 def _totals(site: Drupal, sidecar: Sidecar) -> Iterator[tuple[str, str]]:

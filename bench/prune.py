@@ -54,13 +54,13 @@ def _measure(site: Drupal, runs: int) -> Iterator[tuple[str, str]]:
         receipt, seconds, peak = run_command(site, "prune", "--older-than=1", "--yes")
     require(receipt["runs"] == runs - _RUNS_PER_SESSION, "some runs stayed")
     rows = sum(receipt["tables"].values())  # Without the rows of the runs' lists of jobs.
-    yield "`prune`", f"{rows / seconds:,.0f} rows/s in {peak:.0f} MB ({max(waits):.2f} s)"
+    yield "`prune`", f"{rows / seconds:,.0f} rows/s in {peak:.0f} MB ({max(waits) / 1000:.2f} s)"
 
     _fill(site, _LONG_SESSION_RUNS, 1)
     with writer(site, *_SAVE) as waits:
         receipt, seconds, _ = run_command(site, "prune", "--older-than=1", "--yes")
     require(receipt["runs"] == _LONG_SESSION_RUNS, "the long session stayed")
-    yield "`prune` of one session of 50,000 rows", f"{seconds:.1f} s ({max(waits):.2f} s)"
+    yield "`prune` of one session of 50,000 rows", f"{seconds:.1f} s ({max(waits) / 1000:.2f} s)"
 
 
 def _fill(site: Drupal, runs: int, sessions: int) -> None:

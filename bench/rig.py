@@ -7,9 +7,9 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from statistics import quantiles
 from typing import NamedTuple
@@ -80,25 +80,34 @@ def wrk(url: str, requests: Sequence[Request], seconds: int, connections: int) -
 
 
 @contextmanager
-def bystander(sidecar: Sidecar, request: Request) -> Iterator[list[float]]:
-    """Polls every 10 ms while the block runs. Yields the list of waits, in milliseconds."""
+def repeating(action: Callable[[], object], pause: float) -> Iterator[list[float]]:
+    """Repeat an action while the block runs, at least twice. Yields each one's milliseconds."""
     waits: list[float] = []
     done = threading.Event()
 
-    def poll() -> None:
-        while not done.wait(0.01) or len(waits) < 2:
+    def repeat() -> None:
+        while not done.wait(pause) or len(waits) < 2:
             started = time.perf_counter()
-            require(sidecar.fetch(*request).status == 200, "a bystander's poll failed")
+            action()
             waits.append((time.perf_counter() - started) * 1000)
 
-    sidecar.fetch(*request)
     with ThreadPoolExecutor() as pool:
-        polling = pool.submit(poll)
+        running = pool.submit(repeat)
         try:
             yield waits
         finally:
             done.set()
-        polling.result()
+        running.result()
+
+
+def bystander(sidecar: Sidecar, request: Request) -> AbstractContextManager[list[float]]:
+    """Poll every 10 ms while the block runs. Yields the list of waits, in milliseconds."""
+
+    def poll() -> None:
+        require(sidecar.fetch(*request).status == 200, "a bystander's poll failed")
+
+    sidecar.fetch(*request)
+    return repeating(poll, 0.01)
 
 
 def p99(values: Sequence[float]) -> float:
