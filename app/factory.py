@@ -65,6 +65,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     # Bulk work has its own connections and longer time-outs, so that it cannot hold up the polls.
     bulk = Database(settings.database_url, pool_size=BULK_CONNECTIONS, pool_wait=_BULK_WAIT_SECONDS)
     writer = open_writer(settings)
+    app.extensions["site"] = site
     app.extensions["databases"] = list(filter(None, (site.database, bulk, writer)))
 
     authenticator = Authenticator(settings, site)

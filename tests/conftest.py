@@ -153,9 +153,33 @@ def make_client(site_settings, cleanup):
     return lambda **changes: cleanup.enter_context(closing(Client(**site_settings | changes)))
 
 
+@pytest.fixture(scope="session")
+def shared_clients(loaded_site):
+    """The last client of `shared_client`, under its settings."""
+    clients = {}
+    yield clients
+    for client in clients.values():
+        client.close()
+
+
 @pytest.fixture
-def client(make_client):
-    return make_client()
+def shared_client(shared_clients, site_settings):
+    """A client that later tests get too, since a new app must compile its routes and statements.
+
+    A test of what an app remembers, other than the site's config, needs `make_client`.
+    """
+    key = frozenset(site_settings.items())
+    if key not in shared_clients:
+        while shared_clients:
+            shared_clients.popitem()[1].close()
+        shared_clients[key] = Client(**site_settings)
+    shared_clients[key].forget_config()
+    return shared_clients[key]
+
+
+@pytest.fixture
+def client(shared_client):
+    return shared_client
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ from sqlalchemy import text
 
 from app.factory import create_app
 from app.settings import load_settings
-from db.site import Site
 from tests.support.drupal import headers, messages_path
 from tests.support.processes import environment
 
@@ -33,12 +32,12 @@ class Client:
         return response.json
 
     @property
-    def snapshot(self):
-        return Site(self.app.extensions["databases"][0], "", {}, {}).current()
-
-    @property
     def store(self):
-        return self.snapshot.store
+        return self.app.extensions["site"].current().store
+
+    def forget_config(self):
+        """Has the next request read the layout and the config again."""
+        self.app.extensions["site"]._expires = 0
 
     def server_counter(self, name, pool=0):
         """The server's own count for the one connection that serial requests share."""

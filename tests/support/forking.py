@@ -1,7 +1,6 @@
-"""Starts the server by forking a process that has its libraries loaded.
+"""Starts the server by forking a process that has the app loaded.
 
-Importing them is most of a start. The app itself is still imported by each gunicorn worker, after
-gevent has patched it. A test of how the server starts should run the real command instead.
+Loading it is most of a start. A test of how the server starts should run the real command instead.
 """
 
 import gc
@@ -15,12 +14,7 @@ import warnings
 from app.server.launcher import Server
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-# Not prometheus_client, which decides on import whether workers share their metrics.
-_LIBRARIES = (
-    "apispec.ext.marshmallow flask gevent.monkey gunicorn.workers.ggevent h11 jwt markdown_it"
-    " pymysql regex sqlalchemy.dialects.mysql sqlalchemy.dialects.sqlite structlog"
-)
-_CONTEXT.set_forkserver_preload([__name__, *_LIBRARIES.split()])
+_CONTEXT.set_forkserver_preload([__name__, "tests.support.preload"])
 
 
 def _serve(bind, factory, log_path, env, cwd):

@@ -17,9 +17,9 @@ def site_settings(site_settings, site):
 
 
 @pytest.fixture
-def drupal(make_client, cleanup):
+def drupal(shared_client, cleanup):
     """Agrees with the sidecar until its `alter` is set. `thaw` ends any wait at the test's end."""
-    drupal = cleanup.enter_context(Replay(client=make_client()))
+    drupal = cleanup.enter_context(Replay(client=shared_client))
     drupal.thaw = threading.Event()
     yield drupal
     drupal.thaw.set()

@@ -116,9 +116,9 @@ def test_a_poll_does_not_pass_through_flask(client, monkeypatch):
 
 
 @pytest.mark.parametrize("hook", ["before_request", "after_request", "teardown_request"])
-def test_a_flask_hook_is_refused(client, hook):
+def test_a_flask_hook_is_refused(make_client, hook):
     with pytest.raises(RuntimeError, match="WSGI middleware"):
-        getattr(client.app, hook)(print)
+        getattr(make_client().app, hook)(print)
 
 
 def test_the_root_leads_to_the_docs(client):
