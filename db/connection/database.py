@@ -44,8 +44,6 @@ class Database:
             isolation_level="AUTOCOMMIT",
             skip_autocommit_rollback=True,
             poolclass=NullPool,
-            # Statements with lists of ids are long, and seldom repeat.
-            query_cache_size=64,
             **driver,
         )
         self._pool = Pool(self._engine, pool_size, pool_wait, writable)

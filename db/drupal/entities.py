@@ -10,7 +10,7 @@ from db.connection.locking import YieldingTransaction
 from db.drupal.config import unserialize
 from db.layout.resolve import TableLayout
 from db.layout.store import Read, Store
-from db.layout.tables import AnySelect, core_table, in_ids, in_keys, named_table
+from db.layout.tables import AnySelect, core_table, in_list, named_table
 
 # From 1,000 values, MariaDB turns a list into a join, which may scan the table.
 _CHUNK = 500
@@ -37,16 +37,16 @@ class EntityStorage:
 
     def lock(self, transaction: YieldingTransaction, ids: Iterable[int]) -> None:
         for chunk in chunks(ids):
-            transaction.lock(_count_by_key(self._table, in_ids(self._table.c[0], chunk)))
+            transaction.lock(_count_by_key(self._table, in_list(self._table.c[0], chunk)))
 
     def delete(self, transaction: YieldingTransaction, ids: Iterable[int]) -> int:
         """Delete locked entities with their field rows, and return how many. The cache stays."""
         deleted = 0
         for chunk in chunks(ids):
-            entities = in_ids(self._table.c[0], chunk)
+            entities = in_list(self._table.c[0], chunk)
             deleted += transaction.change(delete(self._table).where(entities))
             for field in self._fields:
-                rows = in_ids(field.c[0], chunk)
+                rows = in_list(field.c[0], chunk)
                 if transaction.lock(select(func.count(field.c[0])).where(rows))[0][0]:
                     transaction.change(delete(field).where(rows))
         return deleted
@@ -65,7 +65,7 @@ class EntityStorage:
         if self._cache is None:
             return
         for chunk in chunks(ids):
-            copies = in_keys(self._cache.c.cid, (f"values:{self._type}:{n}" for n in chunk))
+            copies = in_list(self._cache.c.cid, (f"values:{self._type}:{n}" for n in chunk))
             if transaction.lock(_count_by_key(self._cache, copies))[0][0]:
                 transaction.change(delete(self._cache).where(copies))
 
@@ -73,7 +73,7 @@ class EntityStorage:
         counters = self._tags
         if counters is None:
             return
-        transaction.lock(_count_by_key(counters, in_keys(counters.c.tag, tags)))
+        transaction.lock(_count_by_key(counters, in_list(counters.c.tag, tags)))
         # The tags are written out, since binding them takes longer than the statement.
         values = ",".join(f"('{tag}',1)" for tag in tags)
         insert = f"INSERT INTO `{counters.name}` (tag, invalidations) VALUES {values}"
@@ -122,7 +122,7 @@ def read_in_chunks(
 ) -> Iterator[Row]:
     """Yield the statement's rows in which the column holds one of the ids."""
     for chunk in chunks(ids):
-        yield from read(statement.where(in_ids(column, chunk)))
+        yield from read(statement.where(in_list(column, chunk)))
 
 
 def _count_by_key(table: TableClause, which: ColumnElement[bool]) -> AnySelect:

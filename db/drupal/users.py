@@ -6,13 +6,13 @@ from sqlalchemy import LargeBinary, cast, select
 
 from db.connection.errors import DatabaseError
 from db.layout.store import Store
-from db.layout.tables import ONE, ZERO, core_table, in_ids, named_table
+from db.layout.tables import ONE, ZERO, core_table, in_list, named_table
 
 
 def user_names(store: Store, uids: Collection[int | None]) -> dict[int | None, str]:
     """Return the names of those users who exist, blocked ones included."""
     user = core_table(store.layout.prefix, "users_field_data")
-    conditions = in_ids(user.c.uid, filter(None, uids)), user.c.default_langcode == ONE
+    conditions = in_list(user.c.uid, filter(None, uids)), user.c.default_langcode == ONE
     # As bytes, since the driver refuses damaged text.
     rows = store.rows(select(user.c.uid, cast(user.c.name, LargeBinary)).where(*conditions))
     return {uid: name.decode(errors="replace") for uid, name in rows}

@@ -6,7 +6,7 @@ from sqlalchemy import func, select
 
 from db.flowdrop.sessions import newest_number
 from db.layout.store import Store
-from db.layout.tables import ZERO, TableFields, in_ids
+from db.layout.tables import ZERO, TableFields, in_list
 
 
 def last_row_id(store: Store) -> int:
@@ -29,7 +29,7 @@ def newest_in(store: Store, session_ids: Collection[int]) -> dict[int, int | Non
     """
     session = TableFields(store.layout.session, "s")
     statement = select(session["id"], *newest_number(store.layout, session))
-    rows = store.rows(statement.where(in_ids(session["id"], session_ids)))
+    rows = store.rows(statement.where(in_list(session["id"], session_ids)))
     return {session_id: newest for session_id, newest, is_known in rows if is_known}
 
 
@@ -40,7 +40,7 @@ def statuses(store: Store, session_ids: Collection[int]) -> dict[int, str | None
     status_bytes = session.raw("status")
     statement = (
         select(status_bytes, func.group_concat(session["id"]))
-        .where(in_ids(session["id"], session_ids))
+        .where(in_list(session["id"], session_ids))
         .group_by(status_bytes)
     )
     by_session: dict[int, str | None] = {}

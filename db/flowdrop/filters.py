@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
 from sqlalchemy import ColumnElement, false, func, or_, true
 
 from db.flowdrop.search import may_match
-from db.layout.tables import ZERO, TableFields, in_ids
+from db.layout.tables import ZERO, TableFields, in_list
 
 
 class SessionScope(NamedTuple):
@@ -23,7 +23,7 @@ class SessionScope(NamedTuple):
 
     def conditions(self, session: TableFields) -> Iterator[ColumnElement[bool]]:
         if self.owners is not None:
-            yield in_ids(session["uid"], self.owners)
+            yield in_list(session["uid"], self.owners)
         if self.needs_workflow:
             yield func.length(session["workflow_id"]) > ZERO
 

@@ -9,7 +9,7 @@ from db.flowdrop.filters import Criteria
 from db.flowdrop.keys import sort_columns
 from db.flowdrop.records import StoredSession, TimeKey
 from db.layout.store import Store
-from db.layout.tables import ZERO, TableFields, core_table, in_ids, json_rows, read_json_rows
+from db.layout.tables import ZERO, TableFields, core_table, in_list, json_rows, read_json_rows
 
 SESSIONS_AT_ONCE = 200
 SORTED_AT_ONCE = 5000
@@ -75,7 +75,7 @@ def read_sessions(
     statement = statement.add_columns(*texts, session["changed"], is_large)
     statement = statement.where(*criteria.on_session(session))
     if ids is not None:
-        statement = statement.where(in_ids(row_id, ids))
+        statement = statement.where(in_list(row_id, ids))
     statement = statement.order_by(row_id).limit(SESSIONS_AT_ONCE)
 
     rows = store.rows(statement)
@@ -137,7 +137,7 @@ def summarize(store: Store, session_ids: Collection[int]) -> dict[int, SessionSu
     question_id = case((message.raw("role") == b"user", message["id"]))
     newest_time = func.max(message["timestamp"])
     values = func.count(), func.count(question_id), newest_time, func.min(question_id)
-    statement = select(session, *values).where(in_ids(session, session_ids)).group_by(session)
+    statement = select(session, *values).where(in_list(session, session_ids)).group_by(session)
     rows = store.rows(message.using(store.layout.session_index, statement))
     return {session_id: SessionSummary(*summary) for session_id, *summary in rows}
 
@@ -163,7 +163,7 @@ def read_page_of_keys(
         .order_by(*(column.desc() if descending else column for column in columns))
     )
     if criteria.filter.metadata:
-        matches = in_ids(session["id"], matching_metadata)
+        matches = in_list(session["id"], matching_metadata)
         if all(match.default in match.values for match in criteria.filter.metadata):
             matches = or_(matches, _has_no_metadata(session))
         statement = statement.where(matches)

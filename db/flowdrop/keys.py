@@ -12,7 +12,6 @@ from sqlalchemy import (
     case,
     cast,
     func,
-    literal_column,
     select,
     true,
 )
@@ -21,7 +20,16 @@ from db.connection.errors import DatabaseError
 from db.flowdrop.filters import Criteria
 from db.layout.resolve import Layout
 from db.layout.store import Store
-from db.layout.tables import ONE, ZERO, AnySelect, TableFields, in_list, json_rows, read_json_rows
+from db.layout.tables import (
+    ONE,
+    ZERO,
+    AnySelect,
+    TableFields,
+    in_list,
+    json_rows,
+    literal_bytes,
+    read_json_rows,
+)
 
 ROWS_AT_ONCE = 1500
 HEAD_CHARACTERS = 120
@@ -113,14 +121,14 @@ def sessions_with_matches(
     """Return the sessions that have a message in the period, and one that may match otherwise."""
     session = TableFields(store.layout.session, "s")
     message = TableFields(store.layout.message, "m")
-    statement = json_rows(session["id"]).where(in_list(session["id"], "sessions"))
+    statement = json_rows(session["id"]).where(in_list(session["id"], session_ids))
     for subject in ("period", "message"):
         if conditions := criteria.filter.conditions(subject, message):
             # Not EXISTS, which the optimiser may turn into a join that reads every row.
             first = select(ONE).where(message["session_id"] == session["id"], *conditions).limit(1)
             first = message.using(_index(store, criteria), first).correlate(session.table)
             statement = statement.where(first.scalar_subquery().is_not(None))
-    return {n for (n,) in read_json_rows(store.rows(statement, sessions=list(session_ids)))}
+    return {n for (n,) in read_json_rows(store.rows(statement))}
 
 
 def sort_columns(message: TableFields) -> tuple[ColumnElement[int], ...]:
@@ -180,30 +188,25 @@ def _select_rows(message: TableFields, criteria: Criteria, only_matching: bool) 
         where, period, others = [*period, *others], [], []
         # The cast gives NULL for a value above max_allowed_packet.
         has_feedback = func.coalesce(func.instr(message.raw("metadata"), b'"feedback"'), ONE) > ZERO
-        head, is_long = _literal(b""), is_long & has_feedback
+        head, is_long = literal_bytes(b""), is_long & has_feedback
         metadata = case((has_feedback, metadata))
     tests = {IN_PERIOD: period, MATCHES: others, HAS_LONG_METADATA: [is_long]}
     flags = sum(
         (case((and_(true(), *test), flag), else_=ZERO) for flag, test in tests.items()), ZERO
     )
     size = func.coalesce(func.length(message["content"]), ZERO) if criteria.filter.words else ZERO
-    fields = (message[name] for name in ("execution_id", "role", "status", "display", "node_id"))
-    row = _literal(_END)
     numbers = (cast(number, LargeBinary) for number in (*sort_columns(message), flags, size))
-    for field in (*numbers, *map(_escaped, (*fields, head, metadata))):
-        row = row.concat(field).concat(_literal(_END))
+    words = (message[name] for name in ("execution_id", "role", "status", "display", "node_id"))
+    fields, end = (*numbers, *map(_escaped, (*words, head, metadata))), literal_bytes(_END)
+    row = func.concat(end, *(each for field in fields for each in (field, end)))
     joined = cast(func.group_concat(row), LargeBinary)
     return select(func.count(), joined).select_from(message.table).where(*where)
 
 
 def _escaped(text: ColumnElement[Any]) -> ColumnElement[Any]:
     """Return a text as bytes without _END. NULL reads as empty."""
-    escaped = func.replace(cast(text, LargeBinary), _literal(_END), _literal(_DAMAGE))
-    return func.coalesce(escaped, _literal(b""))
-
-
-def _literal(value: bytes) -> ColumnElement[Any]:
-    return literal_column(f"X'{value.hex()}'")
+    escaped = func.replace(cast(text, LargeBinary), literal_bytes(_END), literal_bytes(_DAMAGE))
+    return func.coalesce(escaped, literal_bytes(b""))
 
 
 def _parameter(name: str) -> ColumnElement[int]:

@@ -11,7 +11,7 @@ from db.flowdrop.runs import join_pipeline
 from db.layout.fields import MESSAGE_COLUMNS, Message
 from db.layout.resolve import Layout
 from db.layout.store import Store
-from db.layout.tables import AnySelect, TableFields, in_ids
+from db.layout.tables import AnySelect, TableFields, in_list
 
 # The driver reads this much in a few milliseconds, during which no other request runs.
 BATCH_BYTES = 2**20
@@ -36,7 +36,8 @@ def find_messages(store: Store, session_id: int | None, ids: Sequence[int]) -> l
     """Return those of the messages that are in the session, if one is given, as `find_message`."""
     if not ids:
         return []
-    rows = store.rows(store.statement(_messages_by_id), ids=ids, cap=BATCH_BYTES * 4 // len(ids))
+    cap = BATCH_BYTES * 4 // len(ids)
+    rows = store.rows(store.statement(_messages_by_id), ids=list(ids), cap=cap)
     by_id = {row_id: row for row, row_id, session in rows if session_id in (None, session)}
     return [by_id[n] for n in ids if n in by_id]
 
@@ -64,7 +65,7 @@ def _messages_by_id(layout: Layout) -> AnySelect:
     statement = select_packed(layout, message, message.table).add_columns(
         message["id"], message["session_id"]
     )
-    return statement.where(message["id"].in_(bindparam("ids", expanding=True)))
+    return statement.where(in_list(message["id"], "ids"))
 
 
 def _message_by_uuid(layout: Layout, with_text: bool) -> AnySelect:
@@ -115,7 +116,7 @@ def _read_unpacked(store: Store, ids: list[int]) -> dict[int, Message | None]:
     values, source = _fields(store.layout, message, message.table)
     columns = (values.get(name, null()).label(f"f_{name}") for name in Message._fields)
     try:
-        rows = store.rows(select(*columns).select_from(source).where(in_ids(message["id"], ids)))
+        rows = store.rows(select(*columns).select_from(source).where(in_list(message["id"], ids)))
     except DatabaseError as error:
         if error.packet_too_large:
             raise RowTooLarge from None

@@ -5,14 +5,12 @@ often never unpacked. To every other module, a `MessageRow` is opaque.
 """
 
 from collections.abc import Hashable, Mapping
-from functools import reduce
-from operator import add
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, LargeBinary, bindparam, case, cast, func, literal_column
+from sqlalchemy import ColumnElement, LargeBinary, bindparam, case, cast, func
 
 from db.layout.fields import MESSAGE_COLUMNS, Message
-from db.layout.tables import ZERO
+from db.layout.tables import ZERO, literal_bytes
 
 # A packed message, or a `Message` that was too large to pack.
 MessageRow = Hashable
@@ -34,14 +32,14 @@ class LargeRow(NamedTuple):
 def pack(values: Mapping[str, ColumnElement[Any]]) -> ColumnElement[Any]:
     """Return the SQL for a row, given its fields. The statement takes the parameter `cap`."""
     lengths = (func.coalesce(func.length(values[n]), ZERO) for n in LONG_FIELDS if n in values)
-    size: ColumnElement[Any] = reduce(add, lengths, ZERO)
+    size = sum(lengths, ZERO)
     parts = [
-        _escape(values[name], is_number) if name in values else _literal(_NULL)
+        _escape(values[name], is_number) if name in values else literal_bytes(_NULL)
         for name, is_number in zip(Message._fields, _IS_NUMBER, strict=True)
     ]
     packed = case((size <= bindparam("cap", None), _join(parts)))
     stand_in = values["id"], size
-    return func.coalesce(packed, _join([_literal(b""), *map(_bytes, stand_in)]))
+    return func.coalesce(packed, _join([literal_bytes(b""), *map(_bytes, stand_in)]))
 
 
 def as_large(row: Any) -> LargeRow | None:
@@ -70,20 +68,15 @@ def _escape(value: ColumnElement[Any], is_number: bool) -> ColumnElement[Any]:
     escaped = _bytes(value)
     if not is_number:  # Any text column may be binary on some site.
         for reserved in (_SEPARATOR, _NULL):
-            escaped = func.replace(escaped, _literal(reserved), _literal(_DAMAGE))
+            escaped = func.replace(escaped, literal_bytes(reserved), literal_bytes(_DAMAGE))
     # Not COALESCE: CAST also gives NULL for a value above max_allowed_packet.
-    return case((value.is_(None), _literal(_NULL)), else_=escaped)
+    return case((value.is_(None), literal_bytes(_NULL)), else_=escaped)
 
 
 def _join(parts: list[ColumnElement[Any]]) -> ColumnElement[Any]:
-    return _bytes(
-        reduce(lambda left, right: left.concat(_literal(_SEPARATOR)).concat(right), parts)
-    )
+    separator = literal_bytes(_SEPARATOR)
+    return func.concat(*[each for part in parts for each in (separator, part)][1:])
 
 
 def _bytes(value: ColumnElement[Any]) -> ColumnElement[Any]:
     return cast(value, LargeBinary)
-
-
-def _literal(value: bytes) -> ColumnElement[Any]:
-    return literal_column(f"X'{value.hex()}'")

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, case, exists, func, select
 from db.drupal.entities import read_in_chunks
 from db.flowdrop.filters import Criteria
 from db.layout.store import Read, Store
-from db.layout.tables import ZERO, AnySelect, TableFields, core_table, in_ids
+from db.layout.tables import ZERO, AnySelect, TableFields, core_table, in_list
 
 SESSIONS_AT_ONCE = 200
 # Stands for the session of a message that names none.
@@ -111,7 +111,7 @@ def read_message_ids(
     """Return these sessions' messages: only those before a time, or among some ids, if given."""
     message = TableFields(store.layout.message, "m")
     session = message["session_id"]
-    has_session = session.is_(None) if _NO_SESSION in session_ids else in_ids(session, session_ids)
+    has_session = session.is_(None) if _NO_SESSION in session_ids else in_list(session, session_ids)
     statement = select(message["id"]).where(has_session)
     if before is not None:
         statement = statement.where(message["timestamp"] < before)
@@ -161,7 +161,7 @@ def sessions_of_deleted_users(store: Store, states: list[SessionState]) -> list[
     """
     session = TableFields(store.layout.session, "s")
     statement = select(session["id"], session["uid"]).where(
-        in_ids(session["id"], (state.id for state in states)), _owner_is_deleted(store, session)
+        in_list(session["id"], (state.id for state in states)), _owner_is_deleted(store, session)
     )
     owners: dict[int, int] = dict(store.rows(statement))
     return [state for state in states if state.id in owners and owners[state.id] == state.owner]

@@ -18,7 +18,7 @@ from sqlalchemy.sql.functions import FunctionElement
 
 from db.fold import JOINERS, MARKS, character_folds
 from db.layout.store import Store
-from db.layout.tables import ONE, ZERO, TableFields, in_ids
+from db.layout.tables import ONE, ZERO, TableFields, in_list
 
 # A scan does not test longer texts, and returns them as candidates. That bounds the bytes it reads,
 # and MySQL would exceed its default regexp_time_limit on them.
@@ -55,7 +55,7 @@ def may_match(
 def read_candidates(store: Store, message_ids: Iterable[int], words: Sequence[str]) -> set[int]:
     """Return those of the messages that may hold the words, however long they are."""
     message = TableFields(store.layout.message, "m")
-    conditions = in_ids(message["id"], message_ids), may_match(message, words, any_length=True)
+    conditions = in_list(message["id"], message_ids), may_match(message, words, any_length=True)
     return {row[0] for row in store.rows(select(message["id"]).where(*conditions))}
 
 

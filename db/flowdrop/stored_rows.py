@@ -12,7 +12,7 @@ from db.flowdrop.tracer import Rows
 from db.layout.catalog import read_columns
 from db.layout.resolve import is_integer
 from db.layout.store import Store
-from db.layout.tables import ONE, ZERO, in_ids, named_table
+from db.layout.tables import ONE, ZERO, in_list, named_table
 
 # A job can hold megabytes.
 _ROWS_AT_ONCE = 50
@@ -50,7 +50,7 @@ class StoredRows:
         nulls = sum((case((c.is_(None), ONE), else_=ZERO) for c in table.c), ZERO)
         statement = select(nulls, *columns).order_by(table.c[key])
         for chunk in chunks(ids, _ROWS_AT_ONCE):
-            for null_count, *row in self._store.rows(statement.where(in_ids(table.c[key], chunk))):
+            for null_count, *row in self._store.rows(statement.where(in_list(table.c[key], chunk))):
                 values = dict(zip(types, row, strict=True))
                 if row.count(None) != null_count:
                     raise DatabaseError(

@@ -10,7 +10,7 @@ from db.flowdrop.link_index import LinkIndex
 from db.flowdrop.links import MESSAGE_RUN, Link, Tables, nearer_links
 from db.flowdrop.retention import existing_sessions, read_message_ids, read_missing_sessions
 from db.layout.store import Read, Store
-from db.layout.tables import ONE, TableFields, in_keys, json_rows, read_json_rows
+from db.layout.tables import ONE, TableFields, in_list, json_rows, read_json_rows
 
 # Row ids by kind, such as {"job": {7, 8}}. A kind without rows is left out.
 Rows = dict[str, set[int]]
@@ -112,7 +112,7 @@ class Tracer:
         table = TableFields(self.tables[link.kind], "t")
         values = (f"{link.prefix}{target}" for target in targets)
         statement = select(table["id"], table.raw(link.field))
-        statement = statement.where(in_keys(table[link.field], values))
+        statement = statement.where(in_list(table[link.field], values))
         if link.is_scoped:
             statement = statement.where(table.raw("scope") == link.target.encode())
         known = self.index.find(link, targets) if among is None else among

@@ -2,14 +2,22 @@
 
 import zlib
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, LargeBinary, cast, func, literal_column, or_, select
+from sqlalchemy import LargeBinary, cast, func, or_, select
 
 from db.layout.fields import MESSAGE_COLUMNS, Message
 from db.layout.resolve import Layout
 from db.layout.store import Store
-from db.layout.tables import ZERO, AnySelect, TableFields, in_list, json_rows, read_json_rows
+from db.layout.tables import (
+    ZERO,
+    AnySelect,
+    TableFields,
+    in_list,
+    json_rows,
+    literal_bytes,
+    read_json_rows,
+)
 
 UNFINISHED = (b"pending", b"processing")
 # How many messages stay watched after they have left the newest rows.
@@ -17,7 +25,7 @@ MAX_OLDER_ROWS = 1000
 
 # Each field's checksum has a weight of its own, so that moving a value to another field shows.
 _WEIGHTS = {name: 2 * n + 1 for n, name in enumerate(MESSAGE_COLUMNS)}
-_NO_BYTES: ColumnElement[Any] = literal_column("X''")
+_NO_BYTES = literal_bytes(b"")
 
 
 class Version(NamedTuple):

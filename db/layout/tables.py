@@ -1,11 +1,13 @@
 """SQLAlchemy handles on Drupal's tables and FlowDrop's."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import orjson
 from sqlalchemy import (
     ColumnElement,
+    FromClause,
     LargeBinary,
     Select,
     TableClause,
@@ -51,21 +53,9 @@ def named_table(name: str, columns: Iterable[str]) -> TableClause:
     return table(name, *map(column, columns))
 
 
+@lru_cache(64)
 def core_table(prefix: str, name: str) -> TableClause:
     return named_table(prefix + name, (CORE_COLUMNS | OAUTH_COLUMNS)[name])
-
-
-def in_ids(subject: ColumnElement[Any], ids: Iterable[int]) -> ColumnElement[bool]:
-    """Return an IN list with the ids written out. Binding thousands costs more than the query."""
-    return subject.op("IN", is_comparison=True)(
-        literal_column(f"({','.join(str(int(row_id)) for row_id in ids) or 'NULL'})")
-    )
-
-
-def in_keys(subject: ColumnElement[Any], keys: Iterable[str]) -> ColumnElement[bool]:
-    """As `in_ids`, for keys that hold only our own words and numbers. They are not escaped."""
-    listed = ",".join(f"'{key}'" for key in keys)
-    return subject.op("IN", is_comparison=True)(literal_column(f"({listed})"))
 
 
 class _ListParameter(FunctionElement[Any]):
@@ -82,9 +72,21 @@ def _as_json(element: _ListParameter, compiler: SQLCompiler, **options: Any) -> 
     return f"(SELECT value FROM json_each({compiler.process(element.clauses, **options)}))"
 
 
-def in_list(subject: ColumnElement[Any], name: str) -> ColumnElement[bool]:
-    """Return an IN test against a list parameter, for a statement that is compiled only once."""
-    return subject.op("IN", is_comparison=True)(_ListParameter(bindparam(name, None)))
+def in_list(subject: ColumnElement[Any], values: str | Iterable[int | str]) -> ColumnElement[bool]:
+    """Return an IN test against some values, or against the list parameter of this name.
+
+    The driver gets the list as one value. SQLAlchemy's `in_` takes longer than the query itself.
+    """
+    parameter: ColumnElement[Any] = (
+        bindparam(values, None)
+        if isinstance(values, str)
+        else bindparam(None, [*values] or [None])  # An empty list is no valid SQL.
+    )
+    return subject.op("IN", is_comparison=True)(_ListParameter(parameter))
+
+
+def literal_bytes(value: bytes) -> ColumnElement[Any]:
+    return literal_column(f"X'{value.hex()}'")
 
 
 def json_row(tag: str, *columns: ColumnElement[Any]) -> AnySelect:
@@ -104,12 +106,17 @@ def read_json_rows(result: Sequence[Sequence[Any]]) -> Any:
     return orjson.loads(f"[{result[0][0] or ''}]")
 
 
+@lru_cache(64)
+def _aliased(name: str, columns: tuple[str, ...], alias: str) -> FromClause:
+    return named_table(name, dict.fromkeys(columns)).alias(alias)
+
+
 class TableFields:
     """One of FlowDrop's tables, addressed by field. A field that the site lacks reads as NULL."""
 
     def __init__(self, layout: TableLayout, alias: str) -> None:
         self._columns = layout.columns
-        self.table = named_table(layout.name, dict.fromkeys(layout.columns.values())).alias(alias)
+        self.table = _aliased(layout.name, tuple(layout.columns.values()), alias)
 
     def __contains__(self, field: str) -> bool:
         return field in self._columns

@@ -11,7 +11,7 @@ from db.flowdrop.messages import load_messages
 from db.layout.fields import Message
 from db.layout.resolve import Layout
 from db.layout.store import Store
-from db.layout.tables import TableFields, core_table, in_ids, named_table
+from db.layout.tables import TableFields, core_table, in_list, named_table
 from db.tools.grants import GrantStatus, RequiredGrant, check
 
 _INDEX_NAME = "flowdrop_sidecar_sequence"
@@ -57,7 +57,9 @@ def newest_of_each_workflow(store: Store, scope: SessionScope) -> list[str]:
     has_messages = exists().where(message["session_id"] == session["id"])
     newest = select(func.max(session["id"])).where(has_messages, *scope.conditions(session))
     ids = [row[0] for row in store.rows(newest.group_by(session["workflow_id"]))]
-    return [row[0] for row in store.rows(select(session["uuid"]).where(in_ids(session["id"], ids)))]
+    return [
+        row[0] for row in store.rows(select(session["uuid"]).where(in_list(session["id"], ids)))
+    ]
 
 
 def login_address(store: Store, sid: str) -> str | None:

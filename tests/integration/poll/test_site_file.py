@@ -143,7 +143,9 @@ def test_a_ban_counts_within_five_seconds(site, client, clock):
     assert status("203.0.113.9") == 200
 
 
-def test_one_poll_in_three_minutes_goes_to_drupal_while_a_login_is_old(site, client, clock):
+def test_one_poll_in_three_minutes_goes_to_drupal_while_a_login_is_old(site, make_client, clock):
+    client = make_client()
+
     def polls():
         return [client.request(PATH, extra=CAN_FALL_BACK).status_code for _ in range(2)]
 
