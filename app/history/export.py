@@ -6,10 +6,11 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any, TypeVar
 
+from more_itertools import constrained_batches
+
 from app.fairness import paced_map
 from app.history.audit import audited_export
 from app.history.formats import FORMATS, in_chunks
-from app.history.keys import in_groups
 from app.history.reasons import Reason, read_reasons
 from app.history.rows import Key, Loaded
 from app.history.scan import Scan
@@ -117,14 +118,17 @@ class TurnExport(Export):
             return self._encode(self._values(*item))
 
         turns = (turn for turn in Scan(selection, group).turns() if turn.matches)
-        for batch in in_groups(turns, lambda turn: len(turn.keys), _KEYS_AT_ONCE):
+        batches = constrained_batches(
+            turns, _KEYS_AT_ONCE, get_len=lambda t: len(t.keys), strict=False
+        )
+        for batch in batches:
             items = self._with_texts(batch)
             yield from self._map(
                 encode, items, lambda item: sum(map(Loaded.size, item[1].values()))
             )
 
     def _with_texts(
-        self, turns: list[Turn]
+        self, turns: Sequence[Turn]
     ) -> Iterator[tuple[Turn, dict[Key, Loaded], Reason | None]]:
         """Yield each turn with the rows that its line quotes, unless its question is gone."""
         reasons = read_reasons(self._selection, turns)

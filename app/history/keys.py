@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
+
+from more_itertools import chunked, constrained_batches
 
 from app.fairness import heavy_work, paced_map
 from app.history import rows
 from app.history.rows import FAILED, FOLDED, STEP_FAILED, Key
-from app.history.selection import Selection, batched
+from app.history.selection import Selection
 from db.flowdrop import history
 from db.flowdrop import keys as stored
 from db.flowdrop.keys import HAS_LONG_METADATA, HEAD_CHARACTERS, Extent
@@ -20,8 +22,6 @@ from db.flowdrop.runs import read_root_field
 from db.layout.fields import Message
 from schemas.common.stored import parse_json, text
 
-T = TypeVar("T")
-
 # The most rows that one statement searches for words.
 MAX_SEARCHED_ROWS = 10_000
 
@@ -29,7 +29,7 @@ MAX_SEARCHED_ROWS = 10_000
 class Chunk(NamedTuple):
     """The stored rows of some whole sessions, or of one extent of a long session."""
 
-    sessions: list[StoredSession]
+    sessions: Sequence[StoredSession]
     columns: list[list[Any]]
     # The flags for the status of each execution's run.
     runs: dict[bytes, int]
@@ -55,7 +55,7 @@ class KeyReader:
         self, sessions: Iterable[StoredSession], needs: Callable[[StoredSession, Extent], bool]
     ) -> Iterator[Chunk]:
         """Yield the rows of the sessions, in their order. Those that cannot match have none."""
-        for group in batched(sessions, history.SESSIONS_AT_ONCE):
+        for group in chunked(sessions, history.SESSIONS_AT_ONCE):
             sizes = self._sizes([session.id for session in group])
             for part in _by_size(group, sizes, MAX_SEARCHED_ROWS):
                 candidates = self._candidates(part, sizes)
@@ -116,7 +116,9 @@ class KeyReader:
             return dict.fromkeys(session_ids, 1)
         return stored.count_rows(self._store, session_ids)
 
-    def _candidates(self, sessions: list[StoredSession], sizes: dict[int, int]) -> dict[int, int]:
+    def _candidates(
+        self, sessions: Sequence[StoredSession], sizes: dict[int, int]
+    ) -> dict[int, int]:
         """Return the sizes of those sessions in which the server finds a row that may match."""
         own = {session.id: sizes[session.id] for session in sessions if session.id in sizes}
         filters = self._selection.filter
@@ -127,7 +129,7 @@ class KeyReader:
         criteria = self._selection.criteria._replace(filter=filters)
         return {n: own[n] for n in stored.sessions_with_matches(self._store, own, criteria)}
 
-    def _read(self, sessions: list[StoredSession], ids: list[int], extent: Extent) -> Chunk:
+    def _read(self, sessions: Sequence[StoredSession], ids: list[int], extent: Extent) -> Chunk:
         self._selection.actor.check_cancelled()
         columns = self._reader.read(ids, extent) if ids else []
         executions = set(columns[6]) if columns and not self._only_matching else ()
@@ -136,25 +138,11 @@ class KeyReader:
         return Chunk(sessions, columns, runs)
 
 
-def in_groups(items: Iterable[T], size_of: Callable[[T], int], limit: int) -> Iterator[list[T]]:
-    """Group items so that their sizes stay within the limit. An item above it is alone."""
-    group: list[T] = []
-    total = 0
-    for item in items:
-        size = size_of(item)
-        if group and total + size > limit:
-            yield group
-            group, total = [], 0
-        group.append(item)
-        total += size
-    if group:
-        yield group
-
-
 def _by_size(
     sessions: Sequence[StoredSession], sizes: dict[int, int], limit: int
-) -> Iterator[list[StoredSession]]:
-    return in_groups(sessions, lambda session: sizes.get(session.id, 0), limit)
+) -> Iterator[Sequence[StoredSession]]:
+    """Group sessions so that their sizes stay within the limit. One above it is alone."""
+    return constrained_batches(sessions, limit, get_len=lambda s: sizes.get(s.id, 0), strict=False)
 
 
 def _may_be_blank(head: bytes) -> bool:

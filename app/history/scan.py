@@ -8,8 +8,10 @@ from dataclasses import replace
 from itertools import chain, groupby
 from typing import NamedTuple, TypeVar
 
+from more_itertools import constrained_batches
+
 from app.fairness import heavy_work
-from app.history.keys import Chunk, KeyReader, in_groups
+from app.history.keys import Chunk, KeyReader
 from app.history.rows import ASSISTANT, QUESTION, Key
 from app.history.search import holds_words, unmark_mismatches
 from app.history.selection import Selection
@@ -161,7 +163,7 @@ class Scan:
         # Ask Drupal about one session at a time, so that the deadline is seen in between.
         one_by_one = selection.actor.confirms_each_session
         for _, run in groupby(items, lambda item: one_by_one and item.session.id):
-            for group in in_groups(run, cost, SEARCHED_BYTES):
+            for group in constrained_batches(run, SEARCHED_BYTES, get_len=cost, strict=False):
                 unmark_mismatches(selection, [key for item in group for key in candidates(item)])
                 yield from group
 

@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from copy import copy
 from functools import lru_cache
-from itertools import islice
-from typing import TypeVar
+
+from more_itertools import chunked
 
 from app.errors import DrupalUnavailable
 from app.history import session_check
@@ -22,8 +22,6 @@ from db.flowdrop.messages import load_messages
 from db.flowdrop.records import StoredSession
 from db.layout.store import Store
 from schemas.common.stored import read_json
-
-T = TypeVar("T")
 
 LOADED_AT_ONCE = 200
 CACHED_SESSIONS = 4096
@@ -70,14 +68,14 @@ class Selection:
                 yield session if with_metadata else session._replace(metadata=None)
 
     def session_groups(self) -> Iterator[list[StoredSession]]:
-        return batched(self.sessions(), history.SESSIONS_AT_ONCE)
+        return chunked(self.sessions(), history.SESSIONS_AT_ONCE)
 
     def newest_sessions(
         self, start: tuple[int, ...], by_last_message: bool = False
     ) -> Iterator[StoredSession]:
         """Yield `sessions()` in the order of `sort_sessions`, with its time as their `changed`."""
         places = history.sort_sessions(self.store, self.criteria, start, by_last_message)
-        for batch in batched(places, history.SESSIONS_AT_ONCE):
+        for batch in chunked(places, history.SESSIONS_AT_ONCE):
             sessions = {session.id: session for session in self.sessions([n for _, n in batch])}
             yield from (sessions[n]._replace(changed=time) for time, n in batch if n in sessions)
 
@@ -105,7 +103,7 @@ class Selection:
         A message that has been deleted or moved since its key was read is left out too.
         """
         allowed = (key for key in keys if self.allows(key.session_id))
-        for batch in batched(allowed, LOADED_AT_ONCE):
+        for batch in chunked(allowed, LOADED_AT_ONCE):
             by_id = {key.id: key for key in batch}
             for message in load_messages(self.store, list(by_id)):
                 if message.session_id == by_id[message.id].session_id:
@@ -120,11 +118,6 @@ class Selection:
         self.actor.check_cancelled()
         drupal = self.actor.drupal
         return drupal is None or any(drupal.allows(s.uuid) for s in self.sessions([session_id]))
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    return iter(lambda: list(islice(remaining, size)), [])
 
 
 def _metadata_matches(stored: bytes | None, matches: Sequence[MetadataMatch]) -> bool:

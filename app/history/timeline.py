@@ -5,11 +5,12 @@ from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from cachetools import LRUCache
+from more_itertools import chunked
 
 from app.fairness import paced_map
 from app.history.rows import ASSISTANT, HAS_FEEDBACK, HELPFUL, UNHELPFUL, Key, Loaded
 from app.history.scan import Scan
-from app.history.selection import CACHED_SESSIONS, LOADED_AT_ONCE, Selection, batched
+from app.history.selection import CACHED_SESSIONS, LOADED_AT_ONCE, Selection
 from db.flowdrop import history
 from db.flowdrop.records import StoredSession
 from db.flowdrop.sorted_keys import sort_on_disk
@@ -76,7 +77,7 @@ def map_messages(
     recent: LRUCache[int, S] = LRUCache(CACHED_SESSIONS)
 
     def with_sessions() -> Iterator[tuple[S, Loaded]]:
-        for batch in batched(keys, LOADED_AT_ONCE):
+        for batch in chunked(keys, LOADED_AT_ONCE):
             session_ids = {key.session_id for key in batch}
             described = {n: recent[n] for n in session_ids if n in recent}
             if missing := session_ids - described.keys():
@@ -110,7 +111,7 @@ def count_stats(selection: Selection) -> Stats:
 
 
 def _sessions(selection: Selection, ids: Iterable[int]) -> Iterator[StoredSession]:
-    for batch in batched(ids, history.SESSIONS_AT_ONCE):
+    for batch in chunked(ids, history.SESSIONS_AT_ONCE):
         yield from selection.sessions(batch)
 
 

@@ -85,7 +85,7 @@ class Updates:
         return self._events(listener, [each for each in newest if each not in unchanged])
 
     def _events(self, listener: Listener, versions: Sequence[Version]) -> Iterator[bytes]:
-        for ids in filter(None, batches_by_size((each.id, each.size) for each in versions)):
+        for ids in batches_by_size((each.id, each.size) for each in versions):
             before = {n: self._sent.pop(n).digest for n in ids if n in self._sent}
             try:
                 rows = self._registry.deliver(listener, partial(self._read_rows, ids))

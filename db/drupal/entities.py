@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from more_itertools import chunked
 from sqlalchemy import ColumnElement, TableClause, delete, func, select, text
 
 from db.connection.database import Row
@@ -113,8 +114,7 @@ def field_tables(store: Store, table: str, id_column: str) -> dict[str, str]:
 
 def chunks(ids: Iterable[int], size: int = _CHUNK) -> Iterator[list[int]]:
     """Yield the ids in order, in lists that are short enough for one statement."""
-    ordered = sorted(ids)
-    return (ordered[start : start + size] for start in range(0, len(ordered), size))
+    return chunked(sorted(ids), size)
 
 
 def read_in_chunks(

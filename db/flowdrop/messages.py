@@ -1,8 +1,10 @@
 """Reads whole messages, never holding many more bytes than the caller allows."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
+from more_itertools import constrained_batches
 from sqlalchemy import ColumnElement, FromClause, bindparam, null, select
 
 from db.connection.errors import DatabaseError
@@ -99,15 +101,8 @@ def _fields(
 
 def batches_by_size(rows: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
     """Group row ids, each given with its size, so that a group has about BATCH_BYTES."""
-    batch: list[int] = []
-    total = 0
-    for row_id, size in rows:
-        if batch and total + size > BATCH_BYTES:
-            yield batch
-            batch, total = [], 0
-        batch.append(row_id)
-        total += size
-    yield batch
+    batches = constrained_batches(rows, BATCH_BYTES, get_len=itemgetter(1), strict=False)
+    return ([row_id for row_id, _ in batch] for batch in batches)
 
 
 def _read_unpacked(store: Store, ids: list[int]) -> dict[int, Message | None]:
