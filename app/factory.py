@@ -14,7 +14,7 @@ from app.api.flowise import routes as flowise
 from app.auth.authenticator import Authenticator
 from app.auth.authorizer import Authorizer
 from app.auth.confirm.confirmations import Confirmations
-from app.auth.confirm.drupal import Drupal
+from app.auth.confirm.drupal import DrupalClient
 from app.history.access import HistoryAccess
 from app.http.cors import with_cors
 from app.http.error_handlers import ErrorFormat, error_handler
@@ -70,7 +70,9 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
 
     authenticator = Authenticator(settings, site)
     authorizer = Authorizer(site, settings)
-    drupal = Drupal(settings.drupal_url, settings.site_file, site) if settings.drupal_url else None
+    drupal = (
+        DrupalClient(settings.drupal_url, settings.site_file, site) if settings.drupal_url else None
+    )
     confirmations = Confirmations(drupal, settings) if drupal else None
     reader = MessageReader(site, settings)
     messages = MessageService(authorizer, confirmations, reader)

@@ -50,6 +50,10 @@ class Site:
         """Return a fresh snapshot. An expired one is never used, since it decides access."""
         return self._fresh() or self._refresh()
 
+    def last_read(self) -> Snapshot:
+        """Return the newest snapshot even if it has expired. It must not decide access."""
+        return self._snapshot or self.current()
+
     def ping(self) -> None:
         """Raise DatabaseError unless the database answers and is laid out as expected."""
         self.current().store.rows(select(1))

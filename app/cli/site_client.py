@@ -11,7 +11,7 @@ import click
 
 from app.auth.authenticator import Authenticator
 from app.auth.authorizer import Authorizer
-from app.auth.confirm.client import DrupalClient, Reply
+from app.auth.confirm.client import HttpClient, Reply
 from app.auth.cookie import cookie_name, expected_cookie_name, login_key
 from app.auth.credential import BASE_PATH
 from app.auth.permissions import Caller
@@ -184,7 +184,7 @@ class SiteClient:
 
     def _send(self, path: str, headers: Mapping[str, str] | None, method: str) -> Reply:
         hosts = self._settings.site_file.hosts
-        client = DrupalClient(self._url.geturl(), _TIMEOUT_SECONDS, hosts, self._source)
+        client = HttpClient(self._url.geturl(), _TIMEOUT_SECONDS, hosts, self._source)
         sent = {**self._site_headers(), **(headers or {})}
         reply = client.request(self.base_path + path, sent, method)
         if reply.failure:

@@ -21,7 +21,6 @@ from app.messages.service import MessageService
 from app.observability.logs import log
 from app.settings import Settings
 from db.connection.database import Database
-from db.connection.deadline import Deadline
 from db.flowdrop.changes import last_row_id
 from db.flowdrop.filters import EVERY_SESSION
 from db.site import Site, Snapshot
@@ -30,9 +29,7 @@ READS_PER_USER = 2
 MAX_READS = 128
 MAX_WAITING_PER_USER = 64
 WAIT_SECONDS = 900
-_VIEW_WAIT_SECONDS = 30
-# For each statement, with its wait for a connection.
-_DEADLINE_SECONDS = 30
+_VIEW_WAIT_SECONDS = _STATEMENT_WAIT_SECONDS = 30
 
 
 class HistoryRequest(NamedTuple):
@@ -127,7 +124,7 @@ class HistoryAccess:
 
     @contextmanager
     def _statement(self, request: HistoryRequest, client: ClientId) -> Iterator[None]:
-        with Deadline(_DEADLINE_SECONDS), self._statements.slot(client, _DEADLINE_SECONDS):
+        with self._statements.slot(client, _STATEMENT_WAIT_SECONDS):
             request.check_cancelled()
             yield
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from app.auth.confirm.client import DrupalClient, Reply
+from app.auth.confirm.client import HttpClient, Reply
 from app.install import neighbours
 from app.install.files import read_text
 from app.install.record import ENVIRONMENT, SERVICE, Record, read_environment
@@ -41,7 +41,7 @@ def read_status(folder: Path, record: Record) -> Status:
 
 
 def ask_health(address: str) -> Reply:
-    client = DrupalClient(f"http://{address}", _TIMEOUT_SECONDS)
+    client = HttpClient(f"http://{address}", _TIMEOUT_SECONDS)
     return client.request("/healthz", {"Host": address})
 
 

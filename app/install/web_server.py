@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from app.auth.confirm.client import DrupalClient, Reply
+from app.auth.confirm.client import HttpClient, Reply
 from app.install import neighbours
 from app.settings.site_file import BaseUrl, parse_base_url, preferred_url
 
@@ -45,7 +45,7 @@ def find_proxy(name: str, drupal_url: str, urls: Sequence[str]) -> str | None:
 def ask_site(address: BaseUrl, public: BaseUrl) -> Reply:
     """Send this address an anonymous request for the site's host."""
     headers = {"Host": public.host, "X-Forwarded-Proto": public.scheme}
-    client = DrupalClient(str(address), _TIMEOUT_SECONDS, [public.host])
+    client = HttpClient(str(address), _TIMEOUT_SECONDS, [public.host])
     return client.request(f"{public.path}/user", headers)
 
 

@@ -98,8 +98,7 @@ class MessageService:
     def _confirm(self, authorized: AuthorizedSession, refusal_seconds: float) -> float:
         if self._confirmations is None:
             return math.inf
-        # Each read gets a deadline, since the request's own may pass while Drupal answers.
-        read_newest = partial(within_deadline(self._own_answer), authorized, _NEWEST)
+        read_newest = partial(self._own_answer, authorized, _NEWEST)
         return self._confirmations.require(authorized, read_newest, refusal_seconds)
 
     def _rechecked(self, authorized: AuthorizedSession) -> AuthorizedSession:
@@ -107,8 +106,9 @@ class MessageService:
             self._confirmations.recheck(authorized)
         return authorized
 
+    @within_deadline
     def _own_answer(self, earlier: AuthorizedSession, request: PageRequest) -> bytes | None:
-        """Read a page afresh, to compare it with Drupal's."""
+        """Read a page afresh, to compare it with Drupal's, which may have taken long to come."""
         authorized = self._authorize(earlier.credential, earlier.session.uuid, request.prefetch)
         try:
             return _whole_body(self._reader.page(authorized, request))

@@ -9,7 +9,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 import orjson
 from flask import Response
 
-from app.auth.confirm.drupal import Drupal
+from app.auth.confirm.drupal import DrupalClient
 from app.auth.confirm.request import CHECK_HEADER, MARKER, PROXY, PROXY_HEADER
 from app.errors import Busy
 from app.http.middleware import ROUTE
@@ -22,7 +22,9 @@ BUSY = "busy: try again"
 _OTHER_ADDRESS = "127.0.0.2"
 
 
-def with_proxy_check(app: WSGIApplication, site: Site, drupal: Drupal | None) -> WSGIApplication:
+def with_proxy_check(
+    app: WSGIApplication, site: Site, drupal: DrupalClient | None
+) -> WSGIApplication:
     """Answer any request that has the check's header with a report."""
 
     def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
@@ -41,7 +43,7 @@ def with_proxy_check(app: WSGIApplication, site: Site, drupal: Drupal | None) ->
     return dispatch
 
 
-def _try_confirmation(environ: WSGIEnvironment, drupal: Drupal) -> str:
+def _try_confirmation(environ: WSGIEnvironment, drupal: DrupalClient) -> str:
     """Return the proxy's own word, "ready" or "differs", or else what went wrong."""
     if MARKER not in environ:
         return "no marker"

@@ -11,7 +11,7 @@ from werkzeug.exceptions import NotFound
 from app.auth.authenticator import Authenticator
 from app.auth.authorizer import Authorizer, ClientId
 from app.auth.confirm.client import Reply
-from app.auth.confirm.drupal import Drupal
+from app.auth.confirm.drupal import DrupalClient
 from app.auth.confirm.request import can_pass_on
 from app.auth.credential import can_fall_back
 from app.errors import Busy, FallBack
@@ -25,7 +25,7 @@ from app.messages.runs import run_validator
 class RunViews:
     authenticator: Authenticator
     authorizer: Authorizer
-    drupal: Drupal | None
+    drupal: DrupalClient | None
 
     def revalidate(self, environ: WSGIEnvironment, run_id: str, follows_jobs: bool) -> Answer:
         # The route exists only behind a proxy that can fall back to Drupal.
@@ -62,7 +62,7 @@ def _holds_run(reply: Reply) -> bool:
     return reply.status == 200 and is_json
 
 
-def _ask(drupal: Drupal, environ: WSGIEnvironment, client: ClientId) -> Reply:
+def _ask(drupal: DrupalClient, environ: WSGIEnvironment, client: ClientId) -> Reply:
     """Return Drupal's answer, or else leave the request to the proxy's fall-back."""
     if can_pass_on(environ):
         with suppress(Busy), drupal.slot(environ, client, can_wait=False):

@@ -1,4 +1,4 @@
-"""The HTTP client for requests to Drupal, which carry someone's cookies or token.
+"""An HTTP client for requests that carry someone's cookies or token.
 
 It adds no header, follows no redirect, takes no proxy from the environment, and verifies TLS.
 """
@@ -77,7 +77,7 @@ class Reply(NamedTuple):
         return {name: self.header(name) for name in _CORS_HEADERS if self.header(name)}
 
 
-class DrupalClient:
+class HttpClient:
     """Sends every request to the server in `url`, whatever its `Host` header says.
 
     If `url` names loopback or one of the site's `hosts`, TLS expects the certificate of the

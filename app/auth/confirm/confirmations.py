@@ -1,13 +1,12 @@
 """Decides, by Drupal's verdict, whether the sidecar may answer a request that SQL allows."""
 
 import math
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from app.auth.authorizer import AuthorizedSession
 from app.auth.confirm.client import Reply
-from app.auth.confirm.drupal import TIMEOUT_SECONDS, Drupal
+from app.auth.confirm.drupal import DrupalClient
 from app.auth.confirm.mismatches import (
     Comparison,
     Mismatch,
@@ -19,10 +18,8 @@ from app.auth.confirm.mismatches import (
 from app.auth.confirm.request import can_pass_on, login_digest
 from app.auth.confirm.verdicts import (
     PAUSE_SECONDS,
-    Confirmation,
     Key,
     Page,
-    Result,
     Verdict,
     Verdicts,
     parse_page,
@@ -35,7 +32,6 @@ from app.observability.logs import log
 from app.observability.metrics import CONFIRMATIONS
 from app.settings import Settings
 from app.throttle import Throttle
-from db.connection.deadline import Deadline
 from db.connection.errors import DatabaseError
 
 # Returns the sidecar's own answer to the request that Drupal gets, or None if it is too large.
@@ -45,14 +41,12 @@ RESULTS = ("agreed", "not_compared", "mismatch", "refused", "no_verdict")
 
 # After a failure, for a caller who has no other way to an answer.
 _RETRY_SECONDS = 3
-# A poll must be answered before the proxy gives up on it, after 6 s.
-_POLL_SECONDS = TIMEOUT_SECONDS + 0.5
 # Each cause of trouble is logged once in this time.
 _QUIET_SECONDS = 3600
 
 
 class Confirmations:
-    def __init__(self, drupal: Drupal, settings: Settings) -> None:
+    def __init__(self, drupal: DrupalClient, settings: Settings) -> None:
         self._drupal = drupal
         self._hidden_keys = settings.hidden_metadata_keys
         self._verdicts = Verdicts()
@@ -107,29 +101,29 @@ class Confirmations:
                 # A difference counts only when it shows twice.
                 if self._is_suspect(viewer):
                     self._poll_newest(viewer, read_newest)
-        confirmation = self._confirmation(viewer)
-        if not confirmation.is_valid():
-            raise _error(confirmation.verdict)
+        verdict = self._verdict(viewer)
+        if not verdict.is_valid():
+            raise _error(verdict)
         self.recheck(viewer)
-        return confirmation.ends_at
+        return verdict.ends_at
 
     def require_earlier(self, viewer: AuthorizedSession) -> None:
         """Fall back unless a poll has been confirmed. Asking now could cost Drupal two requests."""
-        confirmation = self._confirmation(viewer)
-        if not confirmation.is_valid():
-            raise _error(confirmation.verdict, falls_back=True)
-        if not self._may_answer(viewer, confirmation, has_rows=True):
+        verdict = self._verdict(viewer)
+        if not verdict.is_valid():
+            raise _error(verdict, falls_back=True)
+        if not self._may_answer(viewer, verdict, has_rows=True):
             raise FallBack("mismatch")
 
     def recheck(self, viewer: AuthorizedSession) -> None:
         """Raise if Drupal is known to refuse the caller, or to hide messages. It is not asked."""
-        verdict, state = self._confirmation(viewer).verdict, self._state(viewer)
-        if verdict.result is Result.REFUSED:
+        verdict, state = self._verdict(viewer), self._state(viewer)
+        if verdict.kind == "refused":
             raise _error(verdict)
         if Mismatch.HIDDEN in state and not viewer.caller.administers:
             raise HiddenMessages if state.known is Mismatch.HIDDEN else DrupalUnavailable
 
-    def _confirmation(self, viewer: AuthorizedSession) -> Confirmation:
+    def _verdict(self, viewer: AuthorizedSession) -> Verdict:
         return self._verdicts.get(_key(viewer))
 
     def _state(self, viewer: AuthorizedSession) -> SessionState:
@@ -137,52 +131,50 @@ class Confirmations:
 
     def _needs_drupal(self, viewer: AuthorizedSession, has_rows: bool) -> bool:
         """Return whether to pass a poll on. Raises where Drupal's answer would teach nothing."""
-        confirmation = self._confirmation(viewer)
+        verdict = self._verdict(viewer)
         falls_back = can_fall_back(viewer.credential.request)
-        pause = PAUSE_SECONDS if falls_back else _pause(confirmation, PAUSE_SECONDS)
-        if confirmation.is_due(pause):
+        pause = PAUSE_SECONDS if falls_back else _pause(verdict, PAUSE_SECONDS)
+        if verdict.is_due(pause):
             return True
-        if not confirmation.is_valid():
-            raise _error(confirmation.verdict, falls_back)
-        if self._may_answer(viewer, confirmation, has_rows):
+        if not verdict.is_valid():
+            raise _error(verdict, falls_back)
+        if self._may_answer(viewer, verdict, has_rows):
             return False
-        is_failing = confirmation.verdict.result is Result.NO_VERDICT
+        is_failing = verdict.kind == "failed"
         if falls_back and (self._state(viewer).known >= Mismatch.ENVELOPE or is_failing):
             raise FallBack("mismatch")
         return True
 
-    def _may_answer(
-        self, viewer: AuthorizedSession, confirmation: Confirmation, has_rows: bool
-    ) -> bool:
+    def _may_answer(self, viewer: AuthorizedSession, verdict: Verdict, has_rows: bool) -> bool:
         """Return whether the sidecar's answer to a poll would be Drupal's, as far as is known."""
         mismatch = max(self._state(viewer))
         if not has_rows:
             return mismatch < Mismatch.ENVELOPE
-        return not mismatch and self._mismatches.trusts_rows and confirmation.is_compared
+        return not mismatch and self._mismatches.trusts_rows and verdict.is_compared
 
     def _needs_newest(self, viewer: AuthorizedSession, refusal_seconds: float) -> bool:
-        confirmation = self._confirmation(viewer)
-        is_due = confirmation.is_due(_pause(confirmation, refusal_seconds))
+        verdict = self._verdict(viewer)
+        is_due = verdict.is_due(_pause(verdict, refusal_seconds))
         return is_due or self._is_suspect(viewer)
 
     def _is_suspect(self, viewer: AuthorizedSession) -> bool:
         """Return whether Drupal allows the caller, but its answer to them has differed once."""
-        is_allowed = self._confirmation(viewer).verdict.result is Result.CONFIRMED
+        is_allowed = self._verdict(viewer).kind == "confirmed"
         return is_allowed and bool(self._state(viewer).suspected)
 
     def _pass_on_poll(
         self, viewer: AuthorizedSession, has_rows: bool, ours: bytes | None, read: ReadPage
     ) -> Reply | None:
         """Return Drupal's answer, or None if it gave no verdict and an earlier one stands."""
-        environ, ends_at = viewer.credential.request, time.monotonic() + _POLL_SECONDS
+        environ = viewer.credential.request
         reply = self._drupal.pass_on(environ)
         if self._drupal.redirected_language(environ, environ["PATH_INFO"], reply) is not None:
             return reply
         verdict, theirs = read_verdict(reply)
-        with Deadline(ends_at - time.monotonic()):
-            confirmation = self._record(viewer, verdict, self._compare(theirs, ours, read))
-        keeps_access = verdict.result is Result.NO_VERDICT and confirmation.is_valid()
-        if keeps_access and self._may_answer(viewer, confirmation, has_rows):
+        self._record(viewer, verdict, self._compare(theirs, ours, read))
+        verdict = self._verdict(viewer)
+        keeps_access = verdict.kind == "failed" and verdict.is_valid()
+        if keeps_access and self._may_answer(viewer, verdict, has_rows):
             return None
         if reply.is_for_caller:
             return reply
@@ -213,14 +205,14 @@ class Confirmations:
 
     def _record(
         self, viewer: AuthorizedSession, verdict: Verdict, comparison: Comparison | None
-    ) -> Confirmation:
+    ) -> None:
         """Remember, count and log what Drupal has answered."""
         uid, session, cause = viewer.caller.uid, viewer.session.uuid, verdict.cause
         keys = self._mismatches.record(session, uid, comparison) if comparison else []
-        if verdict.result is Result.REFUSED:
+        if verdict.kind == "refused":
             result = "refused"
             self._warn("refused_by_drupal", [cause], cause=cause, uid=uid, session=session)
-        elif verdict.result is not Result.CONFIRMED:
+        elif verdict.kind != "confirmed":
             result = "no_verdict"
             self._warn("no_verdict", [cause], cause=cause, uid=uid, session=session)
         elif keys:
@@ -229,7 +221,7 @@ class Confirmations:
         else:
             result = "agreed" if comparison and not comparison.differences else "not_compared"
         self._counters[result].inc()
-        return self._verdicts.record(_key(viewer), verdict, comparison is not None)
+        self._verdicts.record(_key(viewer), verdict, comparison is not None)
 
     def _warn(self, event: str, causes: Sequence[str], **details: object) -> None:
         new_causes = [cause for cause in causes if self._logged.admits(cause)]
@@ -241,8 +233,8 @@ def _key(viewer: AuthorizedSession) -> Key:
     return login_digest(viewer.credential), viewer.session.uuid
 
 
-def _pause(confirmation: Confirmation, refusal_seconds: float) -> float:
-    return refusal_seconds if confirmation.verdict.result is Result.REFUSED else _RETRY_SECONDS
+def _pause(verdict: Verdict, refusal_seconds: float) -> float:
+    return refusal_seconds if verdict.kind == "refused" else _RETRY_SECONDS
 
 
 def _parsed(body: bytes | None) -> Page | None:
@@ -251,7 +243,7 @@ def _parsed(body: bytes | None) -> Page | None:
 
 
 def _error(verdict: Verdict, falls_back: bool = False) -> ApiError:
-    is_refused = verdict.result is Result.REFUSED
+    is_refused = verdict.kind == "refused"
     if falls_back:
         return FallBack("refused" if is_refused else "unconfirmed")
     return RefusedByDrupal(verdict.status, verdict.challenge) if is_refused else DrupalUnavailable()

@@ -6,13 +6,12 @@ from functools import cache
 from string import punctuation
 from urllib.parse import quote, unquote, urlsplit
 
-from app.auth.confirm.client import DrupalClient, Reply
+from app.auth.confirm.client import HttpClient, Reply
 from app.auth.confirm.request import DRUPAL_COOKIES, PROXY, caller_headers
 from app.auth.cookie import host_name
 from app.auth.credential import BASE_PATH, PATH_PREFIX, Environ
 from app.fairness import FairQueue
 from app.settings.site_file import SiteFile
-from db.connection.deadline import Deadline
 from db.site import Site
 
 TIMEOUT_SECONDS = 5
@@ -25,9 +24,9 @@ WAIT_SECONDS = 20
 _REDIRECTED = "flowdrop.redirected_prefix"
 
 
-class Drupal:
+class DrupalClient:
     def __init__(self, url: str, site_file: SiteFile, site: Site) -> None:
-        self._client = DrupalClient(url, TIMEOUT_SECONDS, site_file.hosts)
+        self._http = HttpClient(url, TIMEOUT_SECONDS, site_file.hosts)
         self._base_path = urlsplit(url).path
         self._routes = site_file.poll_routes
         self._site = site
@@ -67,8 +66,8 @@ class Drupal:
         target, host = reply.redirect, host_name(environ.get("HTTP_HOST", "")).strip("[]")
         if target is None or target.hostname not in (None, host):
             return None
-        with Deadline(TIMEOUT_SECONDS):  # The request's own may have passed while Drupal answered.
-            languages = self._site.current().config.language_prefixes
+        # Not a fresh reading, since the request's deadline may have passed while Drupal answered.
+        languages = self._site.last_read().config.language_prefixes
         # A WSGI path holds its UTF-8 bytes as Latin-1 characters.
         for language in ("", *(f"/{each}".encode().decode("latin-1") for each in languages)):
             for prefix in (language, f"/index.php{language}"):
@@ -77,7 +76,7 @@ class Drupal:
         return None
 
     def _send(self, environ: Environ, path: str, **extra: str) -> Reply:
-        reply = self._client.request(path, caller_headers(environ) | extra)
+        reply = self._http.request(path, caller_headers(environ) | extra)
         environ.setdefault(DRUPAL_COOKIES, []).extend(reply.values("Set-Cookie"))
         return reply
 

@@ -5,8 +5,7 @@ import math
 import re
 import threading
 import time
-from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from cachetools import LRUCache
 
@@ -29,35 +28,23 @@ Page = dict[str, Any]
 Key = tuple[bytes, str]
 
 
-class Result(Enum):
-    CONFIRMED = auto()
-    REFUSED = auto()
-    # Drupal failed, or was too slow.
-    NO_VERDICT = auto()
-    # The request could not reach Drupal as the caller's own.
-    MISROUTED = auto()
-
-
 class Verdict(NamedTuple):
-    result: Result
+    """What Drupal said about one login and session. Times are those of `time.monotonic`."""
+
+    # "failed" includes too slow. A "misrouted" request did not reach Drupal as the caller's own.
+    kind: Literal["confirmed", "refused", "failed", "misrouted"]
     cause: str = ""
     # The status of Drupal's answer, and the `WWW-Authenticate` header of a 401.
     status: int = 0
     challenge: str = ""
-
-
-class Confirmation(NamedTuple):
-    """Drupal's latest verdict on one login and session. Times are those of `time.monotonic`."""
-
-    verdict: Verdict = Verdict(Result.NO_VERDICT)
-    asked_at: float = -math.inf
-    confirmed_at: float = -math.inf
     # Whether Drupal's answer could be compared with ours.
     is_compared: bool = False
+    asked_at: float = -math.inf
+    confirmed_at: float = -math.inf
 
     @property
     def ends_at(self) -> float:
-        if self.verdict.result is Result.CONFIRMED:
+        if self.kind == "confirmed":
             return self.confirmed_at + VALID_SECONDS
         extended = min(
             self.asked_at + PAUSE_SECONDS, self.confirmed_at + VALID_WITHOUT_VERDICT_SECONDS
@@ -71,57 +58,65 @@ class Confirmation(NamedTuple):
         """Return whether to ask Drupal again."""
         if self.is_valid():
             return False
-        return self.verdict.result is Result.CONFIRMED or time.monotonic() >= self.asked_at + pause
+        return self.kind == "confirmed" or time.monotonic() >= self.asked_at + pause
+
+
+_NEVER_ASKED = Verdict("failed")
 
 
 class Verdicts:
+    """The latest verdict on each login and session."""
+
     def __init__(self) -> None:
-        self._confirmations = LRUCache[Key, Confirmation](MAX_REMEMBERED)
+        self._verdicts = LRUCache[Key, Verdict](MAX_REMEMBERED)
         self._latest_sessions = LRUCache[bytes, str](MAX_REMEMBERED)
         self._lock = threading.Lock()
 
-    def get(self, key: Key) -> Confirmation:
+    def get(self, key: Key) -> Verdict:
         with self._lock:
-            return self._confirmations.get(key) or Confirmation()
+            return self._verdicts.get(key, _NEVER_ASKED)
 
     def latest_session(self, login: bytes) -> str | None:
         """Return the session that Drupal last confirmed for this login."""
         with self._lock:
             return self._latest_sessions.get(login)
 
-    def record(self, key: Key, verdict: Verdict, is_compared: bool = False) -> Confirmation:
-        now = time.monotonic()
-        confirmation = Confirmation(verdict, now)
-        if verdict.result is Result.NO_VERDICT:
-            confirmation = self.get(key)._replace(verdict=verdict, asked_at=now)
+    def record(self, key: Key, verdict: Verdict, is_compared: bool) -> None:
+        """Remember a verdict. Only after a failure does an earlier confirmation still count."""
+        now, earlier = time.monotonic(), self.get(key)
+        verdict = verdict._replace(asked_at=now)
+        if verdict.kind == "confirmed":
+            verdict = verdict._replace(confirmed_at=now, is_compared=is_compared)
+        elif verdict.kind == "failed":
+            verdict = verdict._replace(
+                confirmed_at=earlier.confirmed_at, is_compared=earlier.is_compared
+            )
         with self._lock:
-            if verdict.result is Result.CONFIRMED:
-                confirmation = Confirmation(verdict, now, now, is_compared)
+            self._verdicts[key] = verdict
+            if verdict.kind == "confirmed":
                 self._latest_sessions[key[0]] = key[1]
-            self._confirmations[key] = confirmation
-        return confirmation
 
 
 def read_verdict(reply: Reply) -> tuple[Verdict, Page | None]:
     """Return the verdict, and Drupal's page if there is one that can be compared."""
     status, cause = reply.status, f"status {reply.status}"
     if reply.failure:
-        return Verdict(Result.NO_VERDICT, reply.failure), None
+        return Verdict("failed", reply.failure), None
     if reply.from_sidecar:
-        return Verdict(Result.MISROUTED, "a sidecar answered"), None
+        return Verdict("misrouted", "a sidecar answered"), None
     if reply.header(PROXY_HEADER):
-        return Verdict(Result.MISROUTED, "the proxy cannot carry the caller's address"), None
+        return Verdict("misrouted", "the proxy cannot carry the caller's address"), None
     if status in (408, 429) or status >= 500:
-        return Verdict(Result.NO_VERDICT, cause, status), None
+        return Verdict("failed", cause, status), None
     if status != 200:
         challenge = reply.header("WWW-Authenticate") if status == 401 else ""
-        return Verdict(Result.REFUSED, cause, status, challenge), None
+        return Verdict("refused", cause, status, challenge), None
     if page := parse_page(reply.body):
-        return Verdict(Result.CONFIRMED), page
+        return Verdict("confirmed"), page
     has_ended = reply.is_complete or len(reply.body) > MAX_BODY_BYTES
     if has_ended and _is_too_large(reply.body) and _ENVELOPE_START.match(reply.body):
-        return Verdict(Result.CONFIRMED), None
-    return Verdict(Result.REFUSED, "status 200 without the poll's envelope", status), None
+        return Verdict("confirmed"), None
+    return Verdict("refused", "status 200 without the poll's envelope", status), None
 
 
 def parse_page(body: bytes) -> Page | None:

@@ -97,9 +97,7 @@ def test_tls_asks_for_the_callers_host_if_it_is_the_sites(tmp_path, address, hos
     tls.load_cert_chain(certificate(tmp_path / "drupal.pem"))
     tls.sni_callback = lambda _, name, __: names.append(name)
     with Replay(tls=tls) as drupal:
-        client = http.DrupalClient(
-            f"https://{address}:{drupal.server_port}", 5, ["de.example.test"]
-        )
+        client = http.HttpClient(f"https://{address}:{drupal.server_port}", 5, ["de.example.test"])
         assert "certificate" in client.request("/", {"Host": f"{host}:443"}).failure
     assert (names == [host]) == (host == "de.example.test")
 
@@ -117,7 +115,7 @@ def test_the_credential_is_neither_logged_nor_kept(client, drupal, capsys):
 
 
 def test_a_header_that_cannot_be_sent_is_not_quoted(drupal):
-    reply = http.DrupalClient(drupal.url, 5).request("/", {"Host": "a", "Cookie": "secret\nvalue"})
+    reply = http.HttpClient(drupal.url, 5).request("/", {"Host": "a", "Cookie": "secret\nvalue"})
     assert (reply.status, reply.failure) == (0, "a header cannot be sent")
 
 
@@ -132,5 +130,5 @@ def test_one_time_out_covers_headers_that_trickle_in():
 
     with socket.create_server(("127.0.0.1", 0)) as server:
         threading.Thread(target=trickle, daemon=True).start()
-        client = http.DrupalClient(f"http://127.0.0.1:{server.getsockname()[1]}", 0.3)
+        client = http.HttpClient(f"http://127.0.0.1:{server.getsockname()[1]}", 0.3)
         assert "timed out" in client.request("/", {"Host": "a"}).failure
