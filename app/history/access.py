@@ -25,8 +25,8 @@ from db.flowdrop.changes import last_row_id
 from db.flowdrop.filters import EVERY_SESSION
 from db.site import Site, Snapshot
 
-READS_PER_USER = 2
-MAX_READS = 128
+REQUESTS_PER_USER = 2
+MAX_REQUESTS = 128
 MAX_WAITING_PER_USER = 64
 WAIT_SECONDS = 900
 _VIEW_WAIT_SECONDS = _STATEMENT_WAIT_SECONDS = 30
@@ -61,12 +61,11 @@ class HistoryAccess:
         self._settings = settings
         self._reader = reader
         self._writer = writer
-        self._reads = FairQueue(
-            "requests for history", READS_PER_USER, MAX_READS, MAX_WAITING_PER_USER
+        self._requests = FairQueue(
+            "requests for history", REQUESTS_PER_USER, MAX_REQUESTS, MAX_WAITING_PER_USER
         )
-        self._deletes = FairQueue("deletes", 1, 3, MAX_WAITING_PER_USER)
         # One at a time for each user, so that no user holds all of the reader's connections.
-        self._statements = FairQueue("queries", 1, 2 * MAX_READS)
+        self._statements = FairQueue("queries", 1, 2 * MAX_REQUESTS)
 
     def require_writer(self) -> Database:
         if self._writer is None:
@@ -91,11 +90,12 @@ class HistoryAccess:
         store, caller = authorize(credential)
         # A queued delete spares later rows, since under Apache it runs even if its client left.
         last_id = last_row_id(store) if writer else None
-        queue = self._deletes if writer else self._reads
         client = client_of(caller, credential)
         wait = _VIEW_WAIT_SECONDS if is_page else WAIT_SECONDS
-        # Pages count apart from downloads, so that a person can go on reading during their own.
-        with queue.slot((client, is_page), wait, request.is_gone) as waited:
+        # Each kind counts apart, so that a person can go on reading during their own downloads.
+        # Their deletes go one at a time.
+        share, subject = (client, is_page, bool(writer)), client if writer else None
+        with self._requests.slot(share, wait, request.is_gone, subject) as waited:
             # Check access again, since the wait may have been long.
             store, caller = authorize(credential)
             # Read the newest id from the writer, since the reader may be a lagging replica.

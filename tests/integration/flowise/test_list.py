@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from app.history.access import READS_PER_USER
+from app.history.access import REQUESTS_PER_USER
 from db.connection.errors import DatabaseError
 from tests.support.client import bearer
 from tests.support.drupal import BOB, RITA, message, session_uuid
@@ -236,7 +236,9 @@ def test_a_users_exports_wait_their_turn_and_no_one_elses(site, client, api, cle
         return response
 
     # More than there are connections.
-    stalled = [stall(caller) for caller in ("boss", "alice", "rita") for _ in range(READS_PER_USER)]
+    stalled = [
+        stall(caller) for caller in ("boss", "alice", "rita") for _ in range(REQUESTS_PER_USER)
+    ]
     with ThreadPoolExecutor(16) as pool:
         waiting = [pool.submit(api.request, "GET", "limit=1") for _ in range(14)]
         refused = pool.submit(api.request, "GET", caller="rita")

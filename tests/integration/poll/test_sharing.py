@@ -3,10 +3,12 @@
 import gc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from sqlalchemy.exc import OperationalError
 
+from app.factory import open_site
 from db.connection import batching
 from db.drupal.config import SiteConfig
 from tests.support.client import PROXIED
@@ -131,6 +133,24 @@ def test_a_locked_table_of_runs_fails_no_poll(site, client, batches, idle):
         assert (client.page(3, "since=120")["data"], len(batches[-1])) == ([], 1)
         assert client.request(RUN, extra=PROXIED).status_code == 424
     assert run.result().status_code == 503
+
+
+@pytest.mark.server
+def test_a_locked_table_of_runs_leaves_a_connection_for_empty_polls(site, make_client, monkeypatch):
+    monkeypatch.setattr("app.factory.open_site", partial(open_site, timeout=60))
+    monkeypatch.setattr("app.messages.decorators.POLL_DEADLINE_SECONDS", 60)
+    site.add_index()
+    client, callers = make_client(), ("alice", "rita", "boss", "admin")
+    client.page(3, "since=120")
+    with ThreadPoolExecutor(12) as pool, site.engine.connect() as drupal:
+        drupal.exec_driver_sql("LOCK TABLES flowdrop_pipeline WRITE")
+        for count in (1, 2):
+            pool.submit(client.request, RUN, extra=PROXIED)
+            eventually(lambda count=count: site.waits_for_a_table() == count)
+        with_rows = [pool.submit(client.status, 3, caller) for caller in callers * 2]
+        eventually(lambda: site.waits_for_a_table() >= 7)
+        assert (client.page(3, "since=120")["data"], site.waits_for_a_table()) == ([], 7)
+    assert {each.result() for each in with_rows} == {200}
 
 
 def test_old_config_is_not_kept_alive(site, client, clock):
