@@ -24,11 +24,9 @@ bind_option = click.option(
 )
 
 
-def settings_from_environment(serves: bool = False) -> Settings:
-    return read_settings(os.environ, serves)
-
-
-def read_settings(environ: Mapping[str, str], serves: bool = False) -> Settings:
+def settings_from_environment(
+    serves: bool = False, environ: Mapping[str, str] = os.environ
+) -> Settings:
     try:
         return load_settings(environ, serves)
     except SettingsError as error:

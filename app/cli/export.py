@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,16 +11,20 @@ import click
 from app.cli.destination import destination, is_standard_output
 from app.cli.history import every_filter_option, json_option, open_history, progress, select
 from app.cli.output import print_receipt, warn, write_all
-from app.cli.records import export_records
+from app.cli.remove import select_sessions
+from app.deletion.records import RecordExport
 from app.history.audit import audited_export
 from app.history.empty import why_empty
-from app.history.export import EXPORTS
+from app.history.export import EXPORTS, Export
 from app.history.formats import EXCEL_CELL_LENGTH, EXCEL_ROWS, FORMATS, counted
+from app.history.selection import Selection
+from app.history.service import History
 from schemas.common.limits import IncompleteRow, whole_rows
 from schemas.common.stored import MAX_DEPTH
 
 # Not among EXPORTS, which downloads offer too, since it withholds nothing.
 _RECORD = "record"
+_SESSION_FILTERS = ("user", "session", "workflow")
 # Names that promise a format which we do not write.
 _OTHER_SUFFIXES = (
     *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers", ".tsv"),
@@ -62,31 +66,57 @@ def export(
     format_name = _format_for(output, format_name)
     if format_name not in (("jsonl",) if by == _RECORD else EXPORTS[by].formats):
         raise click.UsageError(f"--by {by} is written only as JSON Lines. For CSV, use --by turn.")
-    if by == _RECORD:
-        export_records(options, output, as_json)
-        return
     with open_history("export") as history, _whole_rows():
-        selection = select(history, options)
-        with (
-            audited_export(selection.audit) as counts,
-            destination(output) as file,
-            progress(selection) as advance,
-        ):
-            for chunk in EXPORTS[by](selection, format_name).chunks(counts, advance):
-                write_all(file, chunk)
-        reason = "" if counts["sessions"] else why_empty(selection, by)
+        if by == _RECORD:
+            counts = _export_records(history, options, output)
+            reason = ""
+        else:
+            selection = select(history, options)
+            counts = _write(EXPORTS[by](selection, format_name), selection, output)
+            reason = "" if counts["sessions"] else why_empty(selection, by)
     if format_name == "csv":
         _warn_of_excels_limits(counts, by)
     written = {"sessions": counts["sessions"], "messages": counts["rows"]}
-    if by == "turn":
-        written["turns"] = counts["turns"]
-    lines = counted(counts["turns"], "turn") if by == "turn" else counted(counts["rows"], "message")
+    lines = counted(counts["rows"], "message")
+    if by in ("turn", _RECORD):
+        written[f"{by}s"] = counts[f"{by}s"]
+        lines = counted(counts[f"{by}s"], by)
     summary = f"Exported {lines} of {counted(counts['sessions'], 'session')}. {reason}"
     receipt = json.dumps({"command": "export", **written}) if as_json else summary.strip()
     if is_standard_output(output):
         click.echo(receipt, err=True)
     else:
         print_receipt(receipt)
+
+
+def _write(
+    export: Export | RecordExport, selection: Selection, output: Path | None
+) -> Counter[str]:
+    with (
+        audited_export(selection.audit) as counts,
+        destination(output) as file,
+        progress(selection) as advance,
+    ):
+        for chunk in export.chunks(counts, advance):
+            write_all(file, chunk)
+    return counts
+
+
+def _export_records(
+    history: History, filters: Mapping[str, str | None], output: Path | None
+) -> Counter[str]:
+    for name, value in filters.items():
+        if value is not None and name not in _SESSION_FILTERS:
+            raise click.UsageError(
+                f"--by record writes whole sessions, so --{name.replace('_', '-')} does not apply."
+                " Use --user, --session or --workflow."
+            )
+    selection = select_sessions(history, filters)
+    records = RecordExport(selection)
+    counts = _write(records, selection, output)
+    for table, advice in records.reach.remains.items():
+        warn(f"The table {table} may hold more. {advice}")
+    return counts
 
 
 @contextmanager

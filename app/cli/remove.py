@@ -19,7 +19,7 @@ from app.cli.history import (
 )
 from app.cli.nightly import within_retention
 from app.cli.output import print_receipt, warn
-from app.deletion.external_cache import ExternalCache
+from app.deletion.external_cache import commands_to_clear, warn_of_external_cache
 from app.deletion.policy import Policy
 from app.deletion.reach import GALERA_WARNING, Reach
 from app.deletion.removal import MISSING_GRANTS, Receipt, SessionIds, SessionRemoval, StillLocked
@@ -99,7 +99,7 @@ def _remove(
             )
         # Read beforehand, so that the receipt can be printed even if the database fails.
         user = {"user": {"uid": uid, "name": history.user_name(uid)}} if uid else {}
-        cache = ExternalCache.of(history.settings, history.site.config)
+        commands = commands_to_clear(history.settings.site_file, history.site.config)
         reach = Reach(selection.store, policy, uses_writer)
         if reach.is_on_galera:
             warn(" ".join(GALERA_WARNING))
@@ -111,20 +111,19 @@ def _remove(
             raise click.ClickException(str(error)) from None
         finally:
             receipt = {"command": command, "dryRun": not yes, **user}
-            receipt |= _remains(reach, cache) | _outcome(removal.receipt)
+            receipt |= _remains(reach) | {"run": commands} | _outcome(removal.receipt)
             if yes or removal.receipt.complete:
                 print_receipt(json.dumps(receipt) if as_json else "\n".join(_as_text(receipt)))
             if yes:
-                cache.warn(removal.audit)
+                warn_of_external_cache(removal.audit, commands)
     return receipt
 
 
-def _remains(reach: Reach, cache: ExternalCache) -> dict[str, Any]:
+def _remains(reach: Reach) -> dict[str, Any]:
     return {
         "mayRemainIn": sorted(reach.remains),
         "advice": dict(sorted(reach.remains.items())),
         "grants": reach.grants,
-        "run": cache.commands,
     }
 
 

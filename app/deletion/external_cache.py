@@ -1,9 +1,7 @@
 """Says how to clear an entity cache that is outside the database, where a delete cannot reach."""
 
-from typing import NamedTuple, Self
 
 from app.history.audit import Audit
-from app.settings import Settings
 from app.settings.site_file import SiteFile
 from db.drupal.config import SiteConfig
 
@@ -18,21 +16,18 @@ _PURGE_REDIS = (
 _PURGE_MEMCACHED = "systemctl restart memcached"
 
 
-class ExternalCache(NamedTuple):
-    # What to run after a delete. It is empty where the cache is in the database.
-    commands: tuple[str, ...]
+def commands_to_clear(site: SiteFile, config: SiteConfig) -> tuple[str, ...]:
+    """Return what to run after a delete, which is nothing where the cache is in the database.
 
-    @classmethod
-    def of(cls, settings: Settings, config: SiteConfig) -> Self:
-        """Go by the site file, and assume the worst of a cache module that it does not cover."""
-        site = settings.site_file
-        is_external = site.is_external("entity_cache") or unchecked_modules(site, config)
-        return cls(remedy(config) if is_external else ())
+    A cache module that the site file does not account for counts as holding the cache.
+    """
+    is_external = site.is_external("entity_cache") or unchecked_modules(site, config)
+    return remedy(config) if is_external else ()
 
-    def warn(self, audit: Audit) -> None:
-        if self.commands:
-            reason = "the entity cache is outside the database"
-            warn_of_cache(audit.bind(then_run=self.commands[1:]), reason)
+
+def warn_of_external_cache(audit: Audit, commands: tuple[str, ...]) -> None:
+    if commands:
+        warn_of_cache(audit.bind(then_run=commands[1:]), "the entity cache is outside the database")
 
 
 def unchecked_modules(site: SiteFile, config: SiteConfig) -> list[str]:

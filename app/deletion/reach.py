@@ -48,10 +48,12 @@ class Reach:
             missing += unreadable
             advice = advice_on_untraceable(inventory.linked, name)
             self.remains[name] = "The account cannot see if it has rows." if unreadable else advice
-        if is_writer:
-            own = delete_grants(store, store.layout.session)
-            own += delete_grants(store, store.layout.message)
-            missing += denied(store.database, dict.fromkeys(own))
+        # Without these, not even a session and its messages can go.
+        own = (store.layout.message, store.layout.session) if is_writer else ()
+        self.lacks = denied(
+            store.database, (g for table in own for g in delete_grants(store, table))
+        )
+        missing += self.lacks
         self.grants = grant_statements(store.database, missing) if missing else []
 
     def add_leftovers(self, tracer: Tracer) -> None:

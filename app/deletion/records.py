@@ -8,6 +8,7 @@ from app.deletion.batches import session_batches
 from app.deletion.policy import Policy
 from app.deletion.reach import Reach
 from app.deletion.sources import open_sources
+from app.history.formats import in_chunks
 from app.history.selection import Selection
 from db.connection.errors import DatabaseError
 from db.flowdrop.stored_rows import StoredRows
@@ -29,8 +30,11 @@ class RecordExport:
             raise DatabaseError("\n".join(["The reading account needs these grants:", *grants]))
         self.reach = Reach(store, Policy(), is_writer=False)
 
-    def lines(self, counts: Counter[str], on_sessions: Callable[[int], object]) -> Iterator[bytes]:
+    def chunks(self, counts: Counter[str], on_sessions: Callable[[int], object]) -> Iterator[bytes]:
         """Yield the export, and count its `records`, its `sessions`, and its messages as `rows`."""
+        return in_chunks(self._lines(counts, on_sessions))
+
+    def _lines(self, counts: Counter[str], on_sessions: Callable[[int], object]) -> Iterator[bytes]:
         with open_sources(self._selection, self.reach.linked) as sources:
             for source in sources:
                 tracer = source.tracer

@@ -17,7 +17,6 @@ from db.flowdrop.delete import Deleted, Deleter
 from db.flowdrop.filters import HistoryFilter
 from db.flowdrop.retention import SelectedSession, read_states_by_id
 from db.layout.store import Store
-from db.tools.write_grants import require_delete_grants
 
 PARTLY_REMOVED = "partly removed"
 MISSING_GRANTS = "missing grants"
@@ -72,7 +71,9 @@ class SessionRemoval:
         """Remove the sessions. The receipt and the log record them even after an error."""
         receipt = self.receipt
         try:
-            require_delete_grants(self._selection.store)
+            if lacks := self._reach.lacks:  # Stop before a large session loses a part.
+                listed = ", ".join(f"{grant.privilege} on {grant.table}" for grant in lacks)
+                raise DatabaseError(f"the writing account lacks {listed}")
             self._run(on_sessions, deletes=True)
         except DatabaseError as error:
             if not error.locked:

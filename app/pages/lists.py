@@ -71,13 +71,13 @@ def _steps(history: History, filters: HistoryFilter) -> Values:
     return {"tables": tables, "first": days[0], "last": days[-1], "reason": reason}
 
 
-# By path: the template, and what it shows.
+# By path: the name of the route and its template, and what it shows.
 VIEWS: dict[str, tuple[str, Callable[[History, HistoryFilter], Values]]] = {
-    "/": ("conversations.html", _conversations),
-    "/turns": ("turns.html", _turns),
-    "/usage": ("usage.html", _usage),
-    "/people": ("people.html", _people),
-    "/steps": ("steps.html", _steps),
+    "/": ("conversations", _conversations),
+    "/turns": ("turns", _turns),
+    "/usage": ("usage", _usage),
+    "/people": ("people", _people),
+    "/steps": ("steps", _steps),
 }
 _SEARCHED = ("/", "/turns")
 _PAGED_BY = {"/": ["after"], "/turns": ["after"], "/people": ["page"]}
@@ -114,7 +114,7 @@ def _render(path: str, history: History, error: FilterError | None, **values: An
     actor, raw_filters = history.actor, query.raw_filters()
     response = render(
         request.environ,
-        VIEWS[path][0],
+        f"{VIEWS[path][0]}.html",
         400 if error else 200,
         path=path,
         error=error,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import wraps
+from functools import partial
 from importlib.resources import files
 
 from flask import Blueprint, Response, request
@@ -32,36 +32,16 @@ class HistoryViews:
     def blueprint(self) -> Blueprint:
         load_templates()
         routes = Blueprint("history", __name__, url_prefix=PREFIX)
-        views: dict[str, Callable[..., Response]] = {
-            "/": self.conversations,
-            "/turns": self.turns,
-            "/download": self.download,
-            "/sessions/<uuid>": self.transcript,
-            "/sessions/<uuid>/messages/<message_id>": self.whole_message,
-            "/usage": self.usage,
-            "/usage/download": self.usage_download,
-            "/people": self.people,
-            "/steps": self.steps,
-        }
-        for path, view in views.items():
-            routes.get(path)(self._authenticated(view))
+        for path, (name, _) in lists.VIEWS.items():
+            self._add(routes, path, name, partial(self._list, path=path))
+        self._add(routes, "/download", "download", self.download)
+        self._add(routes, "/usage/download", "usage_download", self.usage_download)
+        self._add(routes, "/sessions/<uuid>", "transcript", self.transcript)
+        self._add(
+            routes, "/sessions/<uuid>/messages/<message_id>", "whole_message", self.whole_message
+        )
         routes.get("/style.css")(stylesheet)
         return routes
-
-    def conversations(self, incoming: HistoryRequest) -> Response:
-        return self._list(incoming, "/")
-
-    def turns(self, incoming: HistoryRequest) -> Response:
-        return self._list(incoming, "/turns")
-
-    def usage(self, incoming: HistoryRequest) -> Response:
-        return self._list(incoming, "/usage")
-
-    def people(self, incoming: HistoryRequest) -> Response:
-        return self._list(incoming, "/people")
-
-    def steps(self, incoming: HistoryRequest) -> Response:
-        return self._list(incoming, "/steps")
 
     def download(self, incoming: HistoryRequest) -> Response:
         with ExitStack() as stack:
@@ -142,15 +122,13 @@ class HistoryViews:
         with self._access.viewing(incoming) as history:
             return lists.show(path, history)
 
-    def _authenticated(self, view: Callable[..., Response]) -> Callable[..., Response]:
-        retrying = retry_after_schema_change(view)
+    def _add(self, routes: Blueprint, path: str, name: str, view: Callable[..., Response]) -> None:
+        """Add a route that authenticates its caller. `name` is its label in logs and metrics."""
 
-        @wraps(view)
-        def respond(**path: str) -> Response:
+        @routes.get(path, endpoint=name)
+        def respond(**arguments: str) -> Response:
             credential = self._authenticator.authenticate(request.environ)
-            return retrying(history_request(credential), **path)
-
-        return respond
+            return retry_after_schema_change(view)(history_request(credential), **arguments)
 
 
 def stylesheet() -> Response:

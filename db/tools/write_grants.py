@@ -1,10 +1,9 @@
 """The least privileges that deleting needs."""
 
-from db.connection.errors import DatabaseError
 from db.drupal.entities import field_tables
 from db.layout.resolve import TableLayout
 from db.layout.store import Store
-from db.tools.grants import RequiredGrant, denied, entity_delete_grants
+from db.tools.grants import RequiredGrant, entity_delete_grants
 
 
 def write_grants(store: Store) -> list[RequiredGrant]:
@@ -22,11 +21,3 @@ def delete_grants(store: Store, table: TableLayout) -> list[RequiredGrant]:
     """Return the least grants for deleting the entities in this table."""
     fields = field_tables(store, table.name, table.columns["id"])
     return entity_delete_grants(store.layout.prefix, table.name, fields)
-
-
-def require_delete_grants(store: Store) -> None:
-    """Raise DatabaseError if a grant is missing, before a large session is partly deleted."""
-    for table in (store.layout.message, store.layout.session):
-        if missing := denied(store.database, delete_grants(store, table)):
-            listed = ", ".join(f"{grant.privilege} on {grant.table}" for grant in missing)
-            raise DatabaseError(f"the writing account lacks {listed}")

@@ -14,7 +14,7 @@ from app.api.flowise.filters import parse_query, select
 from app.auth.authenticator import Authenticator
 from app.deletion import messages as deletion
 from app.deletion.batches import MAX_ROWS
-from app.deletion.external_cache import ExternalCache
+from app.deletion.external_cache import commands_to_clear, warn_of_external_cache
 from app.errors import BadRequest
 from app.history.access import HistoryAccess, HistoryRequest
 from app.history.service import History
@@ -128,7 +128,8 @@ def _delete(access: HistoryAccess, caller: HistoryRequest, query: dict[str, Any]
                 f"More than {MAX_ROWS:,} messages match."
                 " Narrow the range with startDate and endDate."
             ) from None
-        ExternalCache.of(history.settings, history.site.config).warn(selection.audit)
+        commands = commands_to_clear(history.settings.site_file, history.site.config)
+        warn_of_external_cache(selection.audit, commands)
         return affected
 
 

@@ -11,7 +11,7 @@ from difflib import get_close_matches
 import click
 
 from app.auth.authenticator import Authenticator
-from app.cli.common import read_settings, settings_from_environment
+from app.cli.common import settings_from_environment
 from app.cli.config import current_config
 from app.cli.doctor import access, storage
 from app.cli.doctor.confirmation import check_drupal_url
@@ -129,7 +129,7 @@ def _writers(settings: Settings) -> Iterator[Database]:
     config = current_config()
     if config and config.service_write_url:
         environ = {**os.environ, variable("write_database_url"): config.service_write_url}
-        candidates.append(read_settings(environ))
+        candidates.append(settings_from_environment(environ=environ))
     return filter(None, map(open_writer, candidates))
 
 
