@@ -1,6 +1,7 @@
 """Certificates for a database server and its clients."""
 
 from datetime import UTC, datetime, timedelta
+from functools import cache
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
@@ -8,9 +9,14 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 
+@cache
+def _key(_name):
+    return rsa.generate_private_key(65537, 2048)
+
+
 def certificate(path):
     """Writes a self-signed certificate for the name localhost, with its key."""
-    key = rsa.generate_private_key(65537, 2048)
+    key = _key(path.stem)
     name = x509.Name.from_rfc4514_string(f"CN={path.stem}")
     now, day = datetime.now(UTC), timedelta(days=1)
     signed = (

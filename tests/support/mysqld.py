@@ -13,6 +13,7 @@ from tests.support.processes import Process, find_program, free_port
 
 # Tests create and drop many tables, and none needs its rows to outlast a crash of the machine.
 _QUICK_MARIADB = ("--debug-no-sync", "--skip-innodb-file-per-table", "--skip-innodb-doublewrite")
+_QUICK_MYSQL = (*_QUICK_MARIADB[1:], "--innodb-flush-method=nosync", "--skip-performance-schema")
 
 
 def find_server():
@@ -34,8 +35,8 @@ class DatabaseServer(Process):
             install += "--skip-test-db", *_QUICK_MARIADB
             options = options or _QUICK_MARIADB
         else:
-            install = [program, *common, "--initialize-insecure"]
-            options = ("--mysqlx=OFF", *(options or ["--skip-log-bin"]))
+            install = [program, *common, "--initialize-insecure", *_QUICK_MYSQL]
+            options = ("--mysqlx=OFF", *_QUICK_MYSQL, *(options or ["--skip-log-bin"]))
         subprocess.run(install, check=True, capture_output=True)
         command = [program, *common, "--bind-address=127.0.0.1", f"--port={port}"]
         command += [f"--socket={self.socket}", "--innodb-flush-log-at-trx-commit=2", *options]

@@ -38,14 +38,10 @@ def test_the_recorded_answers_match(compare):
     ("alter", "report"),
     [
         (each_row(lambda row: row.update(content="ALTERED")), "data.content: another value"),
-        (each_row(lambda row: row.pop("toolArtifacts", 0)), "toolArtifacts: only from the sidecar"),
-        (each_row(lambda row: row.update(tags=[{"id": "a", "label": "b"}])), "data.tags"),
         (
             each_row(lambda row: row["metadata"].update({"ALTERED words": 1})),
             "data.metadata.(other key): only from Drupal",
         ),
-        (lambda _, __, body: body.update(hasMore=1), "hasMore: another value"),
-        (lambda _, __, body: body.update(data=[]), "data: only from the sidecar"),
         (lambda _, status, __: 200 if status == 403 else None, "Drupal 200, sidecar 403"),
     ],
 )

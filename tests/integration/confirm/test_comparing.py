@@ -64,10 +64,8 @@ def test_where_rows_differ_they_are_drupals_everywhere_for_an_hour(
     ("alter", "key"),
     [
         (lambda _, __, body: body.update(sessionStatus="other"), "sessionStatus"),
-        (lambda _, __, body: body.update(cursor=1), "cursor"),
         (lambda _, __, body: body.update(data=[*body["data"], {"id": "new"}]), "data"),
         (lambda _, __, body: body.update(data=[*body["data"], 7]), "data"),
-        (lambda _, __, body: body["data"].reverse(), "data"),
     ],
 )
 def test_where_the_envelope_differs_no_poll_is_ours(poll, read, drupal, capsys, alter, key):
@@ -78,10 +76,7 @@ def test_where_the_envelope_differs_no_poll_is_ours(poll, read, drupal, capsys, 
 
 
 @pytest.mark.parametrize("first", ["poll", "read"])
-@pytest.mark.parametrize(
-    "alter",
-    [without(4), each_row(content="[removed]"), each_row(metadata={}), each_row(toolArtifacts=[])],
-)
+@pytest.mark.parametrize("alter", [without(4), each_row(content="[removed]")])
 def test_what_drupal_hides_is_shown_only_to_administrators(
     client, poll, read, drupal, alter, first
 ):

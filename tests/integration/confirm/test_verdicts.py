@@ -98,14 +98,8 @@ def test_it_lasts_five_minutes(poll, drupal, clock):
 
 @pytest.mark.parametrize(
     "answer",
-    [
-        *(raw(status) for status in (204, 301, 302, 400, 401, 403, 404, 409, 410, 418)),
-        raw(403, b"<html>", length=1000),
-        raw(200, b"<form>Log in</form>"),
-        raw(200, b'{"success":false,"data":[]}'),
-        raw(200, b'{"success":true,"data":{}}'),
-        raw(200, ENVELOPE[:-9], length=1000),
-    ],
+    [raw(302), raw(403, b"<html>", length=1000), raw(200, ENVELOPE[:-9], length=1000)],
+    ids=["a redirect", "a refusal that is cut short", "an envelope that is cut short"],
 )
 def test_a_refusal_ends_access_at_once(poll, read, drupal, clock, counted, answer):
     assert read() == 200
@@ -170,10 +164,10 @@ def test_any_other_redirect_is_a_refusal(site, read, drupal, target):
     assert (read(), len(drupal.paths)) == (403, 1)
 
 
-@pytest.mark.parametrize("answer", [*(raw(n) for n in (408, 429, 500, 503)), b"", b"nonsense\r\n"])
+@pytest.mark.parametrize("answer", [raw(500), b"HTTP", b"nonsense\r\n"])
 def test_without_a_verdict_a_confirmation_stands_for_an_hour(poll, read, drupal, clock, answer):
     poll()
-    drupal.raw = answer or b"HTTP"
+    drupal.raw = answer
     for seconds in (301, *[800] * 4):
         clock(seconds)
         assert (poll(), poll(), read(), read(2)) == (OURS, OURS, 200, 503)

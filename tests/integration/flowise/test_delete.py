@@ -492,12 +492,17 @@ def test_a_binary_log_of_statements(make_client, cleanup):
         ('a:1:{s:8:"chatType";s:8:"EXTERNAL";}', False),
     ],
 )
-def test_a_session_is_never_internal_on_a_guess(site, make_client, metadata, is_internal):
+def test_a_session_is_never_internal_on_a_guess(site, api, metadata, is_internal):
     site.sql("UPDATE flowdrop_session SET metadata = :stored WHERE id = 1", stored=metadata)
-    api = Api(make_client(hidden_metadata_keys="chatType"))
     query = f"{FIRST}&chatType=INTERNAL"
     assert len(api.list(query)) == len(api.list(f"{query}&limit=9")) == 3 * is_internal
     assert api.delete(query) == 3 * is_internal
+
+
+def test_a_hidden_chat_type_still_filters(site, make_client):
+    site.sql("""UPDATE flowdrop_session SET metadata = '{"chatType": "EXTERNAL"}' WHERE id = 1""")
+    api = Api(make_client(hidden_metadata_keys="chatType"))
+    assert [api.delete(f"{FIRST}&chatType={each}") for each in ("INTERNAL", "EXTERNAL")] == [0, 3]
 
 
 def test_only_an_administrator_removes_part_of_a_conversation(site, make_client):

@@ -123,12 +123,12 @@ def test_a_request_authenticates_once(client, paths, monkeypatch):
 
 @pytest.mark.server
 @pytest.mark.parametrize("columns", ["session_id", "session_id, sequence_number"])
-def test_every_route_survives_a_dropped_index(site, make_client, paths, columns):
+def test_every_route_survives_a_dropped_index(site, client, paths, columns):
     table = "flowdrop_session_message"
     site.sql(f"DROP INDEX {table}__853805a0e0 ON {table}")
     for method, path in [*(("GET", path) for path in paths), ("DELETE", PATH)]:
         site.sql(f"CREATE INDEX dropped ON {table} ({columns})")
-        client = make_client()
+        client.forget_config()
         assert client.status(1) == 200
         site.sql(f"DROP INDEX dropped ON {table}")
         assert client.request(path, bearer("alice"), method).status_code == 200, path

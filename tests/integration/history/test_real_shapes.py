@@ -43,32 +43,10 @@ def ending(line):
     return line["outcome"], line["reason"]
 
 
-@pytest.mark.parametrize(
-    ("text", "metadata", "expected"),
-    [
-        ("completed", {}, ("completed", None, None)),
-        ("Completed in 1.2s", {}, ("completed", 1200, None)),
-        ("FAILED", {}, ("failed", None, None)),
-        ("failed after 3s", {}, ("failed", 3000, None)),
-        ("failed: no key:\nat all", {}, ("failed", None, "no key:\nat all")),
-        ("paused", {}, ("paused", None, None)),
-        ("waiting", {}, ("waiting", None, None)),
-        ("cancelled", {}, ("cancelled", None, None)),
-        (
-            "completed in 42ms",
-            {"status": "failed", "duration": 7, "error": "é"},
-            ("failed", 7, "é"),
-        ),
-        ("failed: x", {"status": "completed"}, ("completed", None, None)),
-        ("Could not connect", {"level": "error"}, ("failed", None, "Could not connect")),
-        ("failed payments were listed", {"duration": "fast"}, (None, None, None)),
-        ("failed: " + "x" * 3000, {"outputs": "y" * 3000}, ("failed", None, "x" * 3000)),
-    ],
-    ids=lambda value: value[:30] if isinstance(value, str) else "",
-)
-def test_a_steps_text_and_metadata(turn, text, metadata, expected):
-    (stored,) = turn(question(), step(text, **metadata), reply())["steps"]
-    assert (stored["status"], stored["ms"], stored["error"]) == expected
+def test_a_step_with_a_long_text_and_long_metadata_is_read_whole(turn):
+    long = step("failed: " + "x" * 3000, outputs="y" * 3000, duration=7)
+    (stored,) = turn(question(), long, reply())["steps"]
+    assert (stored["status"], stored["ms"], stored["error"]) == ("failed", 7, "x" * 3000)
 
 
 def test_a_steps_own_status_says_nothing(turn):

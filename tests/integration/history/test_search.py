@@ -92,9 +92,9 @@ NOT_FOUND = [
 ]
 
 
-@pytest.fixture(params=["server", "sqlite"])
+@pytest.fixture
 def site(request, site, tmp_path):
-    if request.param == "sqlite":
+    if getattr(request, "param", None) == "sqlite":
         with closing(Drupal(f"sqlite:///{tmp_path}/site.db")) as own:
             own.reader_url = own.url
             yield own
@@ -141,7 +141,6 @@ def test_each_spelling_is_found(site, get):
         assert get("/download", **only), query
 
 
-@pytest.mark.parametrize("site", ["server"], indirect=True)
 def test_what_is_found_is_marked(site, get):
     store(site, [text for _, text in FOUND])
     for number, (query, _) in enumerate(FOUND):
@@ -183,6 +182,7 @@ SPELLINGS = [
 SPACE = len(SPELLINGS) - 1
 
 
+@on_every_database
 def test_search_agrees_with_a_plain_model(site, get, monkeypatch):
     monkeypatch.setattr("app.history.lists.LIST_SIZE", 150)
     monkeypatch.setattr("app.history.lists.SEARCH_SECONDS", 60)

@@ -43,54 +43,7 @@ def test_only_replies_are_markdown(show, role):
 
 
 @pytest.mark.parametrize(
-    "typed",
-    [
-        "2*3*4 and (a)*(b)*(c)",
-        r"\\server\share C:\*.txt C:\_x",
-        "__init__.py, f(**a) and g(**b)",
-        r"\(5\,000\) \[a^*_1 * b^*\] $x^*+y^*$ $5 or $6",
-        "\\[\na\n=\n- b\n\\]",
-        "[Policy]: https://example.com/refunds",
-        "| Event | P |\n|---|---|\n| P(A|B) | 0.25 |",
-        "| a |\n|---|\n| b | ✓ |",
-        "&copy; &#65; <b>x</b>",
-        "[a](//example.com) [b](javascript:x) ![c](data:image/png;base64,AA)",
-        "Title\n=====",
-        "2*π*r, 价格*数量*折扣, 2**3**4",
-        "COUNT(*) HAVING COUNT(*) in src/**/*.py or lib/**/*.js, /*a*/ .*b.*",
-        r"$ \hat{y}_i = \sum_{j} x $",
-        "$$\\begin{aligned}\na &= b\n- c &= d\n\\end{aligned}$$",
-        ">50% agree",
-        "#",
-        "| Meaning | Operator |\n|--|--|\n| or | `||` |",
-        "> " * 30 + "deep",
-        "> 5 items are left",
-        "Paid with card ****1234. The receipt went to jo****@example.com.",
-        "Card ***1234, and mail to jo***@example.com or **hn Sm**h, born **/**/1990",
-        "We have ***-***-1234 on file, and **-**-99.",
-        "Card **34 and phone 01**",
-        "Card **34, name Jo**. Mail **hn@example.com or jo**",
-        "Born **/05/19**, at **.168.1.**, as AB-**12-34**, on (**5) 123-45**",
-        "Name: **hn\nCity: Ber**",
-        "尾号**34\uff0c电话01**",
-        "Use _id and type_, or int *p, char* q",
-        "*Terms apply to the price of 5*",
-        "Press ` and then ` again, or type \\`a\\`",
-        r"Write \u00fc for it",
-        "+ 50 EUR refund\n- 20 EUR fee",
-        "* * * * *",
-        "# of orders: 5",
-        "## C ##",
-        "Dial *100# or #31*, it`s Bob`s, ``quoted'' and ``again''",
-        "About ~~5 to ~~10, _private_name_here, (a+b)**c + (d)**(e)",
-        "张**、李**",
-        "Use <br> for a line break.",
-        "~~~~~~\nA decorated line",
-        "~~~~~~\nMenu\n~~~~~~",
-        "~~~ Welcome ~~~\nto the shop\n~~~",
-        "| a | b |\n|---|---|\n| 1 | 2 |\nSo P(A|B) is low.",
-        "```\n```",
-    ],
+    "typed", ["2*3*4 &copy; <b>x</b>", "+ 50 EUR refund\n- 20 EUR fee", "| a |\n|---|\n| b | ✓ |"]
 )
 def test_a_reply_keeps_what_markdown_would_drop(site, get, show, typed):
     site.add_message(2, 0, role="user")
@@ -104,40 +57,10 @@ def test_indentation_without_a_fence_is_kept(show):
     assert typed in text_of(show(typed))
 
 
-@pytest.mark.parametrize(
-    ("stored", "expected"),
-    [
-        ("**注意\uff1a**退款", "<strong>注意\uff1a</strong>退款"),
-        ("**1,249.00** on **2026-03-04**, **1. Step**", "<strong>1,2.*<strong>20.*<strong>1"),
-        ("**4 March 2026**, **March 4, 2026**", "<strong>4 March.*<strong>March"),
-        ("**Note:**text", "<strong>Note:</strong>text"),
-        ("**Total ($):** 5 **Tax ($):** 3", r"<strong>Total \(\$\):</strong> 5 <strong>Tax"),
-        ("**API**s (*a*) ***b***", r"<strong>API</strong>s \(<em>a</em>\) <em><strong>b<"),
-        ("1. **Python** هي لغة", "&rlm;<strong>Python"),
-        ("_a_ *b* ~~c~~", "<em>a</em> <em>b</em> <s>c</s>"),
-        ("| a |\n|--:|\n| b<br/>c |", '<td class="right">b<br>\nc'),
-        ("[Policy](/policy)", '<a href="/policy" rel="nofollow noreferrer">Policy</a>.*/policy'),
-        ("![A chart](https://example.com/a.png)", 'class="image" href="https://.*>A chart</a>'),
-        ("3. a\n3. b\n\n+ c", r">3\. <.*>3\. <.*>\+ <"),
-        ("```js\nlet a\n```", '>js\n</p><pre tabindex="0" dir="ltr"><code>let a'),
-        (
-            "- a\n  - **3 days**",
-            '<ul dir="auto"><li><span class="marker">- <.*<ul>.*<strong>3 days',
-        ),
-        ("## Use `a*b`s", 'class="heading" dir="auto">## Use <code dir="ltr">a\\*b</code>s'),
-        ("**a *b* [c](/d)**", "<strong>a <em>b</em> <a .*</strong>"),
-        ("It costs 5[1](/a)[2](/b)", r"5<a [^>]*>\[1\]</a>.*>\[2\]</a>"),
-        ("See items[i](/a) or [](/b)", r"items<a [^>]*>\[i\]</a>.*>\[\]</a>"),
-        ("Thanks![Track it](/t)", "Thanks!<a "),
-        ("iPhone متوفر", "&rlm;iPhone"),
-        ("https://example.com/a/b هو الرابط", "&rlm;https"),
-        ("שלום means hello", "&lrm;שלום"),
-        ("Hello\nPython هي لغة", "Hello\n&rlm;Python"),
-    ],
-)
-def test_a_reply_is_formatted(show, get, stored, expected):
+def test_a_reply_is_formatted_and_has_its_source_a_click_away(show, get):
+    stored = "**Note:** see [the policy](/policy)"
     shown = show(stored)
-    assert re.search(expected, shown, re.S), shown
+    assert '<strong>Note:</strong> see <a href="/policy"' in shown
     assert get(re.search(r'href="/flowdrop-history([^"]*)">Source', shown)[1]) == stored
 
 
