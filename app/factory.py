@@ -25,7 +25,7 @@ from app.live.registry import ListenerRegistry
 from app.live.watcher import Watcher
 from app.messages.reader import MessageReader
 from app.messages.service import MessageService
-from app.observability.metrics import report_index
+from app.observability.metrics import watch_index
 from app.pages import render as pages
 from app.pages.routes import HistoryViews
 from app.settings import Settings, SettingsError, load_settings
@@ -61,7 +61,7 @@ def create_app(settings: Settings, connections: int = _GUNICORN_CONNECTIONS) -> 
     app.url_map.merge_slashes = app.url_map.strict_slashes = False
 
     site = open_site(settings)
-    site.on_layout = report_index
+    watch_index(site)
     # Bulk work has its own connections and longer time-outs, so that it cannot hold up the polls.
     bulk = Database(settings.database_url, pool_size=BULK_CONNECTIONS, pool_wait=_BULK_WAIT_SECONDS)
     writer = open_writer(settings)

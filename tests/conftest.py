@@ -210,10 +210,12 @@ def clock(monkeypatch):
 @pytest.fixture(scope="session")
 def browser(program):
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    path = program("chromium", "chromium-browser", "google-chrome")
+    path = program("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
-            executable_path=path, args=quiet, ignore_default_args=["--disable-back-forward-cache"]
+            executable_path=path,
+            args=[*quiet, "--enable-bfcache"],
+            ignore_default_args=["--disable-back-forward-cache"],
         )
         yield browser
         browser.close()

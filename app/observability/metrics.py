@@ -15,6 +15,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 from app.observability.logs import log
 from db.layout.resolve import Layout
+from db.site import Site
 
 REQUEST_SECONDS = Histogram(
     "flowdrop_request_seconds",
@@ -33,10 +34,15 @@ _HAS_INDEX = Gauge(
     "Whether the message table has the advised index.",
     multiprocess_mode="livemostrecent",
 )
-_HAS_INDEX.set(math.nan)  # Unknown until the database has answered.
 
 
-def report_index(layout: Layout) -> None:
+def watch_index(site: Site) -> None:
+    """Report whether the message table has its index, each time that the layout is read."""
+    _HAS_INDEX.set(math.nan)  # Unknown until the database has answered.
+    site.on_layout = _report_index
+
+
+def _report_index(layout: Layout) -> None:
     _HAS_INDEX.set(layout.sequence_index is not None)
     if layout.sequence_index is None:
         log.warning("index_missing", table=layout.message.name, remedy="Run doctor for the DDL.")

@@ -43,7 +43,6 @@ class Server(BaseApplication):
             "forwarder_headers": "",
             "logger_class": "app.server.worker.Logger",
             "on_starting": _share_metrics,
-            "post_worker_init": _tune_garbage_collector,
             "child_exit": _remove_worker_gauges,
             "on_exit": lambda _: shutil.rmtree(os.environ["PROMETHEUS_MULTIPROC_DIR"]),
         }
@@ -54,7 +53,11 @@ class Server(BaseApplication):
             self.cfg.set(name, value)
 
     def load(self) -> Any:
-        return pkgutil.resolve_name(self._factory)(self.cfg.worker_connections)
+        # A full collection stops every request, and almost all that one allocates needs none.
+        gc.set_threshold(10_000, 20, 100)
+        app = pkgutil.resolve_name(self._factory)(self.cfg.worker_connections)
+        gc.freeze()
+        return app
 
 
 def _raise_file_limit() -> int:
@@ -63,12 +66,6 @@ def _raise_file_limit() -> int:
     limit = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, limit), hard))
     return limit - min(256, limit // 2)
-
-
-def _tune_garbage_collector(_worker: object) -> None:
-    """A full collection stops every request, and almost all that one allocates needs none."""
-    gc.freeze()
-    gc.set_threshold(10_000, 20, 100)
 
 
 def _share_metrics(_arbiter: object) -> None:
