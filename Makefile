@@ -21,7 +21,7 @@ test-all: $(VENV)/.dev
 
 # The suite with the lowest version of each dependency that setup.cfg allows.
 test-lowest: .cache/lowest/.installed
-	.cache/lowest/bin/pytest $(ARGS)
+	PYTHONPATH='$(CURDIR)/.cache/lowest' $(BIN)/pytest $(ARGS)
 
 # The suite against MySQL in Docker.
 test-container: $(VENV)/.dev
@@ -61,8 +61,8 @@ $(VENV)/.dev: setup.cfg | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@ $(VENV)/.runtime
 
-.cache/lowest/.installed: setup.cfg
-	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[test]' \
+.cache/lowest/.installed: $(VENV)/.dev
+	rm -rf $(@D)
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --target $(@D) \
 		$$(sed -n '/^install_requires/,/^$$/s/^ *\([^[>]*\).*>=\([0-9.]*\).*/\1==\2/p' setup.cfg)
 	@touch $@

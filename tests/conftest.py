@@ -4,6 +4,7 @@ import os
 import tempfile
 import time
 from contextlib import ExitStack, closing, suppress
+from functools import lru_cache
 from pathlib import Path
 
 import pytest
@@ -11,10 +12,12 @@ from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import engine
 from playwright.sync_api import sync_playwright
+from werkzeug.routing import Rule
 
 from app.auth.confirm.client import Reply
 from app.cli import main
 from app.install import neighbours, status, web_server
+from db.connection import database
 from tests.support import proxies
 from tests.support.client import Client
 from tests.support.drupal import OAUTH_KEY, Drupal
@@ -57,6 +60,20 @@ def pytest_collection_modifyitems(items):
         needs_server = item.get_closest_marker("server") or "own_site" in item.fixturenames
         if needs_server and item.path.parent.parent.name != "e2e":
             item.add_marker("sql")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compile_once():
+    """Spares each app and command in this process the compiling that a server does only once."""
+    compile_builder = Rule._compile_builder
+
+    def compile_on_use(rule, *options):
+        return lambda *values, **named: compile_builder(rule, *options)(*values, **named)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(database, "_engine", lru_cache(database._engine))
+        patch.setattr(Rule, "_compile_builder", compile_on_use)
+        yield
 
 
 def pytest_collection_finish():

@@ -1,6 +1,5 @@
 """Says how to clear an entity cache that is outside the database, where a delete cannot reach."""
 
-
 from app.history.audit import Audit
 from app.settings.site_file import SiteFile
 from db.drupal.config import SiteConfig

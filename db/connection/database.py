@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from sqlalchemy import URL, ClauseElement, Connection, Executable, NullPool, create_engine
+from sqlalchemy import URL, ClauseElement, Connection, Engine, Executable, NullPool, create_engine
 
 from db.connection import deadline, mysql, sqlite
 from db.connection.errors import DRIVER_ERRORS, DatabaseError, translate
@@ -22,6 +22,20 @@ POOL_WAIT_SECONDS = 4.0
 _RETRY_WITHIN_SECONDS = 0.4
 
 
+def _engine(url: URL, timeout: float, writable: bool) -> Engine:
+    """Return an engine that compiles statements and opens connections, but keeps none."""
+    options = {
+        "isolation_level": "AUTOCOMMIT",
+        "skip_autocommit_rollback": True,
+        "poolclass": NullPool,
+    }
+    if url.drivername == "sqlite":
+        connect = partial(sqlite.connect, str(url.database))
+        return create_engine(url, creator=connect, paramstyle="named", **options)
+    connector = mysql.Connector(url, timeout, writable)
+    return create_engine(URL.create(mysql.DRIVER), creator=connector, **options)
+
+
 class Database:
     def __init__(
         self,
@@ -34,18 +48,7 @@ class Database:
     ) -> None:
         self.url = url
         self.is_sqlite = url.drivername == "sqlite"
-        driver: dict[str, Any] = (
-            {"paramstyle": "named", "creator": partial(sqlite.connect, str(url.database))}
-            if self.is_sqlite
-            else {"creator": mysql.Connector(url, timeout, writable)}
-        )
-        self._engine = create_engine(
-            url if self.is_sqlite else URL.create(mysql.DRIVER),
-            isolation_level="AUTOCOMMIT",
-            skip_autocommit_rollback=True,
-            poolclass=NullPool,
-            **driver,
-        )
+        self._engine = _engine(url, timeout, writable)
         self._pool = Pool(self._engine, pool_size, pool_wait, writable)
         self._quarter = FairSemaphore(max(1, pool_size // 4))
 

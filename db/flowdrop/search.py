@@ -29,6 +29,7 @@ SHORT_BYTES = 16 * 1024
 _SEARCHED_KEYS = {b"assistant": b'"response_value"', b"log": b'"error"', b"user": b'"'}
 _MAX_PIECES, _PIECE_LENGTH = 3, 10
 _BY_FREQUENCY = "etaoinsrhldcumfpgwybvkxjqz"
+_PUNCTUATION = re.compile(r"[ -/:-@\[-`{-~]")
 _ESCAPE, _NOT_PLAIN = rb"\u", rb"[\x80-\xff]|\\u"
 # MariaDB stores these invalid bytes, and then matches no expression in the text.
 _SURROGATE = rb"\xed[\xa0-\xbf]"
@@ -144,8 +145,9 @@ def _any_of(characters: Iterable[str]) -> str:
     """Return a character class that PCRE, ICU and Python read alike."""
     ranges = []
     for _, run in groupby(enumerate(sorted(characters)), lambda each: ord(each[1]) - each[0]):
-        literals = [re.sub(r"([ -/:-@\[-`{-~])", r"\\\1", char) for _, char in run]
-        ranges.append(literals[0] if len(literals) == 1 else f"{literals[0]}-{literals[-1]}")
+        chars = [char for _, char in run]
+        first, last = (_PUNCTUATION.sub(r"\\\g<0>", char) for char in (chars[0], chars[-1]))
+        ranges.append(first if first == last else f"{first}-{last}")
     return f"[{''.join(ranges)}]"
 
 
