@@ -112,7 +112,7 @@ def test_killed_at_random_each_conversation_is_whole_or_gone(site, site_settings
     before, planted = dump(site), markers(site)
     lines = map(json.loads, invoke("export", "--by=record", "--user=bob").stdout.splitlines())
     exported = {(line["table"], json.dumps(line["row"])) for line in lines}
-    done, written, locked = threading.Event(), [], list(range(1, 14))
+    done, written, locked = threading.Event(), [], [live] * 13
 
     def write():
         with site.engine.connect() as drupal:
@@ -140,11 +140,12 @@ def test_killed_at_random_each_conversation_is_whole_or_gone(site, site_settings
             for delay in (chance.random() / 5, chance.random() / 5):
                 with start_command(["erase", "--user=bob", "--yes"], site_settings) as process:
                     process.stderr.readline()  # Its first commit.
+                    # Only until the kill: an erasure gives way to each write to its sessions.
+                    locked[:] = range(1, 14)
                     time.sleep(delay)
                     process.kill()
+                locked[:] = [live] * 13
                 eventually(each_is_whole_or_gone)  # Its last commit may still be under way.
-            # An erasure gives way to each write to its sessions, so it might never get to finish.
-            locked[:] = [live] * len(locked)
             remove("erase", "--user=bob", "--yes")
         finally:
             done.set()
