@@ -82,9 +82,10 @@ def pytest_collection_finish():
     gc.set_threshold(10_000, 20, 100)
 
 
-def pytest_xdist_auto_num_workers():
-    """Most tests spend much of their time waiting for other processes."""
-    return min(2 * os.cpu_count(), 8)
+def pytest_xdist_auto_num_workers(config):
+    """More than the cores, since tests wait for other processes, and end-to-end tests the most."""
+    spare = 1 if "tests/e2e" in (config.option.ignore or ()) else 3
+    return min(os.cpu_count() + spare, 8)
 
 
 def pytest_addoption(parser):
@@ -226,12 +227,13 @@ def clock(monkeypatch):
 
 @pytest.fixture(scope="session")
 def browser(program):
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    options = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    options += "--disable-gpu", "--enable-bfcache"
     path = program("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=path,
-            args=[*quiet, "--enable-bfcache"],
+            args=options,
             ignore_default_args=["--disable-back-forward-cache"],
         )
         yield browser

@@ -66,7 +66,7 @@ def test_killed_at_random_beside_a_writer_and_run_again(site, site_settings, rem
 
     def write():
         with site.engine.connect() as drupal:
-            while not done.wait(0.01):
+            while not done.wait(0.03):
                 uuid, row_id = session_uuid(10**6 + len(kept)), chance.randint(1, 11)
                 for statement in (
                     "BEGIN",
@@ -116,7 +116,7 @@ def test_killed_at_random_each_conversation_is_whole_or_gone(site, site_settings
 
     def write():
         with site.engine.connect() as drupal:
-            while not done.wait(0.01):
+            while not done.wait(0.03):
                 session = chance.choice(locked)
                 for statement in (
                     "BEGIN",

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.support.drupal import ALICE, message
-from tests.support.processes import Sidecar
+from tests.support.processes import ForkedSidecar
 
 TABLE = "flowdrop_session_message"
 
@@ -139,7 +139,7 @@ def test_an_idle_session_costs_a_statement_only_while_a_row_is_unfinished(
 
     own_site.sql("SET GLOBAL log_output = 'TABLE', GLOBAL general_log = ON")
     try:
-        with Sidecar(tmp_path, database_url=own_site.url) as sidecar:
+        with ForkedSidecar(tmp_path, database_url=own_site.url) as sidecar:
             assert version_reads(3, 120) == 0 < version_reads(1, 9)
     finally:
         own_site.sql("SET GLOBAL general_log = OFF")

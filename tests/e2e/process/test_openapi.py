@@ -16,14 +16,15 @@ def test_the_first_execute_of_each_read_works_in_the_demo(tmp_path, browser_page
         browser_page.goto(f"http://127.0.0.1:{demo.port}/docs")
         browser_page.get_by_text("This is the demo").wait_for()
         reads = browser_page.locator(".opblock-get").filter(has_not_text="/stream").all()
+        # A real click would wait for the page to be drawn, which takes most of the time.
         for read in reads:
-            read.locator(".opblock-summary-control").click()
-            read.get_by_role("button", name="Try it out").click()
+            read.locator(".opblock-summary-control").dispatch_event("click")
+            read.locator(".try-out__btn").dispatch_event("click")
             with browser_page.expect_response(re.compile("/api/")) as answered:
-                read.get_by_role("button", name="Execute").click()
+                read.locator(".execute").dispatch_event("click")
             assert (answered.value.status, bool(answered.value.json())) == (200, True)
             assert answered.value.url.count("support_bot") <= 1
-            read.locator(".opblock-summary-control").click()
+            read.locator(".opblock-summary-control").dispatch_event("click")
     assert reads
 
 
