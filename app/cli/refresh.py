@@ -69,9 +69,9 @@ def refresh(
 
 
 def _refuse_outranked_option(before: Installation) -> None:
-    wanted = typed_options().get("history_pages")
+    option = typed_options().get("history_pages")
     name = "FLOWDROP_HISTORY_PAGES"
-    if wanted is not None and before.environment.parse(name, parse_boolean, str(wanted)) != wanted:
+    if option is not None and before.environment.parse(name, parse_boolean, str(option)) != option:
         raise click.ClickException(
             f"Your {name} in {before.environment.path} outranks this option. Remove that line."
         )

@@ -62,9 +62,9 @@ def ask_for_login(login: Login) -> Login:
     return login._replace(cookie=value) if "=" in value else login._replace(token=value)
 
 
-def _header_value(typed: str) -> str:
+def _header_value(raw: str) -> str:
     """Accept a bare value, or a whole header as copied from the browser."""
-    value = re.sub(r"(?i)^(cookie:|authorization:)?\s*(bearer\s+)?", "", typed.strip(" \t\r\n'\""))
+    value = re.sub(r"(?i)^(cookie:|authorization:)?\s*(bearer\s+)?", "", raw.strip(" \t\r\n'\""))
     if not (value.isascii() and value.isprintable()):
         raise click.UsageError("The cookie or token holds a line break or a non-ASCII character.")
     return value

@@ -2,11 +2,12 @@
 
 import hashlib
 import tempfile
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from wsgiref.types import WSGIEnvironment
 
+from app.auth.authorizer import ClientId
 from app.auth.confirm.client import Reply
 from app.fairness import FairQueue
 from app.http.middleware import FROM_DRUPAL
@@ -49,7 +50,7 @@ def cache_headers(tag: str, max_age: int = 0) -> list[tuple[str, str]]:
     return [("ETag", f'"{tag}"'), ("Cache-Control", "private, no-cache")]
 
 
-def conditional_json(environ: WSGIEnvironment, body: bytes, client: Hashable) -> Answer:
+def conditional_json(environ: WSGIEnvironment, body: bytes, client: ClientId) -> Answer:
     """Return the body with its ETag, or 304 if the client already has it."""
     tag = hashlib.sha256(body).hexdigest()[:32]
     headers = cache_headers(tag)
@@ -59,7 +60,7 @@ def conditional_json(environ: WSGIEnvironment, body: bytes, client: Hashable) ->
     return _spooled(environ, body, client), 200, headers
 
 
-def drupals_response(environ: WSGIEnvironment, reply: Reply, client: Hashable) -> Answer:
+def drupals_response(environ: WSGIEnvironment, reply: Reply, client: ClientId) -> Answer:
     headers = [each for each in reply.headers if not each[0].lower().startswith(_NOT_PASSED_ON)]
     headers.append(("Content-Length", str(len(reply.body))))
     body = _spooled(environ, reply.body, client)
@@ -67,7 +68,7 @@ def drupals_response(environ: WSGIEnvironment, reply: Reply, client: Hashable) -
     return body, reply.status, headers
 
 
-def _spooled(environ: WSGIEnvironment, body: bytes, client: Hashable) -> Body:
+def _spooled(environ: WSGIEnvironment, body: bytes, client: ClientId) -> Body:
     """Move a large body into a temporary file, so that a slow reader holds no memory."""
     if len(body) < LARGE_BYTES:
         return body

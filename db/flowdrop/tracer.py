@@ -40,15 +40,15 @@ class Tracer:
             rows["message"] |= self.rows_of(read, "message", chunk)
         targets = roots
         while any(targets.values()):  # Each round finds one more level of child runs.
-            found: defaultdict[str, set[int]] = defaultdict(set)
+            linked: defaultdict[str, set[int]] = defaultdict(set)
             for link in self.index.links:
                 for chunk in chunks(targets.get(link.target, ())):
                     ids = self._follow(read, link, chunk) - rows[link.kind]
                     for nearer in nearer_links(self.index.links, link):
                         ids -= self._held_by_others(read, nearer, ids, rows[nearer.target])
-                    found[link.kind] |= ids
+                    linked[link.kind] |= ids
                     rows[link.kind] |= ids
-            targets = found
+            targets = linked
         if "job" in self.tables:
             rows["job"] |= self._jobs(read, rows["pipeline"])
         return {kind: ids for kind, ids in rows.items() if ids}

@@ -9,6 +9,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 import orjson
 from flask import Response
 
+from app.auth.authorizer import ClientId
 from app.auth.confirm.drupal import DrupalClient
 from app.auth.confirm.request import CHECK_HEADER, MARKER, PROXY, PROXY_HEADER
 from app.errors import Busy
@@ -51,7 +52,7 @@ def _try_confirmation(environ: WSGIEnvironment, drupal: DrupalClient) -> str:
     if address in ("127.0.0.1", "::1"):
         environ[MARKER] = environ[MARKER].removesuffix(address) + _OTHER_ADDRESS
     try:
-        with drupal.slot(environ, address, can_wait=False, subject="check"):
+        with drupal.slot(environ, ClientId(0, address), can_wait=False, subject="check"):
             reply = drupal.poll_newest(environ, UNKNOWN_SESSION, **{CHECK_HEADER: "1"})
     except Busy:
         return BUSY

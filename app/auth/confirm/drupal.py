@@ -6,6 +6,7 @@ from functools import cache
 from string import punctuation
 from urllib.parse import quote, unquote, urlsplit
 
+from app.auth.authorizer import ClientId
 from app.auth.confirm.client import HttpClient, Reply
 from app.auth.confirm.request import DRUPAL_COOKIES, PROXY, caller_headers
 from app.auth.cookie import host_name
@@ -34,7 +35,7 @@ class DrupalClient:
         self._queue = cache(_queue_behind)
 
     def slot(
-        self, environ: Environ, client: Hashable, can_wait: bool, subject: Hashable = None
+        self, environ: Environ, client: ClientId, can_wait: bool, subject: Hashable = None
     ) -> AbstractContextManager[bool]:
         """Hold a slot, which each of the requests below needs. Raises Busy if none is free.
 
