@@ -54,6 +54,11 @@ class FairQueue:
         self._requests: Counter[Hashable] = Counter()
         self._lock = threading.Lock()
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether no request holds a slot, or waits for one."""
+        return not self._requests
+
     @contextmanager
     def slot(
         self,
@@ -61,8 +66,8 @@ class FairQueue:
         wait: float,
         is_gone: Callable[[], bool] | None = None,
         subject: Hashable = None,
-    ) -> Iterator[bool]:
-        """Hold a slot, and yield whether there was a wait for it.
+    ) -> Iterator[None]:
+        """Hold a slot.
 
         Requests with the same `subject` go one at a time. While they wait, they take none of the
         `total`, and only one of each client's slots.
@@ -81,7 +86,7 @@ class FairQueue:
                 stack.callback(semaphore.release)
             if waited and is_gone and is_gone():
                 raise ClientGone
-            yield waited
+            yield
 
     def _wait_for(
         self, semaphore: FairSemaphore, seconds: float, is_gone: Callable[[], bool] | None

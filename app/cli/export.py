@@ -66,6 +66,8 @@ def export(
     format_name = _format_for(output, format_name)
     if format_name not in (("jsonl",) if by == _RECORD else EXPORTS[by].formats):
         raise click.UsageError(f"--by {by} is written only as JSON Lines. For CSV, use --by turn.")
+    if by == _RECORD:
+        _refuse_message_filters(options)
     with open_history("export") as history, _whole_rows():
         if by == _RECORD:
             counts = _export_records(history, options, output)
@@ -102,15 +104,18 @@ def _write(
     return counts
 
 
-def _export_records(
-    history: History, filters: Mapping[str, str | None], output: Path | None
-) -> Counter[str]:
+def _refuse_message_filters(filters: Mapping[str, str | None]) -> None:
     for name, value in filters.items():
         if value is not None and name not in _SESSION_FILTERS:
             raise click.UsageError(
                 f"--by record writes whole sessions, so --{name.replace('_', '-')} does not apply."
                 " Use --user, --session or --workflow."
             )
+
+
+def _export_records(
+    history: History, filters: Mapping[str, str | None], output: Path | None
+) -> Counter[str]:
     selection = select_sessions(history, filters)
     records = RecordExport(selection)
     counts = _write(records, selection, output)

@@ -21,15 +21,18 @@ from app.messages.service import MessageService
 from app.observability.logs import log
 from app.settings import Settings
 from db.connection.database import Database
+from db.connection.deadline import Deadline
 from db.flowdrop.changes import last_row_id
 from db.flowdrop.filters import EVERY_SESSION
 from db.site import Site, Snapshot
 
-REQUESTS_PER_USER = 2
-MAX_REQUESTS = 128
+READS_PER_USER = 2
+MAX_READS = 128
 MAX_WAITING_PER_USER = 64
 WAIT_SECONDS = 900
-_VIEW_WAIT_SECONDS = _STATEMENT_WAIT_SECONDS = 30
+_VIEW_WAIT_SECONDS = 30
+# For each statement, with its wait for a connection.
+_DEADLINE_SECONDS = 30
 
 
 class HistoryRequest(NamedTuple):
@@ -61,11 +64,12 @@ class HistoryAccess:
         self._settings = settings
         self._reader = reader
         self._writer = writer
-        self._requests = FairQueue(
-            "requests for history", REQUESTS_PER_USER, MAX_REQUESTS, MAX_WAITING_PER_USER
+        self._reads = FairQueue(
+            "requests for history", READS_PER_USER, MAX_READS, MAX_WAITING_PER_USER
         )
+        self._deletes = FairQueue("deletes", 1, 3, MAX_WAITING_PER_USER)
         # One at a time for each user, so that no user holds all of the reader's connections.
-        self._statements = FairQueue("queries", 1, 2 * MAX_REQUESTS)
+        self._statements = FairQueue("queries", 1, 2 * MAX_READS)
 
     def require_writer(self) -> Database:
         if self._writer is None:
@@ -89,18 +93,17 @@ class HistoryAccess:
         authorize = authorizer.authorize_deleter if writer else authorizer.authorize_caller
         store, caller = authorize(credential)
         # A queued delete spares later rows, since under Apache it runs even if its client left.
-        last_id = last_row_id(store) if writer else None
+        last_id = None
+        if writer:
+            # The reader may be a lagging replica, so ask the writer unless that means a wait.
+            last_id = last_row_id(store.on(writer) if self._deletes.is_empty else store)
+        queue = self._deletes if writer else self._reads
         client = client_of(caller, credential)
         wait = _VIEW_WAIT_SECONDS if is_page else WAIT_SECONDS
-        # Each kind counts apart, so that a person can go on reading during their own downloads.
-        # Their deletes go one at a time.
-        share, subject = (client, is_page, bool(writer)), client if writer else None
-        with self._requests.slot(share, wait, request.is_gone, subject) as waited:
+        # Pages count apart from downloads, so that a person can go on reading during their own.
+        with queue.slot((client, is_page), wait, request.is_gone):
             # Check access again, since the wait may have been long.
             store, caller = authorize(credential)
-            # Read the newest id from the writer, since the reader may be a lagging replica.
-            if writer and not waited:
-                last_id = last_row_id(store.on(writer))
             store = store.on(self._reader, partial(self._statement, request, client))
             actor = Actor(
                 caller.deletable if writer else caller.viewable,
@@ -124,7 +127,7 @@ class HistoryAccess:
 
     @contextmanager
     def _statement(self, request: HistoryRequest, client: ClientId) -> Iterator[None]:
-        with self._statements.slot(client, _STATEMENT_WAIT_SECONDS):
+        with Deadline(_DEADLINE_SECONDS), self._statements.slot(client, _DEADLINE_SECONDS):
             request.check_cancelled()
             yield
 

@@ -15,7 +15,7 @@ POLL_DEADLINE_SECONDS = 4.5
 
 
 def within_deadline(work: Callable[P, R]) -> Callable[P, R]:
-    """Give all the waits of each call one deadline. Nothing else in the app sets one."""
+    """Give all the waits of each call one deadline."""
 
     @wraps(work)
     def limited(*args: P.args, **kwargs: P.kwargs) -> R:

@@ -1,6 +1,6 @@
 """Selects and serializes the messages of a session that has been authorized."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import tzinfo
 from functools import partial
@@ -34,6 +34,7 @@ _CACHED_BYTES = 4 * 2**20
 # About what a cache entry takes beside its text.
 _ENTRY_BYTES = 1000
 _READS_PER_CLIENT = 2
+_LARGE_PAGES = 2
 # For callers that have no deadline.
 _MAX_WAIT_SECONDS = 30
 
@@ -67,9 +68,11 @@ class MessageReader:
         self._hidden = settings.hidden_metadata_keys
         self._max_bytes = settings.max_page_mb * 2**20
         # Reading rows can be slow. Runs may take a quarter of the pool, and empty polls need one.
-        readers = max(2, settings.pool_size - settings.pool_size // 4 - 1)
-        per_client = min(_READS_PER_CLIENT, readers // 2)
+        readers = max(1, settings.pool_size - settings.pool_size // 4 - 1)
+        per_client = min(_READS_PER_CLIENT, max(1, readers // 2))
         self._reads = FairQueue("pages", per_client, readers, error=DatabaseUnavailable)
+        # Large pages are loaded and encoded apart, so that they never fill those slots.
+        self._large_pages = FairQueue("large pages", 1, _LARGE_PAGES, error=DatabaseUnavailable)
 
     def page(
         self,
@@ -85,7 +88,7 @@ class MessageReader:
             # Without the index, one request at a time scans a session, so that a huge one leaves
             # slots for the others.
             must_scan = not (store.layout.sequence_index or session.knows_newest)
-            with self._slot(client, subject=session.id if must_scan else None):
+            with self._reads.slot(client, _time_left(), subject=session.id if must_scan else None):
                 page = read_page(store, session, request, max_bytes or self._max_bytes)
             rows = self._encode(authorized, page.rows, with_versions)
         has_more = len(page.rows) == request.limit
@@ -133,8 +136,8 @@ class MessageReader:
                 return row
         raise NotFound("This session has no message with this id.")
 
-    def _slot(self, client: ClientId, subject: Hashable = None) -> AbstractContextManager[bool]:
-        return self._reads.slot(client, deadline.time_left(_MAX_WAIT_SECONDS), subject=subject)
+    def _slot(self, client: ClientId) -> AbstractContextManager[None]:
+        return self._reads.slot(client, _time_left())
 
     def _encode(
         self, authorized: AuthorizedSession, rows: Sequence[MessageRow], with_versions: bool = False
@@ -144,14 +147,17 @@ class MessageReader:
         size = sum(map(packing.size_of, rows))
         loaded = load_large_rows(authorized.store, rows)
         if size >= _HEAVY_BYTES:
-            # One at a time, so that large pages fill neither the slots nor the memory.
-            with self._slot(authorized.client, subject="large page"):
+            with self._large_pages.slot(authorized.client, _time_left()):
                 return list(paced_map(encode, loaded, packing.size_of))
         # The key holds the whole rows as just read. So an entry cannot go stale, nor be reached by
         # a caller who could not read those rows.
         whole = tuple(loaded)
         key = context, whole
         return self._encoded.get(key, size + _ENTRY_BYTES, lambda: tuple(map(encode, whole)))
+
+
+def _time_left() -> float:
+    return deadline.time_left(_MAX_WAIT_SECONDS)
 
 
 def _encode_row(

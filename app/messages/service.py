@@ -98,7 +98,8 @@ class MessageService:
     def _confirm(self, authorized: AuthorizedSession, refusal_seconds: float) -> float:
         if self._confirmations is None:
             return math.inf
-        read_newest = partial(self._own_answer, authorized, _NEWEST)
+        # Each read gets a deadline, since the request's own may pass while Drupal answers.
+        read_newest = partial(within_deadline(self._own_answer), authorized, _NEWEST)
         return self._confirmations.require(authorized, read_newest, refusal_seconds)
 
     def _rechecked(self, authorized: AuthorizedSession) -> AuthorizedSession:
@@ -106,9 +107,8 @@ class MessageService:
             self._confirmations.recheck(authorized)
         return authorized
 
-    @within_deadline
     def _own_answer(self, earlier: AuthorizedSession, request: PageRequest) -> bytes | None:
-        """Read a page afresh, to compare it with Drupal's, which may have taken long to come."""
+        """Read a page afresh, to compare it with Drupal's."""
         authorized = self._authorize(earlier.credential, earlier.session.uuid, request.prefetch)
         try:
             return _whole_body(self._reader.page(authorized, request))

@@ -49,13 +49,13 @@ def test_requests_with_one_subject_go_one_at_a_time_and_leave_room_for_other_sub
     queue = FairQueue("jobs", per_client=2, total=2)
 
     def take(client, wait, subject):
-        with queue.slot(client, wait, subject=subject) as waited:
-            return waited
+        with queue.slot(client, wait, subject=subject):
+            return "admitted"
 
     with ThreadPoolExecutor(3) as pool, queue.slot("a", 0, subject="huge"):
         later = [pool.submit(take, "b", 60, "huge") for _ in range(3)]
         eventually(lambda: waiters(queue) == 3)
-        assert take("b", 0, "small") is False
+        assert take("b", 0, "small") == "admitted"
     assert all(each.result() for each in later)
 
 
@@ -79,28 +79,28 @@ def test_a_client_who_waits_behind_their_own_requests_leaves_the_subject_free():
     queue = FairQueue("jobs", per_client=1, total=2)
 
     def take(client, wait):
-        with queue.slot(client, wait, subject="chat") as waited:
-            return waited
+        with queue.slot(client, wait, subject="chat"):
+            return "admitted"
 
     with ThreadPoolExecutor(1) as pool, queue.slot("a", 0):
         pool.submit(take, "a", 60)
         eventually(lambda: waiters(queue))
-        assert take("b", 0) is False
+        assert take("b", 0) == "admitted"
 
 
 def test_waiters_count_against_the_bound_on_all_requests():
     queue = FairQueue("jobs", per_client=1, total=2, max_requests=2)
 
     def take(client, wait):
-        with queue.slot(client, wait) as waited:
-            return waited
+        with queue.slot(client, wait):
+            return "admitted"
 
     with ThreadPoolExecutor(1) as pool, queue.slot("a", 0):
         second = pool.submit(take, "a", 60)
         eventually(lambda: queue._requests["a"] == 2)
         with pytest.raises(Busy):
             take("b", 0)
-    assert (second.result(), take("b", 0)) == (True, False)
+    assert second.result() == take("b", 0) == "admitted"
 
 
 def test_paced_map_keeps_the_order_and_reads_little_ahead():
@@ -132,8 +132,9 @@ def test_a_waiter_whose_client_has_gone_leaves():
     queue, checks = FairQueue("jobs", per_client=1, total=1), iter([False, True, True])
     with queue.slot("a", 0), pytest.raises(ClientGone), queue.slot("a", 600, lambda: next(checks)):
         pass
-    with queue.slot("a", wait=0) as waited:
-        assert not waited
+    assert queue.is_empty
+    with queue.slot("a", wait=0):
+        assert not queue.is_empty
 
 
 def test_the_limits_hold_under_real_threads(cleanup):

@@ -1,12 +1,13 @@
 """Decides, by Drupal's verdict, whether the sidecar may answer a request that SQL allows."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from app.auth.authorizer import AuthorizedSession
 from app.auth.confirm.client import Reply
-from app.auth.confirm.drupal import DrupalClient
+from app.auth.confirm.drupal import TIMEOUT_SECONDS, DrupalClient
 from app.auth.confirm.mismatches import (
     Comparison,
     Mismatch,
@@ -32,6 +33,7 @@ from app.observability.logs import log
 from app.observability.metrics import CONFIRMATIONS
 from app.settings import Settings
 from app.throttle import Throttle
+from db.connection.deadline import Deadline
 from db.connection.errors import DatabaseError
 
 # Returns the sidecar's own answer to the request that Drupal gets, or None if it is too large.
@@ -41,6 +43,8 @@ RESULTS = ("agreed", "not_compared", "mismatch", "refused", "no_verdict")
 
 # After a failure, for a caller who has no other way to an answer.
 _RETRY_SECONDS = 3
+# A poll must be answered before the proxy gives up on it, after 6 s.
+_POLL_SECONDS = TIMEOUT_SECONDS + 0.5
 # Each cause of trouble is logged once in this time.
 _QUIET_SECONDS = 3600
 
@@ -166,12 +170,13 @@ class Confirmations:
         self, viewer: AuthorizedSession, has_rows: bool, ours: bytes | None, read: ReadPage
     ) -> Reply | None:
         """Return Drupal's answer, or None if it gave no verdict and an earlier one stands."""
-        environ = viewer.credential.request
+        environ, ends_at = viewer.credential.request, time.monotonic() + _POLL_SECONDS
         reply = self._drupal.pass_on(environ)
         if self._drupal.redirected_language(environ, environ["PATH_INFO"], reply) is not None:
             return reply
         verdict, theirs = read_verdict(reply)
-        self._record(viewer, verdict, self._compare(theirs, ours, read))
+        with Deadline(ends_at - time.monotonic()):
+            self._record(viewer, verdict, self._compare(theirs, ours, read))
         verdict = self._verdict(viewer)
         keeps_access = verdict.kind == "failed" and verdict.is_valid()
         if keeps_access and self._may_answer(viewer, verdict, has_rows):

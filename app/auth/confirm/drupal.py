@@ -36,7 +36,7 @@ class DrupalClient:
 
     def slot(
         self, environ: Environ, client: ClientId, can_wait: bool, subject: Hashable = None
-    ) -> AbstractContextManager[bool]:
+    ) -> AbstractContextManager[None]:
         """Hold a slot, which each of the requests below needs. Raises Busy if none is free.
 
         Requests with one `subject` go one at a time, so that the later ones can use the answer.

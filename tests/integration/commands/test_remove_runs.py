@@ -450,7 +450,7 @@ def test_a_record_withholds_nothing(site, chats, invoke):
 
 @pytest.mark.parametrize("option", ["--format=csv", "--role=user", "--from=2026-01-01"])
 def test_records_are_whole_sessions_in_json_lines(run, option):
-    status, said = run("export", "--by=record", "--user=bob", option)
+    status, said = run("export", "--by=record", "--user=bob", option, table_prefix="absent_")
     assert (status, "--by record" in said) == (2, True)
 
 

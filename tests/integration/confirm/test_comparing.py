@@ -207,6 +207,19 @@ def test_a_comparison_that_meets_a_lock_is_no_agreement(site, poll, read, drupal
     assert (read(), "agreed" in counted()) == (403, False)
 
 
+@pytest.mark.parametrize(("seconds", "result"), [(30, "agreed"), (0, "not_compared")])
+def test_a_poll_is_read_again_only_while_the_proxy_still_waits(
+    site, poll, drupal, counted, monkeypatch, seconds, result
+):
+    def start_a_turn(_path, _status, body):
+        site.set_status(1, "running")
+        body["sessionStatus"] = "running"
+
+    monkeypatch.setattr("app.auth.confirm.confirmations._POLL_SECONDS", seconds)
+    drupal.alter = start_a_turn
+    assert (poll(), counted()) == (DRUPAL, {result: 1})
+
+
 def test_a_renamed_column_gets_drupals_rows(site, make_client, capsys):
     site.sql("ALTER TABLE flowdrop_session_message RENAME COLUMN node_id TO node")
     with Replay() as recorded:

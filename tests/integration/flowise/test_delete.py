@@ -384,6 +384,22 @@ def test_a_queued_delete_never_splits_a_turn(site, api, monkeypatch, roles, stat
     assert (QUESTION in stored(site)) == (status == 409)
 
 
+@pytest.mark.server
+def test_a_delete_behind_another_users_spares_later_rows(site, api, monkeypatch):
+    arrived, slot = threading.Event(), FairQueue.slot
+    with site.engine.connect() as drupal, ThreadPoolExecutor() as pool:
+        drupal.exec_driver_sql("LOCK TABLES cachetags WRITE")
+        first = pool.submit(api.delete, f"sessionId={session_uuid(3)}", "alice")
+        eventually(site.waits_for_a_table)
+        monkeypatch.setattr(FairQueue, "slot", lambda *given: arrived.set() or slot(*given))
+        second = pool.submit(api.delete, FIRST, "boss")
+        assert arrived.wait(30)
+        late = site.add_messages([message(1, 99, role=role) for role in ("user", "assistant")])
+        drupal.exec_driver_sql("UNLOCK TABLES")
+        assert (first.result(), second.result()) == (80, 3)
+    assert set(late) <= stored(site)
+
+
 @pytest.mark.sql
 def test_a_reply_that_comes_after_the_selection_stops_the_delete(site, api, monkeypatch):
     delete = Deleter.delete

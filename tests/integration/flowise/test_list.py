@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from app.history.access import REQUESTS_PER_USER
+from app.history.access import READS_PER_USER
 from db.connection.errors import DatabaseError
 from tests.support.client import bearer
 from tests.support.drupal import BOB, RITA, message, session_uuid
@@ -236,9 +236,7 @@ def test_a_users_exports_wait_their_turn_and_no_one_elses(site, client, api, cle
         return response
 
     # More than there are connections.
-    stalled = [
-        stall(caller) for caller in ("boss", "alice", "rita") for _ in range(REQUESTS_PER_USER)
-    ]
+    stalled = [stall(caller) for caller in ("boss", "alice", "rita") for _ in range(READS_PER_USER)]
     with ThreadPoolExecutor(16) as pool:
         waiting = [pool.submit(api.request, "GET", "limit=1") for _ in range(14)]
         refused = pool.submit(api.request, "GET", caller="rita")
@@ -341,3 +339,13 @@ def test_an_owner_learns_of_no_workflow_but_their_own(api, route):
     assert {(reply.status_code, reply.text) for reply in replies.values()} == {
         (404, replies["unknown"].text)
     }
+
+
+@pytest.mark.server
+def test_a_statements_limit_includes_its_wait_for_a_connection(site, api, monkeypatch):
+    assert api.list("limit=1")
+    monkeypatch.setattr("app.history.access._DEADLINE_SECONDS", 0.5)
+    with ThreadPoolExecutor() as pool, site.engine.connect() as drupal:
+        drupal.exec_driver_sql("LOCK TABLES flowdrop_session_message WRITE")
+        lists = [pool.submit(api.request, "GET", "", each) for each in ("alice", "boss", "rita")]
+        assert [each.result(20).status_code for each in lists] == [503] * 3

@@ -1,6 +1,7 @@
 """Requests that share one statement."""
 
 import gc
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -9,6 +10,7 @@ import pytest
 from sqlalchemy.exc import OperationalError
 
 from app.factory import open_site
+from app.fairness import paced_map
 from db.connection import batching
 from db.drupal.config import SiteConfig
 from tests.support.client import PROXIED
@@ -151,6 +153,25 @@ def test_a_locked_table_of_runs_leaves_a_connection_for_empty_polls(site, make_c
         eventually(lambda: site.waits_for_a_table() >= 7)
         assert (client.page(3, "since=120")["data"], site.waits_for_a_table()) == ([], 7)
     assert {each.result() for each in with_rows} == {200}
+
+
+def test_one_users_large_page_does_not_hold_up_anothers(site, client, monkeypatch):
+    site.add_message(2, 1, content="x" * 300_000)
+    started, may_go_on = threading.Event(), threading.Event()
+
+    def slow_the_first(*arguments):
+        if not started.is_set():
+            started.set()
+            may_go_on.wait(30)
+        return paced_map(*arguments)
+
+    monkeypatch.setattr("app.messages.reader.paced_map", slow_the_first)
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(client.status, 2, "alice")
+        assert started.wait(30)
+        outcome = client.status(2, "boss"), first.done()
+        may_go_on.set()
+    assert outcome == (200, False)
 
 
 def test_old_config_is_not_kept_alive(site, client, clock):
