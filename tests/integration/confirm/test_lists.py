@@ -33,9 +33,12 @@ def test_no_route_names_quotes_or_deletes_a_refused_session(site, client, drupal
         for method in rule.methods - {"HEAD", "OPTIONS"}:
             response = client.request(path + query, ERASER, method)
             assert response.status_code != 500
+            text = response.text
+            if path == "/metrics":  # A measured value may have any digits. Its labels may not.
+                text = re.sub(r"(?m) [0-9.e+-]+$", "", text)
             # This Drupal refuses with the whole page, which a poll passes on.
             if not rule.endpoint.endswith(".page"):
-                assert not re.search("5e551000|4711|Line 1|Every kind", response.text), path
+                assert not re.search("5e551000|4711|Line 1|Every kind", text), path
     assert site.value("SELECT COUNT(*) FROM flowdrop_session_message") == 137
 
 
