@@ -10,8 +10,6 @@ from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from more_itertools import constrained_batches
-
 from app.errors import ApiError, Busy, ClientGone
 from db.connection.semaphore import FairSemaphore
 
@@ -138,7 +136,21 @@ def paced_map(
     convert: Callable[[T], R], items: Iterable[T], size_of: Callable[[T], int]
 ) -> Iterator[R]:
     """As `map`, but as heavy work, a short chunk at a time."""
-    for chunk in constrained_batches(items, _CHUNK_BYTES, _CHUNK_ITEMS, size_of, strict=False):
+    for chunk in _chunks(items, size_of):
         with heavy_work():
             converted = list(map(convert, chunk))
         yield from converted
+
+
+def _chunks(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Group items. `constrained_batches` would read one ahead, and a row can hold megabytes."""
+    chunk: list[T] = []
+    size = 0
+    for item in items:
+        chunk.append(item)
+        size += size_of(item)
+        if len(chunk) == _CHUNK_ITEMS or size >= _CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

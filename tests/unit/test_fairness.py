@@ -106,7 +106,7 @@ def test_waiters_count_against_the_bound_on_all_requests():
 def test_paced_map_keeps_the_order_and_reads_little_ahead():
     items = iter(range(1000))
     doubled = paced_map(lambda n: 2 * n, items, lambda _: 100_000)
-    assert [next(doubled) for _ in range(2)] == [0, 2]
+    assert [next(doubled) for _ in range(3)] == [0, 2, 4]
     assert next(items) == 3
 
 
