@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
+from more_itertools import chunked
+
 from db.connection.locking import YieldingTransaction
 from db.drupal.entities import chunks
 from db.flowdrop import delete
@@ -90,8 +92,8 @@ def session_batches(tracer: Tracer, sessions: Sequence[SelectedSession]) -> Iter
             yield batch
             return
     step = max(len(sessions) * limit // size, 1)
-    for start in range(0, len(sessions), step):
-        yield from session_batches(tracer, sessions[start : start + step])
+    for group in chunked(sessions, step):
+        yield from session_batches(tracer, group)
 
 
 def orphan_batches(tracer: Tracer, before: int) -> Iterator[Batch]:

@@ -37,7 +37,7 @@ _HAS_INDEX = Gauge(
 
 
 def watch_index(site: Site) -> None:
-    """Report whether the message table has its index, each time that the layout is read."""
+    """Report whether the message table has its index, at first and after each change."""
     _HAS_INDEX.set(math.nan)  # Unknown until the database has answered.
     site.on_layout = _report_index
 

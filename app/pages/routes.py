@@ -124,11 +124,12 @@ class HistoryViews:
 
     def _add(self, routes: Blueprint, path: str, name: str, view: Callable[..., Response]) -> None:
         """Add a route that authenticates its caller. `name` is its label in logs and metrics."""
+        retrying = retry_after_schema_change(view)
 
         @routes.get(path, endpoint=name)
         def respond(**arguments: str) -> Response:
             credential = self._authenticator.authenticate(request.environ)
-            return retry_after_schema_change(view)(history_request(credential), **arguments)
+            return retrying(history_request(credential), **arguments)
 
 
 def stylesheet() -> Response:

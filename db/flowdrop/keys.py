@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from more_itertools import intersperse
 from sqlalchemy import (
     ColumnElement,
     LargeBinary,
@@ -198,7 +199,7 @@ def _select_rows(message: TableFields, criteria: Criteria, only_matching: bool) 
     numbers = (cast(number, LargeBinary) for number in (*sort_columns(message), flags, size))
     words = (message[name] for name in ("execution_id", "role", "status", "display", "node_id"))
     fields, end = (*numbers, *map(_escaped, (*words, head, metadata))), literal_bytes(_END)
-    row = func.concat(end, *(each for field in fields for each in (field, end)))
+    row = func.concat(end, *intersperse(end, fields), end)
     joined = cast(func.group_concat(row), LargeBinary)
     return select(func.count(), joined).select_from(message.table).where(*where)
 

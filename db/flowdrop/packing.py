@@ -7,6 +7,7 @@ often never unpacked. To every other module, a `MessageRow` is opaque.
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
+from more_itertools import intersperse
 from sqlalchemy import ColumnElement, LargeBinary, bindparam, case, cast, func
 
 from db.layout.fields import MESSAGE_COLUMNS, Message
@@ -74,8 +75,7 @@ def _escape(value: ColumnElement[Any], is_number: bool) -> ColumnElement[Any]:
 
 
 def _join(parts: list[ColumnElement[Any]]) -> ColumnElement[Any]:
-    separator = literal_bytes(_SEPARATOR)
-    return func.concat(*[each for part in parts for each in (separator, part)][1:])
+    return func.concat(*intersperse(literal_bytes(_SEPARATOR), parts))
 
 
 def _bytes(value: ColumnElement[Any]) -> ColumnElement[Any]:
